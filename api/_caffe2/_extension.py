@@ -1,0 +1,34 @@
+"""`workspace.C`: what scripts take from Caffe2's extension module."""
+
+import dataclasses
+
+from blobnet._caffe2._objects import Blob as Blob
+from blobnet._caffe2._objects import Workspace as Workspace
+from blobnet.runtime.arguments import type_name
+from blobnet.runtime.schema import Schema, operators
+
+
+@dataclasses.dataclass(frozen=True)
+class _Argument:
+    name: str
+    description: str
+    required: bool
+
+
+class OpSchema:
+    def __init__(self, schema: Schema) -> None:
+        self.min_input, self.max_input = schema.min_input, schema.max_input
+        self.min_output, self.max_output = schema.min_output, schema.max_output
+        self.doc = schema.doc
+        self.args = [
+            _Argument(argument.name, type_name(argument.annotation), argument.required)
+            for argument in schema.signature.arguments.values()
+        ]
+
+    @classmethod
+    def get(cls, op_type: str) -> "OpSchema | None":
+        return cls(operators[op_type]) if op_type in operators else None
+
+
+def registered_operators() -> list[str]:
+    return sorted(operators)

@@ -1,0 +1,7 @@
+"""`caffe2.proto.caffe2_pb2`: the protobuf classes."""
+
+from blobnet.db.proto.blob_pb2 import *  # noqa: F403
+from blobnet.db.proto.blob_pb2 import DeviceTypeProto
+from blobnet.runtime.proto.net_pb2 import *  # noqa: F403
+
+CPU, CUDA, MKLDNN, OPENGL, OPENCL, IDEEP, HIP, FPGA, ORT, XLA, MLC = DeviceTypeProto.values()

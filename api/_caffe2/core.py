@@ -1,0 +1,76 @@
+"""`caffe2.python.core`: building nets."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from blobnet._caffe2 import _extension, scope, workspace
+from blobnet.db.proto import blob_pb2
+from blobnet.runtime import definitions, net, references
+from blobnet.runtime.proto.net_pb2 import OperatorDef
+from blobnet.runtime.references import Names
+from blobnet.runtime.schema import operators
+
+C = _extension
+Net = net.Net
+BlobReference = references.BlobReference
+GradientSlice = references.GradientSlice
+NameScope = scope.NameScope
+DeviceScope = scope.DeviceScope
+GlobalInit = workspace.GlobalInit
+
+
+class DataType:
+    UNDEFINED = 0
+    FLOAT = 1
+    INT32 = 2
+    BYTE = 3
+    STRING = 4
+    BOOL = 5
+    UINT8 = 6
+    INT8 = 7
+    UINT16 = 8
+    INT16 = 9
+    INT64 = 10
+    FLOAT16 = 12
+    DOUBLE = 13
+
+
+def CreateOperator(
+    operator_type: str, inputs: Names, outputs: Names, name: str = "", **arguments: Any
+) -> OperatorDef:
+    """Make an operator, checking nothing."""
+    return definitions.create_operator(operator_type, inputs, outputs, name, **arguments)
+
+
+def IsOperator(op_type: str) -> bool:
+    return op_type in operators
+
+
+def ScopedName(name: str) -> str:
+    return scope.CurrentNameScope() + BlobReference(name)[:]
+
+
+def ScopedBlobReference(name: str, net: Net | None = None) -> BlobReference:
+    return BlobReference(ScopedName(name), net)
+
+
+def DeviceOption(
+    device_type: int,
+    device_id: int = 0,
+    random_seed: int | None = None,
+    node_name: str | None = None,
+    numa_node_id: int | None = None,
+    extra_info: Iterable[str] | None = None,
+) -> blob_pb2.DeviceOption:
+    return blob_pb2.DeviceOption(
+        device_type=device_type,
+        device_id=device_id,
+        random_seed=random_seed,
+        node_name=node_name,
+        numa_node_id=numa_node_id,
+        extra_info=extra_info,
+    )
+
+
+def IsGPUDeviceType(device_type: int) -> bool:
+    return device_type in (blob_pb2.PROTO_CUDA, blob_pb2.PROTO_HIP)

@@ -1,0 +1,46 @@
+"""`caffe2.python.utils`: between Python values and messages."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from blobnet.db import dtypes
+from blobnet.db.dtypes import Tensor
+from blobnet.db.errors import Error
+from blobnet.db.proto.blob_pb2 import TensorProto
+from blobnet.runtime import arguments
+from blobnet.runtime.proto.net_pb2 import Argument
+
+MakeArgument = arguments.make_argument
+
+_OWN_FIELDS = {
+    TensorProto.FLOAT: "float_data",
+    TensorProto.DOUBLE: "double_data",
+    TensorProto.INT64: "int64_data",
+    TensorProto.STRING: "string_data",
+}
+
+
+def ArgsToDict(args: Iterable[Argument]) -> dict[str, Any]:
+    values = {argument.name: arguments.stored_value(argument) for argument in args}
+    return {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in values.items()}
+
+
+def NumpyArrayToCaffe2Tensor(arr: Tensor, name: str | None = None) -> TensorProto:
+    dtype = dtypes.stored_as(arr.dtype)
+    if dtype is None or dtype not in dtypes.CAFFE2_CODES:
+        raise Error(f"A TensorProto cannot hold {arr.dtype}. Convert the array with `astype`.")
+    tensor = TensorProto(dims=arr.shape, name=name or None)
+    tensor.data_type = dtypes.CAFFE2_CODES[dtype]  # type: ignore[assignment]
+    values = dtypes.as_strings(arr) if dtype == dtypes.STRING else arr.astype(dtype, copy=False)
+    if dtype in (np.float16, np.bool_):
+        values = values.view(f"u{dtype.itemsize}")
+    getattr(tensor, _OWN_FIELDS.get(tensor.data_type, "int32_data")).extend(values.ravel().tolist())
+    return tensor
+
+
+def Caffe2TensorToNumpyArray(tensor: TensorProto) -> Tensor:
+    from blobnet.db.records.single import decode_tensor
+
+    return decode_tensor(memoryview(tensor.SerializeToString()))

@@ -1,0 +1,224 @@
+"""`caffe2.python.workspace`: functions over the current workspace."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any
+
+from blobnet._caffe2 import _extension, utils
+from blobnet._caffe2._objects import Workspace, as_message
+from blobnet.db import dtypes
+from blobnet.db.errors import Error, did_you_mean
+from blobnet.db.proto.blob_pb2 import PROTO_CUDA, TensorProto
+from blobnet.runtime import inference
+from blobnet.runtime.net import Net
+from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
+from blobnet.runtime.types import TensorSpec
+
+C = _extension
+RegisteredOperators = C.registered_operators
+
+has_gpu_support = has_cuda_support = has_hip_support = False
+GpuDeviceType = PROTO_CUDA
+
+
+def NumGpuDevices() -> int:
+    return 0
+
+
+NumCudaDevices = NumGpuDevices
+
+
+def GlobalInit(args: Sequence[str]) -> None:
+    """Accept Caffe2's process flags. They tune its logging and allocators, which blobnet lacks."""
+
+
+# Workspaces
+
+
+def CurrentWorkspace() -> str:
+    return Workspace.current_name
+
+
+def Workspaces() -> list[str]:
+    return sorted(Workspace.by_name)
+
+
+def SwitchWorkspace(name: str, create_if_missing: bool = False, *, create: bool = False) -> None:
+    if name not in Workspace.by_name:
+        if not (create_if_missing or create):
+            hint = did_you_mean(name, Workspace.by_name) or " Pass True to create it."
+            raise Error(f"There is no workspace {name!r}.{hint}")
+        Workspace.by_name[name] = Workspace()
+    Workspace.current_name = name
+
+
+@contextlib.contextmanager
+def WorkspaceGuard(workspace_name: str) -> Iterator[None]:
+    previous = CurrentWorkspace()
+    SwitchWorkspace(workspace_name, True)
+    try:
+        yield
+    finally:
+        SwitchWorkspace(previous)
+
+
+def RootFolder() -> str:
+    return Workspace.current.native.root
+
+
+def ResetWorkspace(root_folder: str | os.PathLike[str] | None = None) -> bool:
+    """Drop every blob and net. The root folder stays, unless another is given."""
+    fresh = Workspace()
+    fresh.native.root = RootFolder() if root_folder is None else os.fspath(root_folder)
+    if root_folder:
+        os.makedirs(root_folder, exist_ok=True)
+    Workspace.by_name[CurrentWorkspace()] = fresh
+    return True
+
+
+# Blobs
+
+
+def _name(blob: str | bytes) -> str:
+    return blob.decode() if isinstance(blob, bytes) else blob
+
+
+def Blobs() -> list[str]:
+    return sorted(Workspace.current.native)
+
+
+def HasBlob(name: str) -> bool:
+    return Workspace.current.has_blob(_name(name))
+
+
+def CreateBlob(name: str) -> bool:
+    Workspace.current.create_blob(_name(name))
+    return True
+
+
+def FeedBlob(name: str, arr: Any, device_option: object = None) -> bool:
+    if isinstance(arr, TensorProto):
+        arr = utils.Caffe2TensorToNumpyArray(arr)
+    return Workspace.current.feed_blob(_name(name), arr)
+
+
+def FetchBlob(name: str) -> Any:
+    return Workspace.current.fetch_blob(_name(name))
+
+
+def FetchBlobs(names: Iterable[str]) -> list[Any]:
+    return list(map(FetchBlob, names))
+
+
+def SerializeBlob(name: str) -> bytes:
+    return Workspace.current.blobs[_name(name)].serialize(_name(name))
+
+
+def DeserializeBlob(name: str, serialized: bytes) -> None:
+    C.Blob(Workspace.current.native, _name(name)).deserialize(serialized)
+
+
+class _CurrentBlobs(MutableMapping[str, Any]):
+    def __getitem__(self, name: str) -> Any:
+        return FetchBlob(name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        FeedBlob(name, value)
+
+    def __delitem__(self, name: str) -> None:
+        del Workspace.current.native[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in Workspace.current.native
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(Blobs())
+
+    def __len__(self) -> int:
+        return len(Workspace.current.native)
+
+
+blobs = _CurrentBlobs()
+
+
+# Running
+
+
+def StringifyProto(obj: Any) -> bytes:
+    if isinstance(obj, bytes):
+        return obj
+    serialized: bytes = (obj.Proto() if hasattr(type(obj), "Proto") else obj).SerializeToString()
+    return serialized
+
+
+def RunOperatorOnce(operator: OperatorDef | bytes) -> bool:
+    Workspace.current.run(as_message(OperatorDef, operator))
+    return True
+
+
+def RunOperatorsOnce(operators: Iterable[OperatorDef | bytes]) -> bool:
+    return all(map(RunOperatorOnce, operators))
+
+
+def RunNetOnce(net: Net | NetDef | bytes) -> bool:
+    Workspace.current.run(as_message(NetDef, net))
+    return True
+
+
+def CreateNet(
+    net: Net | NetDef | bytes, overwrite: bool = False, input_blobs: Iterable[str] | None = None
+) -> bool:
+    for name in input_blobs or ():
+        CreateBlob(name)
+    Workspace.current.create_net(net, overwrite)
+    return True
+
+
+def Nets() -> list[str]:
+    return sorted(Workspace.current.nets)
+
+
+def GetNetName(net: Net | NetDef | str) -> str:
+    return net if isinstance(net, str) else as_message(NetDef, net).name
+
+
+def RunNet(name: Net | NetDef | str, num_iter: int = 1, allow_fail: bool = False) -> bool:
+    nets, name = Workspace.current.nets, GetNetName(name)
+    if name not in nets:
+        hint = did_you_mean(name, nets) or " Call CreateNet first, or use RunNetOnce."
+        raise Error(f"Net {name!r} has not been created in this workspace.{hint}")
+    try:
+        nets[name].run(num_iter)
+    except Error as error:
+        if not allow_fail:
+            raise
+        warnings.warn(str(error), stacklevel=2)
+        return False
+    return True
+
+
+def InferShapesAndTypes(
+    nets: Iterable[Net | NetDef],
+    blob_dimensions: Mapping[str, Iterable[int]] | None = None,
+    nets_proto: bool = False,
+    blob_types: Mapping[str, int] | None = None,
+) -> tuple[dict[str, list[int]], dict[str, int]]:
+    """Give the shape and the type code of every blob that can be worked out."""
+    if blob_dimensions is None:
+        given = inference.specs_of(Workspace.current.native.snapshot())
+    else:
+        codes = blob_types or {}
+        given = {
+            str(name): TensorSpec(dims, dtypes.BY_CAFFE2_CODE[codes.get(name, TensorProto.FLOAT)])
+            for name, dims in blob_dimensions.items()
+        }
+    specs = inference.infer([as_message(NetDef, net) for net in nets], given)
+    return (
+        {name: list(spec.shape) for name, spec in specs.items()},
+        {
+            name: dtypes.CAFFE2_CODES.get(s.dtype, TensorProto.UNDEFINED)
+            for name, s in specs.items()
+        },
+    )

@@ -1,0 +1,1 @@
+"""Storage: drivers, records, nested state and checkpoint runs."""

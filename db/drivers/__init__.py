@@ -1,0 +1,1 @@
+"""Drivers, which move bytes and know nothing of tensors."""

@@ -1,0 +1,37 @@
+"""The errors that blobnet raises, and help with wording them."""
+
+from collections.abc import Iterable
+
+
+class Error(RuntimeError):
+    """Something that blobnet was asked to do cannot be done."""
+
+
+class CorruptDBError(Error):
+    """A db is damaged: what it holds is not what was saved."""
+
+
+class MissingDBError(Error, FileNotFoundError):
+    """There is no db at a location."""
+
+
+class MissingBlobError(Error, KeyError):
+    """A workspace or a db has no blob of that name."""
+
+    def __str__(self) -> str:
+        # KeyError would put the whole message in quotes.
+        return str(self.args[0])
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Give a sentence that suggests the closest of `known`, with a leading space, or ""."""
+    import difflib
+
+    by_lower_case = {candidate.lower(): candidate for candidate in known if candidate != name}
+    closest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[closest[0]]!r}?" if closest else ""
+
+
+def listed(names: Iterable[object]) -> str:
+    """Quote names for a message. `repr` also keeps control characters off the terminal."""
+    return ", ".join(map(repr, names))

@@ -1,0 +1,1 @@
+"""Protobuf classes for stored values. Payloads never pass through them."""

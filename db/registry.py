@@ -1,0 +1,34 @@
+"""Tables that a higher layer fills, without being imported before it is needed."""
+
+import importlib
+from collections.abc import Iterator, Mapping
+from typing import Generic, TypeVar
+
+Entry = TypeVar("Entry")
+
+# Modules that add entries when they are imported.
+providers: list[str] = []
+
+
+class Registry(Mapping[str, Entry], Generic[Entry]):
+    """Entries by name. Before a name is called absent, the providers get to add it."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, Entry] = {}
+
+    def add(self, name: str, entry: Entry) -> None:
+        self._entries[name] = entry
+
+    def _complete(self) -> dict[str, Entry]:
+        for module in providers:
+            importlib.import_module(module)
+        return self._entries
+
+    def __getitem__(self, name: str) -> Entry:
+        return self._entries[name] if name in self._entries else self._complete()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._complete())
+
+    def __len__(self) -> int:
+        return len(self._complete())

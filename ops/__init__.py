@@ -1,0 +1,7 @@
+"""The operators, a module for each family. Importing this package registers them all."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -1,0 +1,43 @@
+"""Small pieces that operators of several families share."""
+
+import functools
+import math
+
+import numpy as np
+
+from blobnet.runtime import Error, Launches, Shape, Tensor, TensorSpec
+
+
+def like_input(x: TensorSpec) -> TensorSpec:
+    """The inference rule of an operator whose output has its first input's shape and type."""
+    return x
+
+
+def same_shapes(*inputs: TensorSpec) -> TensorSpec:
+    """The inference rule of an operator that pairs its inputs' elements, without broadcasting."""
+    if any(x.shape != inputs[0].shape for x in inputs):
+        raise Error("its inputs must all have the same shape")
+    return inputs[0]
+
+
+def axis_index(axis: int, ndim: int, *, past_end: bool = False) -> int:
+    """Give `axis` counted from the front. With `past_end`, it may also equal `ndim`."""
+    if not -ndim <= axis < ndim + past_end:
+        raise Error(f"axis {axis} is out of range for {ndim} dimensions")
+    return axis + ndim if axis < 0 else axis
+
+
+def matrix_shape(shape: Shape, axis: int) -> tuple[int, int]:
+    """Give the rows and columns of a tensor that is flattened to a matrix at `axis`."""
+    axis = axis_index(axis, len(shape), past_end=True)
+    return math.prod(shape[:axis]), math.prod(shape[axis:])
+
+
+def as_matrix(x: Tensor, axis: int = 1) -> Tensor:
+    return x.reshape(matrix_shape(x.shape, axis))
+
+
+def copy_elements(x: Tensor, out: Tensor) -> Launches:
+    """Fill `out` with the elements of `x`, in order. In place, there is nothing to do."""
+    if not np.may_share_memory(x, out):
+        yield functools.partial(np.copyto, out, x.reshape(out.shape))

@@ -1,0 +1,54 @@
+"""Workspaces, schemas, nets and the executor.
+
+Internal: `blobnet` exports what is public. Gathered here is what `blobnet.ops` writes operators in.
+"""
+
+from blobnet.db.errors import Error
+from blobnet.db.jit import kernel
+from blobnet.runtime.blob import Blob, allocate
+from blobnet.runtime.context import Context
+from blobnet.runtime.gradients import no_gradient
+from blobnet.runtime.net import Net
+from blobnet.runtime.references import BlobReference, Gradient, GradientSlice
+from blobnet.runtime.schema import MANY, operator
+from blobnet.runtime.types import (
+    Bools,
+    Floats,
+    Indices,
+    Ints,
+    Launch,
+    Launches,
+    Longs,
+    Numbers,
+    Reals,
+    Shape,
+    Tensor,
+    TensorSpec,
+)
+
+__all__ = [
+    "MANY",
+    "Blob",
+    "BlobReference",
+    "Bools",
+    "Context",
+    "Error",
+    "Floats",
+    "Gradient",
+    "GradientSlice",
+    "Indices",
+    "Ints",
+    "Launch",
+    "Launches",
+    "Longs",
+    "Net",
+    "Numbers",
+    "Reals",
+    "Shape",
+    "Tensor",
+    "TensorSpec",
+    "allocate",
+    "kernel",
+    "no_gradient",
+    "operator",
+]

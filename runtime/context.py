@@ -1,0 +1,48 @@
+"""What an operator's function gets as `ctx`."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
+
+if TYPE_CHECKING:
+    from blobnet.runtime.executor import BoundNet
+    from blobnet.runtime.workspace import Workspace
+
+
+class Context:
+    """One bound operator's surroundings.
+
+    Attributes:
+        workspace: Where the operator runs.
+        inputs: The names of its input blobs.
+        outputs: The names of its output blobs.
+        state: Whatever the function keeps between runs. Checkpoints do not hold it.
+    """
+
+    def __init__(self, op: OperatorDef, workspace: Workspace, seed: int | None, key: str | None):
+        self.workspace = workspace
+        self.inputs = tuple(op.input)
+        self.outputs = tuple(op.output)
+        self.state: dict[str, Any] = {}
+        self._seed = seed
+        self._key = key
+
+    @functools.cached_property
+    def random(self) -> np.random.Generator:
+        """The operator's own stream if it has a `random_seed`, and otherwise the workspace's."""
+        if self._seed is None:
+            return self.workspace.streams.shared
+        if self._key is None:
+            return np.random.default_rng(self._seed)
+        return self.workspace.streams.start(self._key, self._seed)
+
+    def bind(self, net: NetDef, workspace: Workspace | None = None) -> BoundNet:
+        """Bind a net that the operator runs as part of itself, here or in another workspace."""
+        from blobnet.runtime.executor import BoundNet
+
+        return BoundNet(net, self.workspace if workspace is None else workspace, within=self._key)

@@ -1,0 +1,110 @@
+"""The executor: binds a net to a workspace once, and runs it many times."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xxhash
+
+from blobnet.db import dtypes
+from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed
+from blobnet.db.proto.blob_pb2 import PROTO_CPU, DeviceOption
+from blobnet.runtime.blob import Empty
+from blobnet.runtime.context import Context
+from blobnet.runtime.dataflow import walk, written
+from blobnet.runtime.definitions import blame
+from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
+from blobnet.runtime.schema import operators
+from blobnet.runtime.steps import CallStep, LaunchStep, Step
+
+if TYPE_CHECKING:
+    from blobnet.runtime.workspace import Workspace
+
+
+class BoundNet:
+    """A net whose messages are parsed and whose names are resolved. Later edits do not reach it.
+
+    `within` prefixes the keys under which checkpoints store the streams of seeded operators.
+    It is None for a net that runs once, whose streams end with it.
+    """
+
+    def __init__(self, net: NetDef, workspace: Workspace, *, within: str | None = "") -> None:
+        refuse_unknown_operators(net)
+        self.name = net.name
+        self.workspace = workspace
+        self.steps: list[Step] = []
+        self._ops: list[OperatorDef] = []
+        self._defined: set[str] = set()
+        # A stream's key must be the same in the next process, and a net's name may not be.
+        lineage = xxhash.xxh3_64((within or "").encode())
+        for op in net.op:
+            lineage.update(repr((op.type, *op.output)).encode())
+            self._ops.append(_outline(op))
+            device = op.device_option if op.HasField("device_option") else net.device_option
+            try:
+                self._bind(op, device, None if within is None else lineage.hexdigest())
+            except Error as error:
+                raise self._blame(len(self.steps), error) from None
+        unwritten = set(net.external_output) - self._defined - set(net.external_input)
+        if unwritten:
+            raise Error(
+                f"Net {self.name!r} declares the output {listed(sorted(unwritten))}, "
+                "which none of its operators writes."
+            )
+
+    def _bind(self, op: OperatorDef, device: DeviceOption, key: str | None) -> None:
+        schema = operators[op.type]
+        schema.check(op)
+        if device.device_type != PROTO_CPU:
+            raise Error("its device option asks for a GPU, and blobnet runs on CPUs. Remove it")
+        for name in op.input:
+            if name not in self._defined and name not in self.workspace:
+                hint = did_you_mean(name, [*self._defined, *self.workspace])
+                advice = hint or " Feed it first, or run the net that makes it."
+                raise MissingBlobError(f"input {name!r} does not exist.{advice}")
+        seed = device.random_seed if device.HasField("random_seed") else None
+        context = Context(op, self.workspace, seed, key and f"{key}-{seed}")
+        self.steps.append((LaunchStep if schema.takes_buffers else CallStep)(op, schema, context))
+        schema.warn_of_unknown_arguments(op)
+        self._defined.update(written([op]))
+
+    def create_outputs(self) -> None:
+        """Make the outputs exist before the first run, unset, as Caffe2's `CreateNet` does."""
+        for blob in (blob for step in self.steps for blob in step.outputs if not blob.exists):
+            blob.value = Empty.UNSET
+
+    def run(self, iterations: int = 1) -> None:
+        # Overflow and NaN are values like any other in a net, as they are in its kernels.
+        with np.errstate(all="ignore"):
+            for _ in range(iterations):
+                for step in self.steps:
+                    try:
+                        step.run()
+                    except Exception as error:
+                        cause = error.__cause__ if isinstance(error, Error) else error
+                        raise self._blame(self.steps.index(step), error) from cause
+
+    def _blame(self, position: int, error: Exception) -> Error:
+        op = self._ops[position]
+        values = ((name, self.workspace.blob(name).value) for name in op.input)
+        known = {name: dtypes.describe(v) for name, v in values if not isinstance(v, Empty)}
+        return blame(op, error, f"operator {position} of net {self.name!r}", known)
+
+
+def _outline(op: OperatorDef) -> OperatorDef:
+    """Copy what an error needs. The arguments, which may hold all of a model's weights, stay."""
+    return OperatorDef(type=op.type, input=op.input, output=op.output, debug_info=op.debug_info)
+
+
+def refuse_unknown_operators(net: NetDef) -> None:
+    unknown = {op.type: op for op in reversed(list(walk(net.op))) if op.type not in operators}
+    if not unknown:
+        return
+    lines = [
+        f"  {name!r}{f', added at {op.debug_info}' if op.debug_info else ''}."
+        f"{did_you_mean(name, operators)}"
+        for name, op in sorted(unknown.items())
+    ]
+    advice = "Declare them with `blobnet.operator`, or take them out of the net."
+    raise Error("\n".join([f"Net {net.name!r} has operators that blobnet lacks:", *lines, advice]))

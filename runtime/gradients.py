@@ -1,0 +1,251 @@
+"""Builds the backward pass, by asking each operator's gradient rule in reverse order.
+
+Nets overwrite blobs, so gradients belong to versions: the version of a blob is the number of
+operators that have written it so far.
+"""
+
+import collections
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from blobnet.db.errors import Error, MissingBlobError, did_you_mean
+from blobnet.runtime import scopes
+from blobnet.runtime.dataflow import rename_blobs
+from blobnet.runtime.definitions import blame
+from blobnet.runtime.net import Net
+from blobnet.runtime.primitives import primitives
+from blobnet.runtime.proto.net_pb2 import OperatorDef
+from blobnet.runtime.references import BlobReference, Gradient, GradientSlice, Names, as_list
+from blobnet.runtime.schema import Schema, schema_of
+
+Targets: TypeAlias = Iterable[str] | Mapping[str, Gradient | str | None]
+
+# Until the pass is whole, nobody knows which of a blob's gradients will be called `X_grad`.
+_UNNAMED = "<unnamed>"
+
+
+def add_gradient_operators(net: Net, ys: Targets, skip: int) -> dict[BlobReference, Gradient]:
+    ops = net.Proto().op
+    backward = Backward(ops[skip:], ys, may_keep_inputs=True)
+    if backward.copies:
+        forward = list(ops[skip:])
+        del ops[skip:]
+        for position, op in enumerate(forward):
+            ops.extend([*backward.copies.get(position, ()), op])
+    ops.extend(backward.ops)
+    return backward.gradient_map(net)
+
+
+def no_gradient() -> None:
+    """The gradient rule of an operator through which nothing flows back."""
+
+
+class _Version(BlobReference):
+    """A blob of the forward pass, as it was at one moment."""
+
+    number: int
+
+
+class _RuleNet(Net):
+    """The net to which rules add operators. It keeps them from reading an overwritten value."""
+
+    def __init__(self, backward: "Backward") -> None:
+        super().__init__("gradient")
+        self._backward = backward
+
+    def add(
+        self,
+        op_type: str,
+        /,
+        inputs: Names | None = None,
+        outputs: Names | int | None = None,
+        **arguments: Any,
+    ) -> Any:
+        readable = list(map(self._backward.readable, as_list(inputs)))
+        return super().add(op_type, readable, outputs, **arguments)
+
+    def NextBlob(self, prefix: str = "unnamed", output_id: int | None = None) -> BlobReference:
+        return super().NextBlob(_UNNAMED)
+
+
+class Backward:
+    """The gradient operators of `ops`.
+
+    With `may_keep_inputs`, a rule may read an input that its own operator overwrites in place:
+    `copies` then holds, by position, what must run before that operator.
+    """
+
+    def __init__(
+        self, ops: Sequence[OperatorDef], ys: Targets, *, may_keep_inputs: bool = False
+    ) -> None:
+        self.copies: dict[int, list[OperatorDef]] = {}
+        self._forward = ops
+        self._may_keep_inputs = may_keep_inputs
+        self._net = _RuleNet(self)
+        self._last = collections.Counter(name for op in ops for name in op.output)
+        self._now = self._last.copy()
+        self._position = len(ops)
+        self._terms: dict[str, list[Gradient]] = collections.defaultdict(list)
+        self._found: dict[str, Gradient] = {}
+        # For each unnamed blob, the forward blob whose gradient it is, and the suffix it may earn.
+        self._owners: dict[str, tuple[str, str]] = {}
+        self._kept: dict[tuple[str, int], BlobReference] = {}
+
+        primitives().check_differentiable(ops)
+        with scopes.name_scope("", reset=True):
+            self._seed(ys if isinstance(ys, Mapping) else dict.fromkeys(as_list(ys)))
+            for self._position in reversed(range(len(ops))):
+                self._visit(ops[self._position])
+            for name in list(self._terms):
+                self._total(name)
+        self._names = self._choose_names()
+        rename_blobs(self._net.Proto(), self._names)
+        self.ops = self._net.Proto().op
+        for op in self.ops:
+            op.is_gradient_op = True
+
+    def gradient_map(self, net: Net | None) -> dict[BlobReference, Gradient]:
+        def named(blob: str) -> BlobReference:
+            return BlobReference(self._names.get(blob, blob), net)
+
+        return {
+            BlobReference(name, net): (
+                GradientSlice(*map(named, found)) if isinstance(found, tuple) else named(found)
+            )
+            for name, found in self._found.items()
+        }
+
+    def readable(self, blob: BlobReference) -> BlobReference:
+        """Give a blob that holds this value when the gradient operators run."""
+        if not isinstance(blob, _Version) or blob.number == self._last[blob]:
+            return blob
+        if (blob, blob.number) in self._kept:
+            return self._kept[blob, blob.number]
+        op = self._forward[self._position]
+        if not (self._may_keep_inputs and blob in op.output and blob.number == self._now[blob]):
+            raise Error(
+                f"its gradient needs {blob!r}, which a later operator overwrites. "
+                "Give that operator's output another name"
+            )
+        copier = Net("keep")
+        kept = BlobReference(f"_{blob}_version_{blob.number}")
+        self._kept[blob, blob.number] = primitives().copy(copier, blob, kept)
+        self.copies.setdefault(self._position, []).extend(copier.Proto().op)
+        return kept
+
+    def _version(self, name: str) -> _Version:
+        version = _Version(name, self._net)
+        version.number = self._now[name]
+        return version
+
+    def _seed(self, ys: Mapping[str, Gradient | str | None]) -> None:
+        known = self._last.keys() | {name for op in self._forward for name in op.input}
+        for y, given in ys.items():
+            if y not in known:
+                raise MissingBlobError(
+                    f"Cannot differentiate {y!r}: the net has no such blob.{did_you_mean(y, known)}"
+                )
+            if given is None:
+                given = primitives().ones_like(self._net, self._version(y))
+                self._owners[given] = y, "_autogen_grad"
+            self._terms[y].append(
+                GradientSlice(*map(BlobReference, given))
+                if isinstance(given, tuple)
+                else BlobReference(given, self._net)
+            )
+
+    def _visit(self, op: OperatorDef) -> None:
+        outputs = list(map(self._version, op.output))
+        added = len(self._net.Proto().op)
+        try:
+            above = [self._dense(self._total(y), y) for y in outputs]
+            self._now.subtract(op.output)
+            if any(gradient is not None for gradient in above):
+                self._apply_rule(schema_of(op.type), op, outputs, above)
+        except Error as error:
+            raise blame(op, error, "while building gradients", {}) from None
+        for made in self._net.Proto().op[added:]:
+            made.debug_info = op.debug_info
+            for name in made.output:
+                self._owners.setdefault(name, (op.output[0], ""))
+
+    def _apply_rule(
+        self,
+        schema: Schema,
+        op: OperatorDef,
+        outputs: Sequence[BlobReference],
+        above: list[BlobReference | None],
+    ) -> None:
+        rule = schema.gradient_rule
+        if rule is None:
+            raise Error(
+                "it has no gradient. If none should flow through it, "
+                "apply StopGradient to its output"
+            )
+        schema.check(op)
+        inputs = list(map(self._version, op.input))
+        blobs: dict[str, Any] = {
+            given.name: inputs[n:] if given.repeated else inputs[n] if n < len(inputs) else None
+            for n, given in enumerate(schema.signature.inputs)
+        }
+        blobs |= {"out": outputs if schema.max_output > 1 else outputs[0]}
+        blobs |= {"op": op, "inputs": inputs}
+        # A rule may also name the forward blobs among its positional parameters.
+        rest = iter(above)
+        named = [blobs[name] if name in blobs else next(rest, None) for name in rule.positional[1:]]
+        found = rule([self._net, *named, *rest], schema.read_arguments(op), blobs)
+        alone = found is None or isinstance(found, str | GradientSlice)
+        below: list[Any] = [found] if alone else list(found)
+        for name, gradient in zip(op.input, below + [None] * len(inputs), strict=False):
+            if gradient is not None:
+                self._terms[name].append(self._claim(gradient, name))
+            elif name in op.output:
+                self._found.pop(name, None)
+
+    def _claim(self, gradient: Gradient, owner: str) -> Gradient:
+        if isinstance(gradient, GradientSlice):
+            self._owners.setdefault(gradient.indices, (owner, "_grad_indices"))
+            self._owners.setdefault(gradient.values, (owner, "_grad_values"))
+            return GradientSlice(*map(self.readable, gradient))
+        self._owners.setdefault(gradient, (owner, "_grad"))
+        return self.readable(gradient)
+
+    def _total(self, name: str) -> Gradient | None:
+        """Add up what flowed back to the current version of a blob."""
+        terms = self._terms.pop(name, [])
+        if not terms:
+            return None
+        slices = [term for term in terms if isinstance(term, GradientSlice)]
+        if len(terms) == 1:
+            total = terms[0]
+        elif len(slices) == len(terms):
+            total = primitives().join(self._net, slices)
+        else:
+            like = next(term for term in terms if not isinstance(term, GradientSlice))
+            total = primitives().add(self._net, [self._dense(term, like) for term in terms])
+        self._found[name] = self._claim(total, name)
+        return total
+
+    def _dense(self, gradient: Gradient | None, like: BlobReference) -> Any:
+        if isinstance(gradient, GradientSlice):
+            return primitives().densify(self._net, gradient, like)
+        return gradient
+
+    def _choose_names(self) -> dict[str, str]:
+        made = self._net.Proto()
+        # An earlier backward pass may be overwritten, as it is in Caffe2. Nothing else may.
+        taken = {name for op in self._forward if not op.is_gradient_op for name in op.output}
+        taken |= {name for op in self._forward for name in op.input if name not in self._last}
+        taken |= set(made.external_input)
+        names: dict[str, str] = {}
+        spares: collections.Counter[str] = collections.Counter()
+        for blob in (name for op in made.op for name in op.output if name.startswith(_UNNAMED)):
+            owner, suffix = self._owners.get(blob, ("", ""))
+            found = self._found.get(owner)
+            earned = suffix and (blob in found if isinstance(found, tuple) else blob == found)
+            name = f"{owner}{suffix}" if earned or suffix == "_autogen_grad" else None
+            while name is None or name in taken:
+                name = f"_{owner}_grad_autosplit_{spares[owner]}"
+                spares[owner] += 1
+            taken.add(names.setdefault(blob, name))
+        return names

@@ -1,0 +1,60 @@
+"""Shapes and types of a whole net's blobs, worked out without running it."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from blobnet.runtime.dataflow import written
+from blobnet.runtime.definitions import blame
+from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
+from blobnet.runtime.schema import operators
+from blobnet.runtime.types import TensorSpec
+
+# An integer tensor no longer than this may be a shape, so its values are worth knowing.
+_MOST_DIMS = 32
+
+
+def specs_of(blobs: Mapping[str, object]) -> dict[str, TensorSpec]:
+    """Describe the tensors among `blobs`."""
+    specs = {}
+    for name, value in blobs.items():
+        if isinstance(value, np.ndarray):
+            may_be_shape = value.dtype.kind == "i" and value.ndim <= 1 and value.size <= _MOST_DIMS
+            values = value.ravel() if may_be_shape else None
+            specs[name] = TensorSpec(value.shape, value.dtype, values)
+    return specs
+
+
+def infer(nets: Iterable[NetDef], given: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
+    """Give `given` and every other blob that can be worked out, as they are after the nets."""
+    known = dict(given)
+    for net in nets:
+        for position, op in enumerate(net.op):
+            try:
+                outputs = infer_operator(op, known)
+            except Exception as error:
+                described = {name: repr(known[name]) for name in op.input if name in known}
+                place = f"while inferring shapes at operator {position} of net {net.name!r}"
+                raise blame(op, error, place, described) from error
+            for name in written([op]):
+                known.pop(name, None)
+            known.update(outputs)
+    return known
+
+
+def infer_operator(op: OperatorDef, known: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
+    schema = operators.get(op.type)
+    if schema is None:
+        return {}
+    schema.check(op)
+    inputs = [known.get(name) for name in op.input]
+    for position, spec in enumerate(inputs):
+        if spec is None and schema.signature.input_at(position).kind is np.ndarray:
+            return {}
+    specs = schema.infer_outputs(inputs, schema.read_arguments(op), len(op.output))
+    # A rule that hands on its input's spec says nothing of the output's values.
+    return {
+        name: TensorSpec(spec.shape, spec.dtype) if any(spec is x for x in inputs) else spec
+        for name, spec in zip(op.output, specs, strict=True)
+        if spec is not None
+    }

@@ -1,0 +1,264 @@
+"""A net: a list of operators, built in Python. The methods in CamelCase are Caffe2's."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, Self, overload
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from blobnet.db import dtypes
+from blobnet.db.errors import MissingBlobError, did_you_mean
+from blobnet.db.snapshot import BlobStore
+from blobnet.runtime import inference, messages, scopes
+from blobnet.runtime.dataflow import read_before_written, rename_blobs, walk, written_and_not_read
+from blobnet.runtime.definitions import create_operator, without_source_lines
+from blobnet.runtime.primitives import primitives
+from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
+from blobnet.runtime.references import BlobReference, Gradient, Names
+from blobnet.runtime.schema import operators
+from blobnet.runtime.types import TensorSpec
+
+
+class UniqueNames:
+    """Hands out `name`, then `name_1`, `name_2` and so on."""
+
+    def __init__(self) -> None:
+        self._uses: collections.Counter[str] = collections.Counter()
+        self._lock = threading.Lock()
+
+    def claim(self, wanted: str) -> str:
+        with self._lock:
+            name = wanted
+            while name in self._uses:
+                self._uses[wanted] += 1
+                name = f"{wanted}_{self._uses[wanted]}"
+            self._uses[name] = 0
+            return name
+
+
+_net_names = UniqueNames()
+
+
+class _Adder(Protocol):
+    """What `net.Op` is to a type checker. A count or a list is taken to mean several outputs."""
+
+    @overload
+    def __call__(
+        self, inputs: Any = ..., outputs: str | None = ..., **arguments: Any
+    ) -> BlobReference: ...
+    @overload
+    def __call__(
+        self, inputs: Any, outputs: int | list[Any], **arguments: Any
+    ) -> tuple[BlobReference, ...]: ...
+
+
+class Net:
+    """Every operator is a method: `net.FC(["x", "w", "b"], "y")` adds one and gives its outputs.
+
+    The outputs may be a name, a list of names or a count; left out, there is one, named for you.
+    A net's name is made unique in the process, since Caffe2's workspaces know nets by name.
+    """
+
+    def __init__(self, name_or_proto: str | NetDef = "net") -> None:
+        self._proto = NetDef()
+        if isinstance(name_or_proto, NetDef):
+            self._proto.CopyFrom(name_or_proto)
+        else:
+            self._proto.name = name_or_proto
+        self._proto.name = _net_names.claim(self._proto.name)
+        self._defined: set[str] = set()
+        self._indexed = 0, 0
+        self._automatic: collections.Counter[str] = collections.Counter()
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a NetDef, in protobuf's binary form or its text form."""
+        return cls(messages.read(NetDef, path))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the NetDef: as text if the suffix is `.pbtxt`, and otherwise in binary."""
+        messages.write(without_source_lines(self._proto), path)
+
+    def Proto(self) -> NetDef:
+        """Give the net's own message. Edits to it are edits to the net."""
+        return self._proto
+
+    def Name(self) -> str:
+        return self._proto.name
+
+    def __str__(self) -> str:
+        return self.Name()
+
+    def __repr__(self) -> str:
+        return f"<Net {self.Name()!r} of {len(self._proto.op)} operators>"
+
+    # Adding operators
+
+    def __getattr__(self, op_type: str) -> _Adder:
+        if op_type.startswith("_"):
+            raise AttributeError(op_type)
+        if op_type not in operators:
+            hint = did_you_mean(op_type, [*operators, *vars(Net)])
+            raise AttributeError(f"There is no operator {op_type!r}.{hint}")
+        builder = operators[op_type].builder_rule
+        return functools.partial(builder, self) if builder else functools.partial(self.add, op_type)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *operators]
+
+    def add(
+        self,
+        op_type: str,
+        /,
+        inputs: Names | None = None,
+        outputs: Names | int | None = None,
+        **arguments: Any,
+    ) -> Any:
+        """Add an operator. Gives None, one `BlobReference`, or a tuple of them."""
+        if outputs is None:
+            outputs = min(1, operators[op_type].max_output) if op_type in operators else 1
+        if isinstance(outputs, int):
+            ids = range(outputs) if outputs != 1 else [None]
+            outputs = [self.NextBlob(f"{self.Name()}/{op_type}", n) for n in ids]
+        op = create_operator(op_type, inputs, outputs, **arguments)
+        self._declare_inputs(op.input)
+        self._proto.op.append(op)
+        made = tuple(BlobReference(name, self) for name in op.output)
+        return made[0] if len(made) == 1 else made or None
+
+    def Const(
+        self, array: object, blob_out: str | None = None, dtype: DTypeLike | None = None
+    ) -> BlobReference:
+        """Add a constant. Unless `dtype` is given, floats become float32 and Python ints int64."""
+        value = np.asarray(array, dtype)
+        if value.dtype.kind in "OSU":
+            value = dtypes.as_strings(value)
+        elif dtype is None and value.dtype == np.float64:
+            value = value.astype(np.float32)
+        return primitives().constant(self, value, blob_out)
+
+    def AddGradientOperators(
+        self, ys: Iterable[str] | Mapping[str, Gradient | str | None], skip: int = 0
+    ) -> dict[BlobReference, Gradient]:
+        """Add the operators that differentiate `ys`, and give each blob's gradient.
+
+        Each of `ys` is seeded with ones, unless `ys` maps it to a blob that holds its gradient.
+        The first `skip` operators are left out.
+        """
+        from blobnet.runtime.gradients import add_gradient_operators
+
+        return add_gradient_operators(self, ys, skip)
+
+    def infer(self, given: Mapping[str, Any]) -> dict[str, TensorSpec]:
+        """Work out every blob's shape and type from arrays, `TensorSpec`s or a workspace."""
+        known = given.snapshot() if isinstance(given, BlobStore) else given
+        specs = {name: spec for name, spec in known.items() if isinstance(spec, TensorSpec)}
+        return inference.infer([self._proto], inference.specs_of(known) | specs)
+
+    # Names
+
+    def BlobIsDefined(self, blob: str) -> bool:
+        """Whether the net writes this blob, or takes it as an input."""
+        ops, inputs = self._proto.op, self._proto.external_input
+        indexed_ops, indexed_inputs = self._indexed
+        if indexed_ops > len(ops) or indexed_inputs > len(inputs):
+            self._defined, indexed_ops, indexed_inputs = set(), 0, 0
+        self._defined.update(inputs[indexed_inputs:])
+        self._defined.update(name for op in walk(ops[indexed_ops:]) for name in op.output)
+        self._indexed = len(ops), len(inputs)
+        return blob in self._defined
+
+    def UsesBlob(self, blob: str) -> bool:
+        return blob in self._proto.external_input or any(blob in op.input for op in self._proto.op)
+
+    def GetBlobRef(self, blob_name: str) -> BlobReference:
+        if not self.BlobIsDefined(blob_name):
+            hint = did_you_mean(blob_name, self._defined)
+            raise MissingBlobError(f"Net {self.Name()!r} has no blob {blob_name!r}.{hint}")
+        return BlobReference(blob_name, self)
+
+    def NextBlob(self, prefix: str = "unnamed", output_id: int | None = None) -> BlobReference:
+        """Give a name that the net does not use yet: `prefix`, then `prefix_2` and so on."""
+        suffix = "" if output_id is None else f":{output_id}"
+        while True:
+            self._automatic[prefix + suffix] += 1
+            number = self._automatic[prefix + suffix]
+            name = f"{prefix}{suffix}" if number == 1 else f"{prefix}_{number}{suffix}"
+            if not self.BlobIsDefined(name):
+                return BlobReference(name, self)
+
+    def NextScopedBlob(self, prefix: str = "unnamed") -> BlobReference:
+        return self.NextBlob(scopes.current_prefix() + prefix)
+
+    def NextName(self, prefix: str | None = None, output_id: int | None = None) -> str:
+        return str(self.NextBlob(f"{self.Name()}/{prefix or 'blob'}", output_id))
+
+    # Inputs and outputs
+
+    def _declare_inputs(self, names: Iterable[str]) -> None:
+        for name in names:
+            if not self.BlobIsDefined(name):
+                self._proto.external_input.append(name)
+
+    def AddExternalInput(self, *inputs: str) -> Any:
+        """Declare inputs, and give one reference or a list of them."""
+        self._declare_inputs(inputs)
+        references = [BlobReference(name, self) for name in inputs]
+        return references[0] if len(references) == 1 else references
+
+    def AddExternalOutput(self, *outputs: str) -> None:
+        self._proto.external_output.extend(self.GetBlobRef(name) for name in outputs)
+
+    @property
+    def external_inputs(self) -> list[BlobReference]:
+        return [BlobReference(name, self) for name in self._proto.external_input]
+
+    @property
+    def external_outputs(self) -> list[BlobReference]:
+        return [BlobReference(name, self) for name in self._proto.external_output]
+
+    # Whole nets
+
+    def AppendNet(self, net: Net) -> Self:
+        other = net.Proto()
+        self._declare_inputs(list(other.external_input))
+        declared = set(self._proto.external_output)
+        self._proto.external_output.extend([n for n in other.external_output if n not in declared])
+        self._proto.op.extend(list(other.op))
+        return self
+
+    def Clone(
+        self,
+        name: str,
+        blob_remap: Mapping[str, str] | None = None,
+        op_id_mask: Sequence[int] | None = None,
+        remap_funcs: Mapping[str, Callable[[OperatorDef, str, Mapping[str, str]], None]]
+        | None = None,
+        keep_schema: bool = True,
+        update_external_list: bool = False,
+    ) -> Net:
+        """Copy the net, with blobs renamed and with only the operators listed in `op_id_mask`.
+
+        `remap_funcs` gives, by operator type, a function that edits each copy further.
+        `update_external_list` works out the inputs and outputs anew. `keep_schema` has no effect.
+        """
+        proto, remap = NetDef(), blob_remap or {}
+        proto.CopyFrom(self._proto)
+        proto.name = name
+        if op_id_mask is not None:
+            del proto.op[:]
+            proto.op.extend(self._proto.op[position] for position in op_id_mask)
+        rename_blobs(proto, remap)
+        for op in proto.op:
+            if remap_funcs and op.type in remap_funcs:
+                remap_funcs[op.type](op, f"{name}/" if name else "", remap)
+        if update_external_list:
+            proto.external_input[:] = read_before_written(proto.op)
+            proto.external_output[:] = written_and_not_read(proto.op)
+        return Net(proto)

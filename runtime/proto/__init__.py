@@ -1,0 +1,1 @@
+"""Protobuf classes for nets and plans."""

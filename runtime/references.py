@@ -1,0 +1,82 @@
+"""References to blobs, with which nets are built."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+
+from blobnet.db.errors import Error, did_you_mean
+from blobnet.runtime import scopes
+from blobnet.runtime.schema import operators
+
+if TYPE_CHECKING:
+    from blobnet.runtime.net import Net
+
+Names: TypeAlias = str | bytes | Iterable[str | bytes]
+
+
+class BlobReference(str):
+    """A blob's full name, which name scopes leave alone. `ref.Op(...)` adds to the blob's net."""
+
+    _net: Net | None
+
+    def __new__(cls, name: str | bytes, net: Net | None = None) -> Self:
+        reference = super().__new__(cls, name.decode() if isinstance(name, bytes) else name)
+        reference._net = net
+        return reference
+
+    def Net(self) -> Net | None:
+        return self._net
+
+    def GetNameScope(self) -> str:
+        return self[: self.rfind("/") + 1]
+
+    def GetUnscopedName(self) -> str:
+        return self[self.rfind("/") + 1 :]
+
+    def __add__(self, suffix: str) -> BlobReference:
+        return BlobReference(str.__add__(self, suffix), self._net)
+
+    def __radd__(self, prefix: str) -> BlobReference:
+        return BlobReference(str.__add__(prefix, self), self._net)
+
+    def __getattr__(self, op_type: str) -> Callable[..., Any]:
+        if op_type.startswith("_"):
+            raise AttributeError(op_type)
+        if op_type not in operators:
+            hint = did_you_mean(op_type, operators)
+            raise AttributeError(f"There is no operator {op_type!r}.{hint}")
+        if self._net is None:
+            raise Error(f"Blob {self!r} belongs to no net. Call `net.{op_type}` with it instead.")
+        add = getattr(self._net, op_type)
+        return lambda inputs=(), *args, **kwargs: add([self, *as_list(inputs)], *args, **kwargs)
+
+
+class GradientSlice(NamedTuple):
+    """A sparse gradient: one row of `values` for each of `indices`, which may repeat."""
+
+    indices: BlobReference
+    values: BlobReference
+
+
+Gradient: TypeAlias = BlobReference | GradientSlice
+
+
+def as_list(names: Names | None) -> list[Any]:
+    if isinstance(names, str | bytes):
+        return [names]
+    if names is not None and not isinstance(names, Iterable):
+        raise Error(f"Blobs are given by name, or as a list of names, not as {names!r:.80}.")
+    return [] if names is None else list(names)
+
+
+def scoped(name: str | bytes, net: Net | None = None) -> BlobReference:
+    """Give the blob that `name` means in the current name scope."""
+    if isinstance(name, BlobReference):
+        return name
+    if not isinstance(name, str | bytes):
+        raise Error(
+            f"A blob is given by its name, not as {type(name).__name__}. "
+            "To use a value, feed it to the workspace or pass `net.Const(value)`."
+        )
+    return BlobReference(scopes.current_prefix() + BlobReference(name), net)

@@ -1,0 +1,230 @@
+"""Operator schemas: a function, with what the runtime must know about it, and their registry."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from blobnet.db.errors import Error, did_you_mean
+from blobnet.db.registry import Registry
+from blobnet.runtime.arguments import read_argument
+from blobnet.runtime.proto.net_pb2 import OperatorDef
+from blobnet.runtime.signature import Rule, Signature
+from blobnet.runtime.types import TensorSpec
+from blobnet.runtime.versions import OpVersion, Update, Upgrade
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# "Any number", as Caffe2's schemas report it.
+MANY = 2**31 - 1
+
+# Caffe2's helpers put these on operators that never read them.
+_HELPERS_ARGUMENTS = frozenset(
+    {
+        "algo",
+        "cudnn_exhaustive_search",
+        "deterministic",
+        "enable_tensor_core",
+        "exhaustive_search",
+        "float16_compute",
+        "order",
+        "shared_buffer",
+        "use_cudnn",
+        "use_gpu_engine",
+        "ws_nbytes_limit",
+    }
+)
+
+operators: Registry[Schema] = Registry()
+
+
+class Schema:
+    """An operator. Calling the schema calls its function; docs/operators.md explains the rules."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *,
+        inputs: tuple[int, int] | None = None,
+        outputs: int | tuple[int, int] | None = None,
+        in_place: bool | Collection[tuple[int, int]] = False,
+        reshapes: bool = False,
+    ) -> None:
+        self.name = name
+        self.function = function
+        self.signature = Signature(function)
+        self.doc = inspect.getdoc(function) or ""
+        self.min_input, self.max_input = inputs or self._count_inputs()
+        outputs = self._count_outputs() if outputs is None else outputs
+        self.min_output, self.max_output = (outputs,) * 2 if isinstance(outputs, int) else outputs
+        self.in_place = frozenset([(0, 0)] if in_place is True else in_place or ())
+        self.reshapes = reshapes
+        self.version = OpVersion()
+        self.infer_rule: Rule | None = None
+        self.gradient_rule: Rule | None = None
+        self.builder_rule: Callable[..., Any] | None = None
+        self._warned: set[str] = set()
+
+    def _count_inputs(self) -> tuple[int, int]:
+        inputs = self.signature.inputs
+        least = sum(not (given.optional or given.repeated) for given in inputs)
+        return (max(least, 1), MANY) if inputs and inputs[-1].repeated else (least, len(inputs))
+
+    def _count_outputs(self) -> int:
+        returns = self.signature.returns
+        if typing.get_origin(returns) is tuple:
+            return len(typing.get_args(returns))
+        return 0 if returns is type(None) and not self.takes_buffers else 1
+
+    @property
+    def takes_buffers(self) -> bool:
+        """Whether the function writes into `out`, rather than returning its results."""
+        return "out" in self.signature.reserved
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether the outputs follow from the inputs' tensors, and running does nothing else."""
+        tensors_only = all(given.kind is np.ndarray for given in self.signature.inputs)
+        return tensors_only and self.max_output > 0 and "ctx" not in self.signature.reserved
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}>"
+
+    # Declaring
+
+    def infer(self, rule: Function) -> Function:
+        """Declare `rule(*input_specs, **arguments)`, which gives the outputs' `TensorSpec`s."""
+        self.infer_rule = Rule(rule)
+        return rule
+
+    def gradient(self, rule: Function) -> Function:
+        """Declare `rule(net, *output_gradients, ...)`, which gives the inputs' gradients."""
+        self.gradient_rule = Rule(rule)
+        return rule
+
+    def builder(self, rule: Function) -> Function:
+        """Declare `rule(net, ...)` to be what `net.Name(...)` calls, in place of the usual form."""
+        self.builder_rule = rule
+        return rule
+
+    def changed(self, note: str, *updates: Update, upgrade: Upgrade | None = None) -> None:
+        """Record a change, which raises the operator's version by one. See `blobnet.versions`."""
+        self.version.add(note, updates, upgrade)
+
+    # Applying to one operator of a net
+
+    def check(self, op: OperatorDef) -> None:
+        """Refuse a wrong number of inputs or outputs, and an output that may not be in place."""
+        _check_count("input", len(op.input), self.min_input, self.max_input)
+        _check_count("output", len(op.output), self.min_output, self.max_output)
+        first_read = {name: position for position, name in reversed(list(enumerate(op.input)))}
+        written: set[str] = set()
+        for position, name in enumerate(op.output):
+            if name in written:
+                raise Error(f"output {name!r} is listed twice")
+            written.add(name)
+            if name in first_read and not self.allows_in_place(op.input, position, name):
+                raise Error(
+                    f"output {position} cannot overwrite its input {name!r}. Give it another name"
+                )
+
+    def allows_in_place(self, inputs: Sequence[str], output: int, name: str) -> bool:
+        pairs = self.in_place
+        return any(i < len(inputs) and inputs[i] == name for i, o in pairs if o == output)
+
+    def read_arguments(self, op: OperatorDef) -> dict[str, Any]:
+        """Give the function's arguments for `op`, typed, with the defaults filled in."""
+        declared = self.signature.arguments
+        given = {
+            argument.name: read_argument(argument, declared[argument.name].annotation)
+            for argument in self.version.upgraded(op).arg
+            if argument.name in declared
+        }
+        for name, parameter in declared.items():
+            if name not in given and parameter.required:
+                hint = did_you_mean(name, (a.name for a in op.arg if a.name not in declared))
+                misspelt = hint.replace(" Did you mean ", " Is it misspelt as ")
+                raise Error(f"argument {name!r} is required.{misspelt}")
+            if name not in given and not parameter.grouped:
+                given[name] = parameter.default
+        return given
+
+    def warn_of_unknown_arguments(self, op: OperatorDef) -> None:
+        declared = self.signature.arguments
+        unknown = {argument.name for argument in self.version.upgraded(op).arg} - declared.keys()
+        for name in sorted(unknown - _HELPERS_ARGUMENTS - self._warned):
+            self._warned.add(name)
+            place = f" (added at {op.debug_info})" if op.debug_info else ""
+            warnings.warn(
+                f"{self.name} has no argument {name!r}, and ignores it{place}."
+                f"{did_you_mean(name, declared)}",
+                stacklevel=2,
+            )
+
+    def infer_outputs(
+        self, inputs: Sequence[TensorSpec | None], arguments: Mapping[str, Any], count: int
+    ) -> list[TensorSpec | None]:
+        """Give one spec for each of `count` outputs; None for one that only running can tell."""
+        rule = self.infer_rule
+        found = None if rule is None else rule(list(inputs), arguments, {"outputs": count})
+        specs = [found] if found is None or isinstance(found, TensorSpec) else list(found)
+        return (specs + [None] * count)[:count]
+
+
+def _check_count(noun: str, count: int, least: int, most: int) -> None:
+    if least <= count <= most:
+        return
+    wanted = f"{least} or more" if most == MANY else f"{least} to {most}" if least < most else least
+    raise Error(f"it takes {wanted} {noun}{'' if wanted == 1 else 's'}, but has {count}")
+
+
+def operator(
+    name: str,
+    *,
+    inputs: tuple[int, int] | None = None,
+    outputs: int | tuple[int, int] | None = None,
+    in_place: bool | Collection[tuple[int, int]] = False,
+    reshapes: bool = False,
+) -> Callable[[Callable[..., Any]], Schema]:
+    """Declare a function to be the operator `name`.
+
+    Its positional parameters are the inputs, its keyword-only ones the arguments, and its docstring
+    the doc.
+
+    Args:
+        inputs: The least and the most inputs, where the signature does not tell.
+        outputs: Their number, or the least and the most, where the return type does not tell.
+        in_place: The pairs (input, output) that may be one blob. True stands for (0, 0).
+        reshapes: Whether an output that is in place may differ in shape from its input.
+    """
+
+    def declare(function: Callable[..., Any]) -> Schema:
+        if not _is_ours(function) and name in operators and _is_ours(operators[name].function):
+            raise Error(f"blobnet already has an operator {name!r}. Choose another name.")
+        schema = Schema(
+            name, function, inputs=inputs, outputs=outputs, in_place=in_place, reshapes=reshapes
+        )
+        # Users' own may be declared again, as happens when a notebook's cell is run twice.
+        operators.add(name, schema)
+        return schema
+
+    return declare
+
+
+def _is_ours(function: Callable[..., Any]) -> bool:
+    return function.__module__.startswith("blobnet.")
+
+
+def schema_of(op_type: str) -> Schema:
+    if op_type not in operators:
+        raise Error(f"There is no operator {op_type!r}.{did_you_mean(op_type, operators)}")
+    return operators[op_type]

@@ -1,0 +1,123 @@
+"""One operator, bound to its blobs."""
+
+import abc
+import functools
+import inspect
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from blobnet.db.errors import Error
+from blobnet.runtime.blob import Blob, allocate
+from blobnet.runtime.context import Context
+from blobnet.runtime.proto.net_pb2 import OperatorDef
+from blobnet.runtime.schema import Schema
+from blobnet.runtime.types import Launch, Tensor, TensorSpec
+
+_value_of = operator.attrgetter("value")
+
+
+class Step(abc.ABC):
+    def __init__(self, op: OperatorDef, schema: Schema, context: Context) -> None:
+        self.schema = schema
+        self.inputs = [context.workspace.blob(name) for name in op.input]
+        self.outputs = [context.workspace.blob(name) for name in op.output]
+        self._context = context
+        self._arguments = schema.read_arguments(op)
+        offered = {"ctx": context, "outputs": len(op.output)}
+        asked = {name: offered[name] for name in offered.keys() & schema.signature.reserved}
+        self._keywords = self._arguments | asked
+        self._declared = [schema.signature.input_at(n) for n in range(len(op.input))]
+
+    @abc.abstractmethod
+    def run(self) -> None: ...
+
+    def _take_inputs(self) -> list[Any]:
+        inputs = zip(self._declared, self.inputs, self._context.inputs, strict=True)
+        return [declared.take(blob, name) for declared, blob, name in inputs]
+
+
+class CallStep(Step):
+    """Calls a function that returns its results, and copies them into the output blobs.
+
+    The copy is what lets such a function return a view, an input or a constant of its own.
+    """
+
+    def run(self) -> None:
+        returned = self.schema.function(*self._take_inputs(), **self._keywords)
+        if returned is None:
+            return
+        several = isinstance(returned, tuple | list) and self.schema.max_output > 1
+        results = list(returned) if several else [returned]
+        if len(results) < len(self.outputs):
+            raise Error(f"its function gave {len(results)} of {len(self.outputs)} outputs")
+        if len(self.outputs) > 1:
+            results = self._detached(results)
+        for blob, result in zip(self.outputs, results, strict=False):
+            if result is not None:
+                blob.feed(result)
+
+    def _detached(self, results: list[Any]) -> list[Any]:
+        """Copy the results that writing an earlier output in place would change."""
+        overwritten: list[Tensor] = []
+        for position, blob in enumerate(self.outputs):
+            result = results[position]
+            if any(np.may_share_memory(result, array) for array in overwritten):
+                results[position] = result.copy()
+            if blob in self.inputs and isinstance(blob.value, np.ndarray):
+                overwritten.append(blob.value)
+        return results
+
+
+class LaunchStep(Step):
+    """Serves a function that takes `out`, and yields the launches that fill it.
+
+    The function is called only when an input has moved to another array, which feeding values of
+    the same shape does not cause. Other runs just repeat the launches.
+    """
+
+    def __init__(self, op: OperatorDef, schema: Schema, context: Context) -> None:
+        super().__init__(op, schema, context)
+        self.launches: Sequence[Launch] = ()
+        self._planned_for: list[Any] | None = None
+        self._buffers: list[Tensor] = []
+
+    def run(self) -> None:
+        planned = self._planned_for
+        if planned is None or not all(map(operator.is_, map(_value_of, self.inputs), planned)):
+            self._plan()
+        for launch in self.launches:
+            launch()
+        for blob, buffer in zip(self.outputs, self._buffers, strict=True):
+            blob.value = buffer
+
+    def _plan(self) -> None:
+        self._planned_for = None
+        inputs = self._take_inputs()
+        known = [TensorSpec.of(x) if isinstance(x, np.ndarray) else None for x in inputs]
+        specs = self.schema.infer_outputs(known, self._arguments, len(self.outputs))
+        self._buffers = [self._buffer(*pair) for pair in zip(self.outputs, specs, strict=True)]
+        out = self._buffers if self.schema.signature.out_is_list else self._buffers[0]
+        if inspect.isgeneratorfunction(self.schema.function):
+            self.launches = list(self.schema.function(*inputs, out=out, **self._keywords))
+        else:
+            self.launches = [functools.partial(self.schema, *inputs, out=out, **self._keywords)]
+        self._planned_for = list(map(_value_of, self.inputs))
+
+    def _buffer(self, blob: Blob, spec: TensorSpec | None) -> Tensor:
+        if spec is None:
+            raise Error("its function takes `out`, so its `infer` rule must give every output")
+        current: Tensor = blob.value
+        if blob.holds(spec.shape, spec.dtype):
+            return current
+        if blob in self.inputs and isinstance(current, np.ndarray) and current.dtype == spec.dtype:
+            if not self.schema.reshapes:
+                raise Error(
+                    f"it cannot run in place, since the result is {spec}. "
+                    "Give the output another name"
+                )
+            if current.size == spec.size:
+                return current.reshape(spec.shape)
+        return allocate(spec.shape, spec.dtype)

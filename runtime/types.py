@@ -1,0 +1,78 @@
+"""The types in which operators and their rules are written."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from blobnet.db import dtypes
+from blobnet.db.dtypes import DType
+from blobnet.db.dtypes import Tensor as Tensor
+
+Shape: TypeAlias = tuple[int, ...]
+
+# One call that does part of an operator's work, on arrays that were fixed beforehand.
+Launch: TypeAlias = Callable[[], object]
+Launches: TypeAlias = Iterator[Launch]
+
+
+class Elements:
+    """In an annotation, the element types that an input may have."""
+
+    def __init__(self, *allowed: DTypeLike) -> None:
+        self.allowed = tuple(np.dtype(kind) for kind in allowed)
+
+    def __str__(self) -> str:
+        return " or ".join(dtype.name for dtype in self.allowed)
+
+
+Floats: TypeAlias = Annotated[Tensor, Elements(np.float32)]
+Reals: TypeAlias = Annotated[Tensor, Elements(np.float32, np.float64)]
+Numbers: TypeAlias = Annotated[Tensor, Elements(np.float32, np.float64, np.int32, np.int64)]
+Ints: TypeAlias = Annotated[Tensor, Elements(np.int32)]
+Longs: TypeAlias = Annotated[Tensor, Elements(np.int64)]
+Indices: TypeAlias = Annotated[Tensor, Elements(np.int32, np.int64)]
+Bools: TypeAlias = Annotated[Tensor, Elements(np.bool_)]
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class TensorSpec:
+    """What is known of a tensor before it is computed.
+
+    `values` holds the elements of a small integer tensor that describes shapes, such as the second
+    output of Reshape, where a rule can tell them. It lets inference see through such tensors.
+    """
+
+    shape: Shape
+    dtype: DType
+    values: tuple[int, ...] | None = dataclasses.field(compare=False)
+
+    def __init__(
+        self,
+        shape: Iterable[int],
+        dtype: DTypeLike = np.float32,
+        values: Iterable[int] | None = None,
+    ) -> None:
+        object.__setattr__(self, "shape", tuple(map(int, shape)))
+        object.__setattr__(self, "dtype", np.dtype(dtype))
+        object.__setattr__(self, "values", None if values is None else tuple(map(int, values)))
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> TensorSpec:
+        return cls(tensor.shape, tensor.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        return dtypes.describe_tensor(self.dtype, self.shape)

@@ -1,0 +1,178 @@
+"""How each operator has changed, so that a saved net outlives the code that wrote it.
+
+The names, and the methods that read them, are those of Paddle's registry.
+"""
+
+import dataclasses
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from blobnet.db.errors import Error
+from blobnet.runtime.arguments import make_argument, stored_value
+from blobnet.runtime.proto.net_pb2 import OperatorDef
+
+
+class OpUpdateType(enum.IntEnum):
+    kInvalid = 0
+    kModifyAttr = 1
+    kNewAttr = 2
+    kNewInput = 3
+    kNewOutput = 4
+    kBugfixWithBehaviorChanged = 5
+
+
+class OpUpdateInfo:
+    """What one update says."""
+
+    def __init__(self, remark: str) -> None:
+        self._remark = remark
+
+    def remark(self) -> str:
+        return self._remark
+
+
+class OpBugfixInfo(OpUpdateInfo):
+    """A fix that changed results."""
+
+
+class _NamedInfo(OpUpdateInfo):
+    def __init__(self, name: str, remark: str) -> None:
+        super().__init__(remark)
+        self._name = name
+
+    def name(self) -> str:
+        return self._name
+
+
+class OpInputOutputInfo(_NamedInfo):
+    """A new input or output."""
+
+
+class OpAttrInfo(_NamedInfo):
+    """A new or changed argument."""
+
+    def __init__(self, name: str, remark: str, default_value: Any) -> None:
+        super().__init__(name, remark)
+        self._default_value = default_value
+
+    def default_value(self) -> Any:
+        return self._default_value
+
+
+@dataclasses.dataclass(frozen=True)
+class Update:
+    _type: OpUpdateType
+    _info: OpUpdateInfo
+
+    def type(self) -> OpUpdateType:
+        return self._type
+
+    def info(self) -> OpUpdateInfo:
+        return self._info
+
+
+def new_argument(name: str, remark: str, default: Any) -> Update:
+    """An argument was added. Older operators get `default`, which must keep their behaviour."""
+    return Update(OpUpdateType.kNewAttr, OpAttrInfo(name, remark, default))
+
+
+def changed_default(name: str, remark: str, old_default: Any) -> Update:
+    """An argument's default changed. Older operators that left it out get `old_default`."""
+    return Update(OpUpdateType.kModifyAttr, OpAttrInfo(name, remark, old_default))
+
+
+def new_input(name: str, remark: str) -> Update:
+    """An input was added. Unless it is optional, the change needs an `upgrade`."""
+    return Update(OpUpdateType.kNewInput, OpInputOutputInfo(name, remark))
+
+
+def new_output(name: str, remark: str) -> Update:
+    """An output was added. Unless it is optional, the change needs an `upgrade`."""
+    return Update(OpUpdateType.kNewOutput, OpInputOutputInfo(name, remark))
+
+
+def bugfix(remark: str) -> Update:
+    """Results changed. Older operators are refused unless the change has an `upgrade`."""
+    return Update(OpUpdateType.kBugfixWithBehaviorChanged, OpBugfixInfo(remark))
+
+
+# Gets an older operator's arguments by name, and gives the arguments with which the next version
+# behaves the same, or None if there are none.
+Upgrade: TypeAlias = Callable[[dict[str, Any]], dict[str, Any] | None]
+
+
+@dataclasses.dataclass(frozen=True)
+class OpVersionDesc:
+    _updates: tuple[Update, ...]
+
+    def infos(self) -> list[Update]:
+        return list(self._updates)
+
+
+@dataclasses.dataclass(frozen=True)
+class OpCheckpoint:
+    """The step from one version to the next."""
+
+    _note: str
+    _updates: tuple[Update, ...]
+    _upgrade: Upgrade | None
+
+    def note(self) -> str:
+        return self._note
+
+    def version_desc(self) -> OpVersionDesc:
+        return OpVersionDesc(self._updates)
+
+    def _apply(self, arguments: dict[str, Any]) -> dict[str, Any] | None:
+        infos = [update.info() for update in self._updates]
+        defaults = {i.name(): i.default_value() for i in infos if isinstance(i, OpAttrInfo)}
+        if self._upgrade is not None:
+            return self._upgrade(defaults | arguments)
+        changes_results = any(isinstance(info, OpBugfixInfo) for info in infos)
+        return None if changes_results else defaults | arguments
+
+
+class OpVersion:
+    """One operator's history. Its version is the number of its checkpoints."""
+
+    def __init__(self) -> None:
+        self._checkpoints: list[OpCheckpoint] = []
+
+    def version_id(self) -> int:
+        return len(self._checkpoints)
+
+    def checkpoints(self) -> list[OpCheckpoint]:
+        return list(self._checkpoints)
+
+    def add(self, note: str, updates: Sequence[Update], upgrade: Upgrade | None) -> None:
+        if not updates:
+            raise Error(f"The change {note!r} lists no update. Say what changed.")
+        self._checkpoints.append(OpCheckpoint(note, tuple(updates), upgrade))
+
+    def upgraded(self, op: OperatorDef) -> OperatorDef:
+        """Give an operator of today's version that behaves as `op` did in its own."""
+        current = self.version_id()
+        if op.op_version == current:
+            return op
+        if not 0 <= op.op_version < current:
+            raise Error(
+                f"it was saved at version {op.op_version}, and this program has version {current}. "
+                "Update blobnet, or the code that declares the operator"
+            )
+        arguments = {argument.name: stored_value(argument) for argument in op.arg}
+        for version, checkpoint in enumerate(self._checkpoints[op.op_version :], op.op_version + 1):
+            changed = checkpoint._apply(arguments)
+            if changed is None:
+                raise Error(
+                    f"it was saved at version {op.op_version}, and its old behaviour cannot be "
+                    f"kept past version {version} ({checkpoint.note()}). To accept the new "
+                    f"behaviour, build the net again or set its op_version to {current}"
+                )
+            arguments = changed
+        upgraded = OperatorDef()
+        upgraded.CopyFrom(op)
+        upgraded.op_version = current
+        del upgraded.arg[:]
+        upgraded.arg.extend(make_argument(k, v) for k, v in arguments.items() if v is not None)
+        return upgraded
