@@ -22,6 +22,7 @@ from blobnet.runtime.types import (
     Numbers,
     Reals,
     Shape,
+    Sizes,
     Tensor,
     TensorSpec,
 )
@@ -45,6 +46,7 @@ __all__ = [
     "Numbers",
     "Reals",
     "Shape",
+    "Sizes",
     "Tensor",
     "TensorSpec",
     "allocate",

@@ -12,7 +12,7 @@ import numpy as np
 from blobnet.db import dtypes
 from blobnet.db.errors import Error
 from blobnet.runtime.blob import Blob, Empty
-from blobnet.runtime.types import Elements
+from blobnet.runtime.types import Elements, TensorSpec
 
 # Keyword-only parameters that the executor fills; every other one is an argument.
 RESERVED = frozenset({"out", "outputs", "ctx"})
@@ -28,6 +28,15 @@ class Input:
     elements: Elements | None
     optional: bool
     repeated: bool
+
+    @property
+    def decides_shapes(self) -> bool:
+        return self.elements is not None and self.elements.decide_shapes
+
+    def spec(self, value: object) -> TensorSpec | None:
+        if not isinstance(value, np.ndarray):
+            return None
+        return TensorSpec(value.shape, value.dtype, value.flat if self.decides_shapes else None)
 
     def take(self, blob: Blob, blob_name: str) -> Any:
         """Give what the function gets for this input, or say why the blob does not fit."""

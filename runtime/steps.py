@@ -82,21 +82,30 @@ class LaunchStep(Step):
         super().__init__(op, schema, context)
         self.launches: Sequence[Launch] = ()
         self._planned_for: list[Any] | None = None
+        self._sizes: list[tuple[Tensor, bytes]] = []
         self._buffers: list[Tensor] = []
 
     def run(self) -> None:
-        planned = self._planned_for
-        if planned is None or not all(map(operator.is_, map(_value_of, self.inputs), planned)):
+        if not self._plan_holds():
             self._plan()
         for launch in self.launches:
             launch()
         for blob, buffer in zip(self.outputs, self._buffers, strict=True):
             blob.value = buffer
 
+    def _plan_holds(self) -> bool:
+        return (
+            self._planned_for is not None
+            and all(map(operator.is_, map(_value_of, self.inputs), self._planned_for))
+            and (not self._sizes or all(now.tobytes() == then for now, then in self._sizes))
+        )
+
     def _plan(self) -> None:
         self._planned_for = None
         inputs = self._take_inputs()
-        known = [TensorSpec.of(x) if isinstance(x, np.ndarray) else None for x in inputs]
+        given = list(zip(self._declared, inputs, strict=True))
+        self._sizes = [(x, x.tobytes()) for declared, x in given if declared.decides_shapes]
+        known = [declared.spec(x) for declared, x in given]
         specs = self.schema.infer_outputs(known, self._arguments, len(self.outputs))
         self._buffers = [self._buffer(*pair) for pair in zip(self.outputs, specs, strict=True)]
         out = self._buffers if self.schema.signature.out_is_list else self._buffers[0]

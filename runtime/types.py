@@ -24,7 +24,8 @@ Launches: TypeAlias = Iterator[Launch]
 class Elements:
     """In an annotation, the element types that an input may have."""
 
-    def __init__(self, *allowed: DTypeLike) -> None:
+    def __init__(self, *allowed: DTypeLike, decide_shapes: bool = False) -> None:
+        self.decide_shapes = decide_shapes
         self.allowed = tuple(np.dtype(kind) for kind in allowed)
 
     def __str__(self) -> str:
@@ -38,6 +39,8 @@ Ints: TypeAlias = Annotated[Tensor, Elements(np.int32)]
 Longs: TypeAlias = Annotated[Tensor, Elements(np.int64)]
 Indices: TypeAlias = Annotated[Tensor, Elements(np.int32, np.int64)]
 Bools: TypeAlias = Annotated[Tensor, Elements(np.bool_)]
+# Small, and its values decide shapes: the operator is planned anew whenever they change.
+Sizes: TypeAlias = Annotated[Tensor, Elements(np.int32, np.int64, decide_shapes=True)]
 
 
 @dataclasses.dataclass(frozen=True, init=False)
