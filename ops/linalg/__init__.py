@@ -1,0 +1,1 @@
+"""Products of matrices, and the one contraction kernel behind them and behind convolutions."""
