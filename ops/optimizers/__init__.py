@@ -1,0 +1,1 @@
+"""Training: the step count, learning rates, and the updates of parameters."""
