@@ -1,0 +1,108 @@
+"""What the operators that work element by element share: broadcasting, and running in place."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Literal, TypeAlias, TypedDict, Unpack
+
+import numpy as np
+
+from blobnet.ops.common import copy_elements
+from blobnet.runtime import Error, Launches, Shape, Tensor, TensorSpec, allocate
+
+# A kernel's input and output: `(x, y)`, or `(y,)` in place. It reads `xy[0]` and writes `xy[-1]`.
+Ends: TypeAlias = tuple[Tensor, ...]
+
+
+def ends(x: Tensor, out: Tensor, shape: Shape = (-1,)) -> Ends:
+    """Give `x` and `out` for a kernel, in `shape`.
+
+    A loop over two arrays that turn out to overlap falls back to scalar code. Given only one, the
+    compiler sees that each element is read before it is written, and keeps the vector code.
+    """
+    arrays = (out,) if np.may_share_memory(x, out) else (x, out)
+    return tuple(array.reshape(shape) for array in arrays)
+
+
+def check_same_type(*inputs: Tensor) -> None:
+    if any(x.dtype != inputs[0].dtype for x in inputs):
+        raise Error("its inputs must have the same type. Convert one with Cast")
+
+
+def accumulator(out: Tensor, *read_later: Tensor) -> Tensor:
+    """Give where to build a result in steps: `out`, unless a later step must still read it."""
+    if any(np.may_share_memory(x, out) for x in read_later):
+        return allocate(out.shape, out.dtype)
+    return out
+
+
+class Broadcast(TypedDict, total=False):
+    """The arguments that choose Caffe2's older broadcasting over NumPy's."""
+
+    broadcast: bool
+    axis: int
+    axis_str: str
+    order: Literal["NCHW", "NHWC"]
+
+
+BROADCASTING = """
+
+The inputs broadcast as in NumPy. With `broadcast`, the result has the shape of `a` instead, and `b`
+must match a run of its dimensions: the last ones, or those from `axis`, or from the letter
+`axis_str` of `order`. Leading and trailing dimensions of 1 in `b` match anything."""
+
+
+def aligned_shapes(a: Shape, b: Shape, how: Broadcast) -> tuple[Shape, Shape]:
+    """Give two shapes of one length, under which NumPy pairs the elements as `how` asks."""
+    if how.get("broadcast"):
+        return a, _placed_within(a, b, how)
+    ndim = max(len(a), len(b))
+    a, b = (1,) * (ndim - len(a)) + a, (1,) * (ndim - len(b)) + b
+    if any(m != n and 1 not in (m, n) for m, n in zip(a, b, strict=True)):
+        raise Error("the shapes of its inputs do not broadcast")
+    return a, b
+
+
+def _placed_within(a: Shape, b: Shape, how: Broadcast) -> Shape:
+    if math.prod(b) == 1:
+        return (1,) * len(a)
+    axis = how.get("axis", -1)
+    if letter := how.get("axis_str"):
+        order = how.get("order", "NCHW")
+        if axis != -1 or letter not in list(order):
+            raise Error(f"`axis_str` must be one letter of {order}, and cannot come with `axis`")
+        axis = order.index(letter)
+    if axis == -1:
+        axis = len(a) - len(b)
+    wide = [n for n, dim in enumerate(b) if dim != 1]
+    run, start = b[wide[0] : wide[-1] + 1], axis + wide[0]
+    if axis < 0 or len(b) > len(a) or a[start : start + len(run)] != run:
+        raise Error("with `broadcast`, its second input must match a run of the first's dimensions")
+    return (1,) * start + run + (1,) * (len(a) - start - len(run))
+
+
+def aligned(a: Tensor, b: Tensor, how: Broadcast) -> tuple[Tensor, Tensor]:
+    check_same_type(a, b)
+    a_shape, b_shape = aligned_shapes(a.shape, b.shape, how)
+    return a.reshape(a_shape), b.reshape(b_shape)
+
+
+def broadcast_spec(a: TensorSpec, b: TensorSpec, **how: Unpack[Broadcast]) -> TensorSpec:
+    """The inference rule of an operator that broadcasts two inputs, and keeps their type."""
+    return TensorSpec(np.broadcast_shapes(*aligned_shapes(a.shape, b.shape, how)), a.dtype)
+
+
+def unbroadcast(term: Callable[[Tensor], Launches], shape: Shape, out: Tensor) -> Launches:
+    """Have `term` fill a tensor of `shape`, and sum that over the axes along which `out` is 1."""
+    whole = out if out.shape == shape else allocate(shape, out.dtype)
+    yield from term(whole)
+    yield from sum_into(whole, out)
+
+
+def sum_into(whole: Tensor, out: Tensor) -> Launches:
+    """Sum `whole` over the axes along which `out` is 1."""
+    axes = tuple(axis for axis, dim in enumerate(out.shape) if dim != whole.shape[axis])
+    if axes:
+        yield functools.partial(np.add.reduce, whole, axes, out=out, keepdims=True)
+    else:
+        yield from copy_elements(whole, out)

@@ -1,0 +1,12 @@
+import numpy as np
+
+from support.examples import example, normal
+
+EXAMPLES = [
+    example("Copy", {"x": normal(2, 3)}, grad="x"),
+    example("CopyFromCPUInput", {"x": normal(2, 3)}),
+    example("EnsureCPUOutput", {"x": normal(2, 3)}),
+    example("StopGradient", {"x": normal(2, 3)}, "x"),
+    example("Cast", {"x": normal(2, 3, scale=9)}, to="int64"),
+    example("Cast", {"x": normal(2, 3, dtype=np.float64)}, grad="x", to=1, from_type=13),
+]
