@@ -1,0 +1,1 @@
+"""Operators that read or write the rows of a table by id."""

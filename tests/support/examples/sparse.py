@@ -1,0 +1,35 @@
+import numpy as np
+
+from support.examples import below, example, normal, spaced
+
+TABLE, ROWS, ONE = normal(6, 3), normal(5, 3), normal(1)
+IDS, NESTED, LENGTHS = below(6, 5), below(6, 2, 4, dtype=np.int64), np.int32([2, 0, 3])
+BAGS = {"ids": IDS, "lengths": LENGTHS}
+
+EXAMPLES = [
+    example("Gather", {"x": TABLE, "ids": NESTED}, grad="x"),
+    example("Gather", {"x": TABLE, "ids": np.int32([-1, 5, 0])}, grad="x", dense_gradient=True),
+    example("Gather", {"x": normal(2, 6, 3), "ids": NESTED}, grad="x", axis=1),
+    example("Gather", {"x": normal(2, 6, 3), "ids": NESTED}, grad="x", axis=1, match_outer=True),
+    example("SparseLengthsSum", {"table": TABLE, **BAGS}, grad="table"),
+    example("SparseLengthsMean", {"table": TABLE, **BAGS}, grad="table"),
+    example(
+        "SparseLengthsWeightedSum",
+        {"table": TABLE, "weights": normal(5), **BAGS},
+        grad="table weights",
+        grad_on_weights=True,
+    ),
+    example("LengthsSum", {"x": ROWS, "lengths": LENGTHS}, grad="x"),
+    example("LengthsMean", {"x": ROWS, "lengths": LENGTHS}, grad="x"),
+    example("LengthsMax", {"x": spaced(5, 3), "lengths": LENGTHS}, grad="x"),
+    example("LengthsToSegmentIds", {"lengths": LENGTHS}, inferred=False),
+    example("LengthsToRanges", {"lengths": LENGTHS}),
+    example("Unique", {"ids": IDS}, "distinct places", inferred=False),
+    example("UnsortedSegmentSum", {"x": ROWS, "ids": IDS}, grad="x", num_segments=7),
+    example("UnsortedSegmentSum", {"x": ROWS, "ids": IDS}, inferred=False),
+    example("SparseToDense", {"ids": NESTED, "x": normal(2, 4, 3), "like": TABLE}, grad="x"),
+    example("SparseToDense", {"ids": IDS, "x": ROWS}, inferred=False),
+    example("JoinSlices", {"i": IDS, "a": ROWS, "j": NESTED, "b": normal(2, 4, 3)}, "ids values"),
+    example("ScatterAssign", {"x": TABLE, "ids": IDS, "rows": ROWS}, "x"),
+    example("ScatterWeightedSum", {"x": TABLE, "a": ONE, "ids": IDS, "rows": ROWS, "b": ONE}, "x"),
+]
