@@ -1,0 +1,1 @@
+"""Normalisation: over the batch, over a layer, and over neighbouring channels."""

@@ -1,0 +1,1 @@
+"""Operators that reduce axes: to sums and extremes, or to the places of the largest elements."""
