@@ -14,6 +14,8 @@ _WORD = np.dtype(np.uint32)
 # Where runs are both shorter and more than this, listing them would cost as much as copying them.
 _SHORTEST_RUN = 16
 _FEW_RUNS = 256
+# A square of this many words uses the whole of each cache line that it touches, on both sides.
+_TILE = 16
 
 
 def copy_view(source: Tensor, target: Tensor) -> Launch:
@@ -22,12 +24,27 @@ def copy_view(source: Tensor, target: Tensor) -> Launch:
     outer = max(_scattered_axes(spread), _scattered_axes(target))
     count, length = math.prod(target.shape[:outer]), math.prod(target.shape[outer:])
     in_words = target.itemsize % _WORD.itemsize == 0 and not target.dtype.hasobject
-    if not (in_words and target.size) or (length < _SHORTEST_RUN and count > _FEW_RUNS):
-        return functools.partial(np.copyto, target, source)
-    length *= target.itemsize // _WORD.itemsize
-    reads, writes = (_offsets(view.shape[:outer], view.strides) for view in (spread, target))
-    arguments = _words(source), reads, _words(target), writes, length
-    return _copy_runs.over(count, *arguments, cost=length // 2)
+    if in_words and target.size and (length >= _SHORTEST_RUN or count <= _FEW_RUNS):
+        length *= target.itemsize // _WORD.itemsize
+        reads, writes = (_offsets(view.shape[:outer], view.strides) for view in (spread, target))
+        arguments = _words(source), reads, _words(target), writes, length
+        return _copy_runs.over(count, *arguments, cost=length // 2)
+    one_word_each = target.size and target.itemsize == _WORD.itemsize
+    if one_word_each and source.shape == target.shape and target.flags.c_contiguous:
+        for axis in range(target.ndim - 1):
+            wide = min(target.shape[axis], target.shape[-1]) >= _TILE
+            if wide and source.strides[axis] == _WORD.itemsize:
+                return _transposing(np.moveaxis(source, axis, -2), np.moveaxis(target, axis, -2))
+    return functools.partial(np.copyto, target, source)
+
+
+def _transposing(source: Tensor, target: Tensor) -> Launch:
+    """Copy matrices, which lie column by column in `source` and row by row in `target`."""
+    *outer, rows, columns = target.shape
+    reads, writes = (_offsets(outer, view.strides) for view in (source, target))
+    steps = source.strides[-1] // _WORD.itemsize, target.strides[-2] // _WORD.itemsize
+    arguments = _words(source), reads, _words(target), writes, (rows, columns), steps
+    return _copy_tiles.over(len(reads), *arguments, cost=rows * columns)
 
 
 def write_sizes(sizes: Sequence[int], target: Tensor) -> Launch:
@@ -44,7 +61,7 @@ def _scattered_axes(view: Tensor) -> int:
     return 0
 
 
-def _offsets(shape: Shape, strides: Shape) -> Tensor:
+def _offsets(shape: Sequence[int], strides: Shape) -> Tensor:
     offsets = np.zeros(1, np.int64)
     for size, stride in zip(shape, strides, strict=False):
         offsets = np.add.outer(offsets, np.arange(size) * (stride // _WORD.itemsize)).ravel()
@@ -71,3 +88,26 @@ def _copy_runs(
         old, new = source[reads[run] :], target[writes[run] :]
         for i in range(length):
             new[i] = old[i]
+
+
+@kernel
+def _copy_tiles(
+    start: int,
+    stop: int,
+    source: Tensor,
+    reads: Tensor,
+    target: Tensor,
+    writes: Tensor,
+    shape: tuple[int, int],
+    steps: tuple[int, int],
+) -> None:
+    (rows, columns), (column_step, row_step) = shape, steps
+    for matrix in range(start, stop):
+        for top in range(0, rows, _TILE):
+            for left in range(0, columns, _TILE):
+                for row in range(top, min(top + _TILE, rows)):
+                    old = reads[matrix] + left * column_step + row
+                    new = writes[matrix] + row * row_step + left
+                    # Unsigned indices spare numba its test for negative ones.
+                    for i in range(min(_TILE, columns - left)):
+                        target[np.uint64(new + i)] = source[np.uint64(old + i * column_step)]

@@ -45,7 +45,7 @@ def test_add_axis_stacks_and_unstacks():
     same(run("Split", {"x": CUBE}, "a b c", axis=1, add_axis=True)[1], CUBE[:, 1])
 
 
-@pytest.mark.parametrize("shape", [(2, 3, 1, 4), (20, 3, 30, 2), (4, 8, 16, 1200), (2, 0, 3, 1)])
+@pytest.mark.parametrize("shape", [(2, 3, 1, 4), (20, 3, 33, 18), (4, 8, 16, 1200), (2, 0, 3, 1)])
 def test_transpose_takes_every_order_of_axes(shape):
     x = counting(*shape)
     for axes in itertools.permutations(range(4)):
