@@ -250,7 +250,7 @@ def uniform_int_fill(
     ctx: Context,
     **extent: Unpack[Extent],
 ) -> Tensor:
-    """Draw int32 values evenly from `min` to `max`, both included. The rest is as in UniformFill."""
+    """Draw int32 values from `min` to `max`, both included. The rest is as in UniformFill."""
     shape, first, last = _range(_shape(like, extent), low, high, min, max)
     return ctx.random.integers(int(first), int(last), shape, np.int32, endpoint=True)
 

@@ -1,0 +1,42 @@
+"""Exponentials of one float32, for kernels to call in their loops."""
+
+import math
+
+import numpy as np
+
+from blobnet.runtime import kernel
+
+# In kernels, a plain 0 or 1 would widen the arithmetic to float64.
+ZERO, ONE = np.float32(0), np.float32(1)
+
+# What `exp_of_negative` costs, in simple operations.
+EXP_COST = 4
+
+_LOG2_E = np.float32(1 / math.log(2))
+# ln 2 in two parts. The first is short, so that its product with an exponent is exact.
+_LN2_HIGH, _LN2_LOW = np.float32(355 / 512), np.float32(math.log(2) - 355 / 512)
+# Adding this rounds a small float32 to an integer, which then lies in the sum's low bits.
+_ROUNDER = np.float32(1.5 * 2**23)
+_TAYLOR = tuple(np.float32(1 / math.factorial(n)) for n in reversed(range(8)))
+# Below this the result is subnormal, and arithmetic on subnormals is many times slower.
+_UNDERFLOW = np.float32(-87)
+
+
+@kernel
+def exp_of_negative(x: np.float32) -> np.float32:
+    """Give `exp(x)` for `x <= 0`. Unlike a call to the C library, it lets a loop vectorize."""
+    bounded = _UNDERFLOW if x < _UNDERFLOW else x
+    shifted = np.float32(bounded * _LOG2_E + _ROUNDER)
+    exponent = shifted - _ROUNDER
+    rest = bounded - exponent * _LN2_HIGH - exponent * _LN2_LOW
+    series = _TAYLOR[0]
+    for n in range(1, len(_TAYLOR)):
+        series = series * rest + _TAYLOR[n]
+    power_of_two = np.int32((shifted.view(np.int32) + 127) << 23).view(np.float32)
+    return ZERO if x < _UNDERFLOW else series * power_of_two
+
+
+@kernel
+def logistic(x: np.float32) -> np.float32:
+    small: np.float32 = exp_of_negative(-abs(x))
+    return (small if x < 0 else ONE) / (ONE + small)

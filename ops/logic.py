@@ -1,0 +1,86 @@
+"""Comparisons, logic, and choosing elements by a condition."""
+
+import functools
+from typing import Annotated, TypeAlias, Unpack
+
+import numpy as np
+
+from blobnet.ops.common import same_shapes
+from blobnet.ops.elementwise import (
+    BROADCASTING,
+    Broadcast,
+    aligned,
+    broadcast_spec,
+    check_same_type,
+)
+from blobnet.runtime import Bools, Error, Launches, Tensor, TensorSpec, operator
+from blobnet.runtime.types import Elements
+
+Comparable: TypeAlias = Annotated[
+    Tensor, Elements(np.float32, np.float64, np.int32, np.int64, np.bool_)
+]
+
+
+def _verdicts(a: TensorSpec, b: TensorSpec, **how: Unpack[Broadcast]) -> TensorSpec:
+    return TensorSpec(broadcast_spec(a, b, **how).shape, np.bool_)
+
+
+def _declare_comparison(name: str, ufunc: np.ufunc, symbol: str) -> None:
+    def compare(a: Comparable, b: Comparable, *, out: Tensor, **how: Unpack[Broadcast]) -> Launches:
+        yield functools.partial(ufunc, *aligned(a, b, how), out)
+
+    compare.__doc__ = f"Give `a {symbol} b`, as bools.{BROADCASTING}"
+    operator(name)(compare).infer(_verdicts)
+
+
+def _declare_connective(name: str, ufunc: np.ufunc) -> None:
+    def connect(a: Bools, b: Bools, *, out: Tensor, **how: Unpack[Broadcast]) -> Launches:
+        yield functools.partial(ufunc, *aligned(a, b, how), out)
+
+    connect.__doc__ = f"Give `a {name.lower()} b`, element by element.{BROADCASTING}"
+    operator(name, in_place=True)(connect).infer(_verdicts)
+
+
+_declare_comparison("EQ", np.equal, "==")
+_declare_comparison("NE", np.not_equal, "!=")
+_declare_comparison("LT", np.less, "<")
+_declare_comparison("LE", np.less_equal, "<=")
+_declare_comparison("GT", np.greater, ">")
+_declare_comparison("GE", np.greater_equal, ">=")
+_declare_connective("And", np.logical_and)
+_declare_connective("Or", np.logical_or)
+
+
+@operator("Not")
+def logical_not(x: Bools, *, out: Tensor) -> Launches:
+    """Give `not x`, element by element."""
+    yield functools.partial(np.logical_not, x, out)
+
+
+@logical_not.infer
+def _(x: TensorSpec) -> TensorSpec:
+    return TensorSpec(x.shape, np.bool_)
+
+
+@operator("Where")
+def where(
+    condition: Bools, a: Tensor, b: Tensor, *, broadcast_on_rows: bool = False, out: Tensor
+) -> Launches:
+    """Take `a` where `condition` holds, and `b` elsewhere. All three have one shape.
+
+    With `broadcast_on_rows`, `condition` is a vector instead, which chooses whole rows.
+    """
+    check_same_type(a, b)
+    chosen = condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim))
+    yield lambda: np.copyto(out, np.where(chosen, a, b))
+
+
+@where.infer
+def _(
+    condition: TensorSpec, a: TensorSpec, b: TensorSpec, *, broadcast_on_rows: bool
+) -> TensorSpec:
+    if not broadcast_on_rows:
+        return same_shapes(a, b, condition)
+    if condition.ndim != 1 or condition.shape != a.shape[:1]:
+        raise Error("with `broadcast_on_rows`, it needs a vector with one condition for each row")
+    return same_shapes(a, b)

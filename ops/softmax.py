@@ -1,0 +1,270 @@
+"""Softmax, alone and fused with its cross entropy."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from blobnet.ops.common import as_matrix, axis_index, matrix_shape, same_shapes
+from blobnet.ops.exponentials import EXP_COST, ONE, ZERO, exp_of_negative
+from blobnet.ops.losses import LEAST_PROBABILITY, check_labels, check_one_each
+from blobnet.runtime import (
+    BlobReference,
+    Error,
+    Floats,
+    Launch,
+    Launches,
+    Net,
+    Tensor,
+    TensorSpec,
+    allocate,
+    kernel,
+    operator,
+)
+
+
+@operator("Softmax")
+def softmax(x: Floats, *, axis: int = 1, out: Tensor) -> Launches:
+    """Turn `x` into probabilities that add up to 1 over `axis` and all later axes together."""
+    yield _softmax_launch(x, axis, out)[0]
+
+
+@softmax.infer
+def _(x: TensorSpec, *, axis: int) -> TensorSpec:
+    axis_index(axis, x.ndim)
+    return x
+
+
+@softmax.gradient
+def _(net: Net, dy: BlobReference, *, out: BlobReference, axis: int) -> BlobReference:
+    return net.SoftmaxGradient([out, dy], axis=axis)
+
+
+@operator("SoftmaxGradient")
+def softmax_gradient(y: Floats, dy: Floats, *, axis: int = 1, out: Tensor) -> Launches:
+    """Give the gradient of Softmax's input, from its output `y` and that one's gradient `dy`."""
+    y, dy, dx = (as_matrix(tensor, axis) for tensor in (y, dy, out))
+    yield _softmax_gradient.over(len(y), y, dy, dx, cost=2 * y.shape[1])
+
+
+softmax_gradient.infer(same_shapes)
+
+
+def _softmax_launch(x: Tensor, axis: int, out: Tensor) -> tuple[Launch, Tensor]:
+    """Also give where each row's maximum, and the sum by which it was divided, will be."""
+    rows, classes = matrix_shape(x.shape, axis)
+    norms = allocate((rows, 2), np.float32)
+    arrays = as_matrix(x, axis), as_matrix(out, axis), norms
+    return _softmax.over(rows, *arrays, cost=2 * EXP_COST * classes), norms
+
+
+@operator("SoftmaxWithLoss", outputs=2)
+def softmax_with_loss(
+    x: Floats,
+    labels: Tensor,
+    weights: Floats | None = None,
+    *,
+    axis: int = 1,
+    scale: float = 1.0,
+    label_prob: bool = False,
+    average_by_batch_size: bool = False,
+    only_loss: bool = False,
+    order: Literal["NCHW"] = "NCHW",
+    out: Sequence[Tensor],
+) -> Launches:
+    """Give the Softmax of `x` at `axis`, and `scale` times the rows' mean cross entropy.
+
+    `labels` holds each row's class as an int32, or with `label_prob` its classes' probabilities.
+    The mean is weighted by `weights`, and divides by their sum, or with `average_by_batch_size` by
+    the number of rows. `only_loss` changes nothing.
+    """
+    logits = as_matrix(x, axis)
+    labels, weights = _targets(logits, labels, weights, label_prob)
+    losses = allocate((len(logits),), np.float32)
+    launch, norms = _softmax_launch(x, axis, out[0])
+    if not label_prob:
+        yield check_labels.bind(labels, logits.shape[1])
+    yield launch
+    yield (_soft_losses if label_prob else _hard_losses).bind(logits, norms, labels, losses)
+    yield _weighted_mean.bind(losses, weights, scale, average_by_batch_size, out[1].ravel())
+
+
+@softmax_with_loss.infer
+def _softmax_with_loss_specs(
+    x: TensorSpec, labels: TensorSpec, weights: TensorSpec | None, *, axis: int, label_prob: bool
+) -> list[TensorSpec]:
+    rows, classes = matrix_shape(x.shape, axis_index(axis, x.ndim))
+    if not label_prob:
+        check_one_each(rows, labels, "label")
+    elif labels.shape not in (x.shape, (rows, classes)):
+        raise Error(f"with `label_prob`, it needs {rows} rows of {classes} probabilities")
+    if weights is not None:
+        check_one_each(rows, weights, "weight")
+    return [x, TensorSpec(())]
+
+
+@softmax_with_loss.gradient
+def _(
+    net: Net,
+    dp: BlobReference | None,
+    dloss: BlobReference | None,
+    *,
+    inputs: Sequence[BlobReference],
+    out: Sequence[BlobReference],
+    **arguments: Any,
+) -> BlobReference:
+    del arguments["only_loss"], arguments["order"]
+    terms = []
+    if dloss is not None:
+        terms.append(net.SoftmaxWithLossGradient([out[0], dloss, *inputs[1:]], **arguments))
+    if dp is not None:
+        terms.append(net.SoftmaxGradient([out[0], dp], axis=arguments["axis"]))
+    return terms[0] if len(terms) == 1 else net.Sum(terms)
+
+
+@operator("SoftmaxWithLossGradient")
+def softmax_with_loss_gradient(
+    p: Floats,
+    dloss: Floats,
+    labels: Tensor,
+    weights: Floats | None = None,
+    *,
+    axis: int = 1,
+    scale: float = 1.0,
+    label_prob: bool = False,
+    average_by_batch_size: bool = False,
+    out: Tensor,
+) -> Launches:
+    """Give the gradient of SoftmaxWithLoss's `x`, from its output `p` and its loss's gradient."""
+    p, dx = as_matrix(p, axis), as_matrix(out, axis)
+    labels, weights = _targets(p, labels, weights, label_prob)
+    shares = allocate((len(p),), np.float32)
+    if not label_prob:
+        yield check_labels.bind(labels, p.shape[1])
+    yield _row_shares.bind(dloss.ravel(), weights, scale, average_by_batch_size, shares)
+    differences = _soft_differences if label_prob else _hard_differences
+    yield differences.over(len(p), p, labels, shares, dx, cost=p.shape[1])
+
+
+@softmax_with_loss_gradient.infer
+def _(
+    p: TensorSpec,
+    dloss: TensorSpec,
+    labels: TensorSpec,
+    weights: TensorSpec | None,
+    *,
+    axis: int,
+    label_prob: bool,
+) -> TensorSpec:
+    if dloss.size != 1:
+        raise Error("the gradient of the loss must have one element")
+    return _softmax_with_loss_specs(p, labels, weights, axis=axis, label_prob=label_prob)[0]
+
+
+def _targets(
+    scores: Tensor, labels: Tensor, weights: Tensor | None, label_prob: bool
+) -> tuple[Tensor, Tensor]:
+    """Give the labels and the weights, row by row."""
+    if labels.dtype != (np.float32 if label_prob else np.int32):
+        raise Error(
+            "its labels must be int32, or float32 with `label_prob`. "
+            "Convert them with `astype` before feeding them, or with Cast"
+        )
+    weights = np.ones(len(scores), np.float32) if weights is None else weights.ravel()
+    return labels.reshape(scores.shape) if label_prob else labels.ravel(), weights
+
+
+@kernel(reorder=True)
+def _softmax(start: int, stop: int, logits: Tensor, probabilities: Tensor, norms: Tensor) -> None:
+    for row in range(start, stop):
+        x, y = logits[row], probabilities[row]
+        top = np.float32(-np.inf)
+        for i in range(len(x)):
+            top = x[i] if x[i] > top else top
+        total = ZERO
+        for i in range(len(y)):
+            y[i] = exp_of_negative(x[i] - top)
+            total += y[i]
+        for i in range(len(y)):
+            y[i] /= total
+        norms[row, 0], norms[row, 1] = top, total
+
+
+@kernel(reorder=True)
+def _softmax_gradient(start: int, stop: int, ys: Tensor, dys: Tensor, dxs: Tensor) -> None:
+    for row in range(start, stop):
+        y, dy, dx = ys[row], dys[row], dxs[row]
+        expected = ZERO
+        for i in range(len(y)):
+            expected += y[i] * dy[i]
+        for i in range(len(y)):
+            dx[i] = y[i] * (dy[i] - expected)
+
+
+@kernel
+def _hard_losses(x: Tensor, norms: Tensor, labels: Tensor, losses: Tensor) -> None:
+    # From the logits, since a probability that has underflowed would give an infinite loss.
+    for row in range(len(x)):
+        losses[row] = norms[row, 0] - x[row, labels[row]] + math.log(norms[row, 1])
+
+
+@kernel
+def _soft_losses(x: Tensor, norms: Tensor, labels: Tensor, losses: Tensor) -> None:
+    most = -math.log(LEAST_PROBABILITY)
+    for row in range(len(x)):
+        top, log_sum = norms[row, 0], math.log(norms[row, 1])
+        loss = total = lowest = 0.0
+        for i in range(x.shape[1]):
+            surprise = top - x[row, i] + log_sum
+            loss += labels[row, i] * (most if surprise > most else surprise)
+            total += labels[row, i]
+            lowest = min(lowest, labels[row, i])
+        if lowest < 0 or not abs(total - 1) < 1e-4:
+            raise ValueError("each row of labels must hold probabilities that add up to 1")
+        losses[row] = loss
+
+
+@kernel
+def _unit_share(weights: Tensor, scale: float, by_rows: bool) -> float:
+    """Give what a row of weight 1 counts for in the loss."""
+    total = 0.0
+    for row in range(len(weights)):
+        total += 1.0 if by_rows else weights[row]
+    return scale / total if total else 0.0
+
+
+@kernel
+def _weighted_mean(losses: Tensor, weights: Tensor, scale: float, by_rows: bool, y: Tensor) -> None:
+    total = 0.0
+    for row in range(len(losses)):
+        total += losses[row] * weights[row]
+    y[0] = total * _unit_share(weights, scale, by_rows)
+
+
+@kernel
+def _row_shares(dy: Tensor, weights: Tensor, scale: float, by_rows: bool, shares: Tensor) -> None:
+    unit = dy[0] * _unit_share(weights, scale, by_rows)
+    for row in range(len(shares)):
+        shares[row] = unit * weights[row]
+
+
+@kernel
+def _hard_differences(
+    start: int, stop: int, p: Tensor, labels: Tensor, shares: Tensor, dx: Tensor
+) -> None:
+    for row in range(start, stop):
+        share, label = shares[row], labels[row]
+        for i in range(p.shape[1]):
+            dx[row, i] = p[row, i] * share
+        dx[row, label] = (p[row, label] - ONE) * share
+
+
+@kernel
+def _soft_differences(
+    start: int, stop: int, p: Tensor, labels: Tensor, shares: Tensor, dx: Tensor
+) -> None:
+    for row in range(start, stop):
+        share = shares[row]
+        for i in range(p.shape[1]):
+            dx[row, i] = (p[row, i] - labels[row, i]) * share
