@@ -1,17 +1,174 @@
-"""Sums of products."""
+"""Plans sums of products, written as for `np.einsum`, as products of matrices.
 
-import functools
+Operands are any strided views, so the one kernel serves FC, MatMul, every convolution and all their
+gradients. It takes the place of BLAS, which would need each window copied out first, could not
+apply a bias or an activation to a tile in registers, and has threads that spin against ours.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from blobnet.runtime import Launches, Tensor
+from blobnet.db import threads
+from blobnet.ops.linalg import tiles
+from blobnet.ops.linalg.simd import LANES
+from blobnet.runtime import Launches, Shape, Tensor
+
+# With no more rows or columns than this, packing the other operand costs more than it saves.
+_THIN = 3
+# The cycles of work that pay for one more thread's packing.
+_WORTH_SHARING = 1 << 18
 
 
 def contract(
-    formula: str, a: Tensor, b: Tensor, out: Tensor, bias: Tensor | None = None, relu: bool = False
+    formula: str,
+    a: Tensor,
+    b: Tensor,
+    out: Tensor,
+    *,
+    bias: Tensor | None = None,
+    relu: bool = False,
+    accumulate: bool = False,
 ) -> Launches:
-    yield functools.partial(np.einsum, formula, a, b, out=out, optimize=True)
-    if bias is not None:
-        yield functools.partial(np.add, out, bias, out)
-    if relu:
-        yield functools.partial(np.maximum, out, 0, out=out)
+    """Set `out` to `np.einsum(formula, a, b)`. All are float32, and no stride is negative.
+
+    Args:
+        bias: Added to the result, against which it is broadcast.
+        relu: Whether to replace negative results with zero.
+        accumulate: Whether to add to `out` instead, with no bias. `out` may then overlap itself,
+            except along the axes that all three operands have, by which alone the work is split.
+    """
+    if out.size == 0:
+        return
+    a_axes, b_axes, out_axes = formula.replace("->", ",").split(",")
+    if a.size == 0:
+        # An empty sum equals the sum of one zero, which the kernels can take.
+        a, b = (np.zeros([max(size, 1) for size in x.shape], np.float32) for x in (a, b))
+    offset = broadcast(np.zeros((), np.float32) if bias is None else bias, out.shape)
+    left, right = _Operand(a, a_axes), _Operand(b, b_axes)
+    result, added = _Operand(out, out_axes), _Operand(offset, out_axes)
+
+    # Vectors run along the columns, so those should be where the result is contiguous.
+    own = result.sorted(axis for axis in result.sizes if (axis in a_axes) != (axis in b_axes))
+    if own and own[-1] in a_axes:
+        left, right = right, left
+    batch = [axis for axis in result.sizes if axis not in own]
+    rows = left.sorted(axis for axis in own if axis in left.sizes)
+    columns = right.sorted(axis for axis in own if axis in right.sizes)
+    depth = left.sorted(axis for axis in left.sizes if axis not in out_axes)
+    batches, height, width = (result.count(axes) for axes in (batch, rows, columns))
+    length = left.count(depth)
+
+    thin = min(height, width) <= _THIN and left.gapless(depth) == right.gapless(depth) == length
+    by_dots = thin and not accumulate
+    if by_dots and height < width:
+        left, right, rows, columns, height, width = right, left, columns, rows, width, height
+    matrices = (
+        left.matrix(batch, rows, depth),
+        right.matrix(batch, depth, columns),
+        result.matrix(batch, rows, columns),
+        added.matrix(batch, rows, columns),
+    )
+    if by_dots:
+        cost = width * (length // 4 + 8)
+        yield tiles.multiply_by_dots.over(batches * height, *matrices, relu, cost=cost)
+        return
+
+    # Blocks that may overlap are one task, done in an order that no number of threads changes.
+    cost = (height + tiles.ROWS) * width * (length + LANES) // LANES
+    sharers = 1 if accumulate else min(threads.available(), 1 + cost // _WORTH_SHARING)
+    blocks = _blocks(batches, height, width, sharers)
+    tasks = blocks if accumulate else blocks.reshape(-1, 1, blocks.shape[-1])
+    runs = left.runs(rows), right.runs(columns)
+    out_run = result.gapless(columns)
+    if not added.is_uniform(columns):
+        out_run = math.gcd(out_run, added.gapless(columns))
+    adjacent = left.gapless(depth), right.gapless(depth), out_run
+    settings = *runs, adjacent, _depth_block(width, length), accumulate, relu
+    cost = cost * batches // len(tasks)
+    yield tiles.multiply_blocks.over(len(tasks), *matrices, tasks, *settings, cost=cost)
+
+
+def offsets(sizes: Iterable[int], steps: Iterable[int]) -> Tensor:
+    """List `sum(index * steps)` for every index below `sizes`, in row-major order."""
+    table = np.zeros(1, np.int64)
+    for size, step in zip(sizes, steps, strict=True):
+        table = np.add.outer(table, np.arange(size) * step).ravel()
+    return table
+
+
+def broadcast(x: Tensor, shape: Shape) -> Tensor:
+    """Like `np.broadcast_to`, whose read-only result would make numba compile kernels again."""
+    return as_strided(x, shape, np.broadcast_to(x, shape).strides)
+
+
+class _Operand:
+    """A strided view with named axes. Those of size 1 are left out."""
+
+    def __init__(self, view: Tensor, axes: str) -> None:
+        named = [axis for axis in zip(axes, view.shape, view.strides, strict=True) if axis[1] > 1]
+        self.sizes = {name: size for name, size, _ in named}
+        self._steps = {name: stride // view.itemsize for name, _, stride in named}
+        self._view = view
+
+    def sorted(self, axes: Iterable[str]) -> list[str]:
+        """Order axes as they lie in memory, the outermost first."""
+        return sorted(axes, key=self._steps.__getitem__, reverse=True)
+
+    def count(self, axes: Iterable[str]) -> int:
+        return math.prod(self.sizes[axis] for axis in axes)
+
+    def runs(self, axes: Sequence[str]) -> tiles.Runs:
+        """Tell how many neighbours in the table for `axes` are evenly spaced, and how far apart."""
+        run, step = 1, self._steps[axes[-1]] if axes else 1
+        for axis in reversed(axes):
+            if self._steps[axis] != run * step:
+                break
+            run *= self.sizes[axis]
+        return run, step
+
+    def gapless(self, axes: Sequence[str]) -> int:
+        run, step = self.runs(axes)
+        return run if step == 1 else 1
+
+    def is_uniform(self, axes: Sequence[str]) -> bool:
+        return not any(self._steps[axis] for axis in axes)
+
+    def matrix(self, *groups: Sequence[str]) -> tuple[Tensor, ...]:
+        """Give the memory under the view, and a table of offsets for each group of axes."""
+        span = 1 + sum((size - 1) * self._steps[axis] for axis, size in self.sizes.items())
+        elements = as_strided(self._view, (span,), (self._view.itemsize,))
+        tables = (offsets(map(self.sizes.get, axes), map(self._steps.get, axes)) for axes in groups)
+        return elements, *tables
+
+
+def _blocks(batches: int, height: int, width: int, sharers: int) -> Tensor:
+    """Cut each product into blocks that fit the cache, and that divide evenly among threads."""
+    shares = sharers // math.gcd(batches, sharers) if batches < 4 * sharers else 1
+    # A thread reads all its rows and packs all its columns, so square shares cost least.
+    divisors = (count for count in range(1, shares + 1) if shares % count == 0)
+    down = min(divisors, key=lambda count: height / count + width * count / shares)
+    across = shares // down
+    across *= math.ceil(width / (across * tiles.MAX_COLUMNS))
+    spans = itertools.product(_cut(height, tiles.ROWS, down), _cut(width, LANES, across))
+    blocks = np.array([[(0, *rows, left, right - left) for rows, (left, right) in spans]])
+    blocks = blocks.repeat(batches, axis=0)
+    blocks[..., 0] = np.arange(batches)[:, None]
+    return blocks
+
+
+def _cut(size: int, unit: int, parts: int) -> list[tuple[int, int]]:
+    units = math.ceil(size / unit)
+    edges = {min(size, units * part // parts * unit) for part in range(parts + 1)}
+    return list(itertools.pairwise(sorted(edges)))
+
+
+def _depth_block(width: int, length: int) -> int:
+    """Choose by shape alone, since where the sums are cut decides how they round."""
+    columns = min(math.ceil(width / LANES) * LANES, tiles.MAX_COLUMNS)
+    most = min(tiles.BLOCK // columns, tiles.MAX_DEPTH) // LANES
+    vectors = math.ceil(length / LANES)
+    return math.ceil(vectors / math.ceil(vectors / most)) * LANES

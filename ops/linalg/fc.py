@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from blobnet.ops.common import as_matrix, axis_index, matrix_shape
+from blobnet.ops.linalg.bias import bias_gradient
 from blobnet.ops.linalg.contraction import contract
 from blobnet.runtime import (
     BlobReference,
@@ -12,7 +13,6 @@ from blobnet.runtime import (
     Net,
     Tensor,
     TensorSpec,
-    kernel,
     operator,
 )
 
@@ -73,7 +73,7 @@ def fc_gradient(
     x, w = as_matrix(x, axis), as_matrix(w, axis_w)
     dy = dy.reshape(len(x), len(w))
     yield from contract("no,ni->oi", dy, x, out[0].reshape(w.shape))
-    yield _sum_rows.over(len(w), dy, out[1], cost=len(x) // 8)
+    yield bias_gradient(dy, 1, out[1])
     if len(out) == 3:
         yield from contract("no,oi->ni", dy, w, out[2].reshape(x.shape))
 
@@ -86,14 +86,3 @@ def _(
     if dy.size != y.size:
         raise Error(f"the output's gradient must be {y}")
     return w, TensorSpec(y.shape[-1:], w.dtype), x
-
-
-@kernel
-def _sum_rows(start: int, stop: int, x: Tensor, total: Tensor) -> None:
-    total = total[start:stop]
-    for j in range(len(total)):
-        total[j] = 0
-    for i in range(len(x)):
-        row = x[i][start:stop]
-        for j in range(len(total)):
-            total[j] += row[j]

@@ -2,8 +2,22 @@ from support.examples import example, normal
 
 LAYER = {"x": normal(4, 5), "w": normal(3, 5), "b": normal(3)}
 
+
+def product(op_type, a, b, **arguments):
+    return example(op_type, {"a": normal(*a), "b": normal(*b)}, grad="a b", **arguments)
+
+
 EXAMPLES = [
     example("FC", LAYER, grad="x w b"),
     example("FC", LAYER | {"x": normal(2, 3, 5)}, grad="x w b", axis=2),
     example("FCRelu", LAYER),
+    product("MatMul", (5, 4), (4, 6)),
+    product("MatMul", (2, 2, 5), (6, 4), axis_a=2, trans_a=1, trans_b=1),
+    product("BatchMatMul", (2, 5, 4), (2, 6, 4), trans_b=1),
+    product("BatchMatMul", (2, 1, 4, 5), (3, 4, 6), trans_a=1, broadcast=1),
+    product("BatchMatMul", (4,), (2, 4, 3)),
+    product("BatchMatMul", (2, 3, 4), (4,)),
+    product("BatchMatMul", (4,), (4,)),
+    product("DotProduct", (4, 3), (4, 3)),
+    product("DotProduct", (), ()),
 ]

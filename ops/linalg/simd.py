@@ -1,0 +1,228 @@
+"""Vectors of float32, for the few kernels whose registers the compiler cannot arrange by itself.
+
+A vector has `LANES` elements on every machine, and LLVM spreads it over as many registers as that
+takes. These functions exist only inside kernels, and none of them checks bounds.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+LANES = 16
+# The side of the square that `transpose` moves.
+SQUARE = 8
+
+# Indexed as a 1-D array is, but without a length, and without keeping its memory alive.
+Pointer: TypeAlias = Any
+
+
+class Instruction:
+    """A numba intrinsic that imports numba only when a kernel that uses it is compiled.
+
+    `emit(code, *values)` writes its LLVM code, and `gives(*types)` tells the type of its result.
+    """
+
+    def __init__(self, emit: Callable[..., Any], gives: Callable[..., Any]) -> None:
+        self._emit = emit
+        self._gives = gives
+        self.__doc__ = emit.__doc__
+
+    def __call__(self, *args: Any) -> Any:
+        raise TypeError(f"{self._emit.__name__} can be called only in a kernel")
+
+    @functools.cached_property
+    def _numba_type_(self) -> object:
+        from numba import extending, types
+        from numba.core.registry import cpu_target
+
+        def declare(_: object, *given: Any) -> Any:
+            def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+                unpacked = [builder.extract_value(values[0], n) for n in range(len(given))]
+                result = self._emit(_Code(context, builder, given), *unpacked)
+                return context.get_dummy_value() if result is None else result
+
+            return self._gives(*given)(types.StarArgTuple.from_types(given)), generate
+
+        declared = extending.intrinsic(prefer_literal=True)(declare)
+        cpu_target.typing_context.refresh()
+        return cpu_target.typing_context.resolve_value_type(declared)
+
+
+class _Code:
+    """The place in a kernel where an instruction is being written."""
+
+    def __init__(self, context: Any, builder: Any, argument_types: Any) -> None:
+        from llvmlite import ir
+
+        self.ir, self.context, self.builder, self.types = ir, context, builder, argument_types
+
+    def floats(self, count: int = LANES) -> Any:
+        return self.ir.VectorType(self.ir.FloatType(), count)
+
+    def integers(self, values: Any) -> Any:
+        return self.ir.VectorType(self.ir.IntType(32), len(values))(list(values))
+
+    def vector_at(self, pointer: Any, offset: Any, count: int = LANES) -> Any:
+        element = self.builder.gep(pointer, [offset])
+        return self.builder.bitcast(element, self.floats(count).as_pointer())
+
+    def load(self, pointer: Any, offset: Any, count: int = LANES) -> Any:
+        return self.builder.load(self.vector_at(pointer, offset, count), align=4)
+
+    def shuffle(self, a: Any, b: Any, lanes: Any) -> Any:
+        return self.builder.shuffle_vector(a, b, self.integers(lanes))
+
+    def splat(self, value: Any) -> Any:
+        blank = self.ir.VectorType(value.type, LANES)(None)
+        first = self.builder.insert_element(blank, value, self.ir.IntType(32)(0))
+        return self.shuffle(first, first, [0] * LANES)
+
+
+@functools.cache
+def _vector_type() -> Any:
+    from llvmlite import ir
+    from numba import extending, types
+
+    kind = type("Vector", (types.Type,), {})
+    held_as = ir.VectorType(ir.FloatType(), LANES)
+    extending.register_model(kind)(
+        functools.partial(extending.models.PrimitiveModel, be_type=held_as)
+    )
+    return kind(f"float32x{LANES}")
+
+
+def _vector(*_: Any) -> Any:
+    return _vector_type()
+
+
+def _nothing(*_: Any) -> Any:
+    from numba import types
+
+    return types.none
+
+
+def _integer(*_: Any) -> Any:
+    from numba import types
+
+    return types.int64
+
+
+def _same_elements(source: Any, *_: Any) -> Any:
+    from numba import types
+
+    return types.CPointer(source.dtype)
+
+
+def _floats(*_: Any) -> Any:
+    from numba import types
+
+    return types.CPointer(types.float32)
+
+
+def _instruction(gives: Callable[..., Any]) -> Callable[[Callable[..., Any]], Instruction]:
+    return functools.partial(Instruction, gives=gives)
+
+
+@_instruction(_same_elements)
+def address(code: _Code, source: Any, offset: Any) -> Any:
+    """Point to element `offset` of a contiguous array, or `offset` elements past a pointer."""
+    if not isinstance(source.type, code.ir.PointerType):
+        source = code.context.make_array(code.types[0])(code.context, code.builder, source).data
+    return code.builder.gep(source, [offset])
+
+
+@_instruction(_floats)
+def reserve(code: _Code, count: Any) -> Any:
+    """Point to a constant number of floats on the stack, which start on a cache line."""
+    with code.builder.goto_entry_block():
+        memory = code.builder.alloca(code.ir.FloatType(), code.types[0].literal_value)
+    memory.align = 64
+    return memory
+
+
+@_instruction(_integer)
+def least(code: _Code, a: Any, b: Any) -> Any:
+    """Give the smaller of two int64s. It compiles much sooner than `min` does."""
+    return code.builder.select(code.builder.icmp_signed("<", a, b), a, b)
+
+
+@_instruction(_nothing)
+def prefetch(code: _Code, pointer: Any, offset: Any) -> None:
+    """Start to bring an element into the cache. It need not exist."""
+    word, element = code.ir.IntType(32), code.builder.gep(pointer, [offset])
+    kind = code.ir.FunctionType(code.ir.VoidType(), [element.type, word, word, word])
+    function = code.builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+    for_reading, keep_close, as_data = word(0), word(3), word(1)
+    code.builder.call(function, [element, for_reading, keep_close, as_data])
+
+
+@_instruction(_vector)
+def splat(code: _Code, value: Any) -> Any:
+    """Give a vector with one float32 in every lane."""
+    return code.splat(value)
+
+
+@_instruction(_vector)
+def load(code: _Code, pointer: Any, offset: Any) -> Any:
+    return code.load(pointer, offset)
+
+
+@_instruction(_vector)
+def load_alternate(code: _Code, pointer: Any, offset: Any) -> Any:
+    """Read `2 * LANES` elements, and give every other one."""
+    both = code.load(pointer, offset, 2 * LANES)
+    return code.shuffle(both, both, range(0, 2 * LANES, 2))
+
+
+@_instruction(_nothing)
+def store(code: _Code, pointer: Any, offset: Any, vector: Any) -> None:
+    code.builder.store(vector, code.vector_at(pointer, offset), align=4)
+
+
+@_instruction(_vector)
+def add(code: _Code, a: Any, b: Any) -> Any:
+    return code.builder.fadd(a, b)
+
+
+@_instruction(_vector)
+def multiply(code: _Code, a: Any, b: Any) -> Any:
+    return code.builder.fmul(a, b)
+
+
+@_instruction(_vector)
+def add_scaled(code: _Code, total: Any, factor: Any, vector: Any) -> Any:
+    """Give `total + factor * vector` for a float32 `factor`, fused where the machine can."""
+    product = code.builder.fmul(code.splat(factor), vector, flags=["contract"])
+    return code.builder.fadd(total, product, flags=["contract"])
+
+
+@_instruction(_vector)
+def maximum(code: _Code, a: Any, b: Any) -> Any:
+    """Give the larger in each lane, or NaN where either is NaN."""
+    larger = code.builder.select(code.builder.fcmp_ordered(">", b, a), b, a)
+    return code.builder.select(code.builder.fcmp_unordered("uno", b, b), b, larger)
+
+
+@_instruction(_vector)
+def splice(code: _Code, a: Any, b: Any, lane: Any) -> Any:
+    """Give the lanes of `a` before `lane`, and those of `b` from there on."""
+    edge = code.splat(code.builder.trunc(lane, code.ir.IntType(32)))
+    before = code.builder.icmp_signed("<", code.integers(range(LANES)), edge)
+    return code.builder.select(before, a, b)
+
+
+@_instruction(_nothing)
+def transpose(code: _Code, source: Any, offsets: Any, target: Any) -> None:
+    """Set `target[k * LANES + j]` to `source[offsets[j] + k]`, for `j` and `k` below `SQUARE`."""
+    builder, index, side = code.builder, code.ir.IntType(64), range(SQUARE)
+    rows = [code.load(source, builder.load(builder.gep(offsets, [index(j)])), SQUARE) for j in side]
+    # Exchange the off-diagonal blocks of ever smaller squares.
+    for block in (4, 2, 1):
+        upper = [SQUARE + j - block if j & block else j for j in side]
+        lower = [SQUARE + j if j & block else j + block for j in side]
+        rows = [
+            code.shuffle(rows[k & ~block], rows[k | block], lower if k & block else upper)
+            for k in side
+        ]
+    for k, row in enumerate(rows):
+        builder.store(row, code.vector_at(target, index(k * LANES), SQUARE), align=4)

@@ -1,0 +1,244 @@
+"""Convolutions, and their transposes.
+
+A convolution ties together three tensors: images, weights, and one response for each window and
+filter. Any one of them follows from the other two, and each operator here is some of those three.
+"""
+
+import functools
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from blobnet.ops.linalg.bias import bias_gradient
+from blobnet.ops.linalg.contraction import broadcast, contract
+from blobnet.ops.vision import planes
+from blobnet.ops.vision.window import Window, WindowArguments, is_channels_last
+from blobnet.runtime import (
+    BlobReference,
+    Error,
+    Floats,
+    Launch,
+    Launches,
+    Net,
+    Shape,
+    Tensor,
+    TensorSpec,
+    allocate,
+    operator,
+)
+from blobnet.runtime.schema import Schema
+
+
+class ConvArguments(WindowArguments, total=False):
+    group: int
+    no_bias: bool
+    no_gradient_to_input: bool
+
+
+class TransposeArguments(ConvArguments, total=False):
+    adj: int
+    adj_h: int
+    adj_w: int
+    adjs: Sequence[int]
+
+
+class _Convolution:
+    """In its formulas `n` counts images, `g` groups, `c` their channels and `m` their filters."""
+
+    def __init__(self, window: Window, w: Shape, arguments: ConvArguments) -> None:
+        self.window, self.groups = window, arguments.get("group", 1)
+        rank = len(window.axes)
+        if len(w) != rank + 2 or w != window.shape(w[0], w[window.channel_axis], window.kernel):
+            raise Error(f"the weights' shape does not match the kernel, {list(window.kernel)}")
+        if self.groups < 1 or w[0] % self.groups:
+            raise Error(f"the weights' {w[0]} rows cannot be split into {self.groups} groups")
+        self.filters, self.channels = w[0], w[window.channel_axis] * self.groups
+        taps, places = "ijk"[:rank], "dhw"[:rank]
+        self._weights, self._responses = f"gmc{taps}", f"ngm{places}"
+        self._windows = f"ngc{taps}{places}"
+
+    def responses(
+        self, x: Tensor, w: Tensor, b: Tensor | None, y: Tensor, *, relu: bool = False
+    ) -> Launches:
+        window = self.window
+        if y.size and 1 < self.groups == self.channels == self.filters and not window.channels_last:
+            b = np.zeros(self.filters, np.float32) if b is None else b
+            yield planes.weighted_sums(x, window.axes, y, w, b, relu=relu)
+            return
+        windows = yield from self._windows_of(x)
+        formula = f"{self._weights},{self._windows}->{self._responses}"
+        w, y = self._filters(w), self._grouped(y)
+        yield from contract(formula, w, windows, y, bias=self._bias(b, y), relu=relu)
+
+    def weights(self, x: Tensor, y: Tensor, w: Tensor) -> Launches:
+        windows = yield from self._windows_of(x)
+        formula = f"{self._responses},{self._windows}->{self._weights}"
+        yield from contract(formula, self._grouped(y), windows, self._filters(w))
+
+    def images(self, y: Tensor, w: Tensor, b: Tensor | None, x: Tensor) -> Launches:
+        window, w, y = self.window, self._filters(w), self._grouped(y)
+        formula = f"{self._weights},{self._responses}->{self._windows}"
+        if all(axis.is_tiled for axis in window.axes):
+            windows = window.view(self._grouped(x))
+            yield from contract(formula, w, y, windows, bias=self._bias(b, windows))
+            return
+        padded = x
+        if window.padded != window.sizes:
+            padded = allocate(window.shape(len(x), self.channels, window.padded), np.float32)
+        total = self._grouped(padded)
+        yield functools.partial(np.copyto, total, 0 if b is None else self._bias(b, total))
+        # Each image gets the weights to itself, since only images and groups never overlap.
+        w = broadcast(w, (len(x), *w.shape))
+        yield from contract(f"n{formula}", w, y, window.view(total), accumulate=True)
+        if padded is not x:
+            yield functools.partial(np.copyto, self._grouped(x), window.interior(total))
+
+    def _windows_of(self, x: Tensor) -> Generator[Launch, None, Tensor]:
+        window = self.window
+        if window.padded != window.sizes:
+            padded, launch = planes.pad(x, *window.planes(x.shape))
+            yield launch
+            x = padded.reshape(window.shape(len(x), self.channels, window.padded))
+        return window.view(self._grouped(x))
+
+    def _grouped(self, x: Tensor) -> Tensor:
+        n, channels, *sizes = (x := self.window.channels_first(x)).shape
+        return x.reshape(n, self.groups, channels // self.groups, *sizes)
+
+    def _filters(self, w: Tensor) -> Tensor:
+        w = self.window.channels_first(w)
+        return w.reshape(self.groups, self.filters // self.groups, *w.shape[1:])
+
+    def _bias(self, b: Tensor | None, grouped: Tensor) -> Tensor | None:
+        return None if b is None else b.reshape(*grouped.shape[1:3], *[1] * (grouped.ndim - 3))
+
+
+def _direct(x: Shape, w: Shape, arguments: ConvArguments) -> _Convolution:
+    return _Convolution(Window.sliding(x, arguments), w, arguments)
+
+
+def _transposed(x: Shape, w: Shape, arguments: TransposeArguments) -> _Convolution:
+    return _Convolution(Window.spreading(x, arguments), w, arguments)
+
+
+@operator("Conv")
+def conv(
+    x: Floats, w: Floats, b: Floats | None = None, *, out: Tensor, **how: Unpack[ConvArguments]
+) -> Launches:
+    """Slide the filters `w` over images of one to three spatial dimensions, and add the bias `b`.
+
+    `w` is `[M, C / group, *kernel]`, or `[M, *kernel, C / group]` when `order` is "NHWC".
+
+    The window's `kernel` is required; `stride` and `dilation` are 1 by default, and `pad` is 0.
+    Each is one number, or a list (`kernels`; `pads` has all starts and then all ends), or one
+    number for each side (`kernel_h` and `kernel_w`; `pad_t`, `pad_l`, `pad_b` and `pad_r`).
+    `legacy_pad` 1 does not pad, 2 pads to `ceil(size / stride)` outputs, and 3 rounds the number of
+    outputs up, as Caffe does. With `no_gradient_to_input`, `x` gets no gradient.
+    """
+    yield from _direct(x.shape, w.shape, how).responses(x, w, b, out)
+
+
+@operator("ConvRelu")
+def conv_relu(
+    x: Floats, w: Floats, b: Floats | None = None, *, out: Tensor, **how: Unpack[ConvArguments]
+) -> Launches:
+    """Compute Conv and then Relu, in one pass. Rewrite passes make it; it has no gradient."""
+    yield from _direct(x.shape, w.shape, how).responses(x, w, b, out, relu=True)
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    x: Floats, w: Floats, b: Floats | None = None, *, out: Tensor, **how: Unpack[TransposeArguments]
+) -> Launches:
+    """Spread each pixel of `x` over a window of the output, as Conv's gradient does, and add `b`.
+
+    `w` is `[C, M / group, *kernel]`, or `[C, *kernel, M / group]` when `order` is "NHWC". The
+    window is given as for Conv. Padding shortens the output, and `adj` lengthens it at the end.
+    """
+    yield from _transposed(x.shape, w.shape, how).images(x, w, b, out)
+
+
+@operator("ConvGradient", outputs=(1, 3))
+def conv_gradient(
+    x: Floats, w: Floats, dy: Floats, *, out: Sequence[Tensor], **how: Unpack[ConvArguments]
+) -> Launches:
+    """Give the gradients of Conv's weights, its bias unless `no_bias`, and optionally its input."""
+    convolution, (dw, *rest) = _direct(x.shape, w.shape, how), out
+    yield from convolution.weights(x, dy, dw)
+    if rest and not how.get("no_bias"):
+        yield bias_gradient(dy, convolution.window.channel_axis, rest.pop(0))
+    if rest:
+        yield from convolution.images(dy, w, None, rest[0])
+
+
+@operator("ConvTransposeGradient", outputs=(1, 3))
+def conv_transpose_gradient(
+    x: Floats, w: Floats, dy: Floats, *, out: Sequence[Tensor], **how: Unpack[TransposeArguments]
+) -> Launches:
+    """Give the gradients of ConvTranspose's inputs, in the order that ConvGradient does."""
+    convolution, (dw, *rest) = _transposed(x.shape, w.shape, how), out
+    yield from convolution.weights(dy, x, dw)
+    if rest and not how.get("no_bias"):
+        yield bias_gradient(dy, convolution.window.channel_axis, rest.pop(0))
+    if rest:
+        yield from convolution.responses(dy, w, None, rest[0])
+
+
+@conv.infer
+@conv_relu.infer
+def _convolved(
+    x: TensorSpec, w: TensorSpec, b: TensorSpec | None, **how: Unpack[ConvArguments]
+) -> TensorSpec:
+    made = _direct(x.shape, w.shape, how)
+    return _output(x, b, made.window, made.channels, made.filters, made.window.counts)
+
+
+@conv_transpose.infer
+def _spread(
+    x: TensorSpec, w: TensorSpec, b: TensorSpec | None, **how: Unpack[TransposeArguments]
+) -> TensorSpec:
+    made = _transposed(x.shape, w.shape, how)
+    return _output(x, b, made.window, made.filters, made.channels, made.window.sizes)
+
+
+def _output(
+    x: TensorSpec, b: TensorSpec | None, window: Window, takes: int, gives: int, sizes: Shape
+) -> TensorSpec:
+    if (given := x.shape[window.channel_axis]) != takes:
+        raise Error(
+            f"the input has {given} channels, but the weights take {takes}. "
+            "Check `order` and `group`"
+        )
+    if b is not None and b.shape != (gives,):
+        raise Error(f"the bias must have shape [{gives}], one value for each output channel")
+    return TensorSpec(window.shape(x.shape[0], gives, sizes), x.dtype)
+
+
+def _differentiate(forward: Schema, infer: Callable[..., TensorSpec], backward: Schema) -> None:
+    @forward.gradient
+    def _(
+        net: Net, dy: BlobReference, *, inputs: Sequence[BlobReference], **how: Any
+    ) -> Sequence[BlobReference | None]:
+        x, w, *bias = inputs
+        to_input = not how.get("no_gradient_to_input")
+        how["no_bias"] = not bias
+        found = net.add(backward.name, [x, w, dy], 1 + len(bias) + to_input, **how)
+        dw, *rest = found if isinstance(found, tuple) else [found]
+        return [rest.pop() if to_input else None, dw, *rest]
+
+    @backward.infer
+    def _(
+        x: TensorSpec, w: TensorSpec, dy: TensorSpec, *, outputs: int, **how: Any
+    ) -> Sequence[TensorSpec]:
+        y = infer(x, w, None, **how)
+        if dy.shape != y.shape:
+            raise Error(f"the output's gradient must be {y}")
+        if how.get("no_bias") and outputs == 3:
+            raise Error("with `no_bias` it has at most 2 outputs")
+        channels = y.shape[-1 if is_channels_last(how) else 1]
+        return (w, x) if how.get("no_bias") else (w, TensorSpec([channels], w.dtype), x)
+
+
+_differentiate(conv, _convolved, conv_gradient)
+_differentiate(conv_transpose, _spread, conv_transpose_gradient)
