@@ -30,7 +30,7 @@ def carry_over(state: Sequence[Tensor], out: Sequence[Tensor]) -> Launches:
         yield from copy_elements(before, after)
 
 
-def flattened(out: Sequence[Tensor], count: int) -> list[Tensor]:
+def flattened(out: Sequence[Tensor], count: int) -> Sequence[Tensor]:
     """Give `count` flat arrays. An empty one tells the kernel to skip that optional output."""
     return [x.ravel() for x in out] + [np.empty(0, np.float32)] * (count - len(out))
 

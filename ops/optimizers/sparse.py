@@ -13,7 +13,7 @@ from blobnet.ops.common import as_matrix
 from blobnet.ops.optimizers.common import carry_over, check_scalars, check_sizes, singles
 from blobnet.ops.optimizers.formulas import Float, adam_correction, momentum_step, moving_average
 from blobnet.ops.sparse.ids import Shares, at_turn, check_row_for_each_id, shared_rows, turns
-from blobnet.ops.sparse.prefetch import prefetch_row
+from blobnet.ops.sparse.prefetch import AHEAD, prefetch_row
 from blobnet.runtime import (
     Error,
     Floats,
@@ -82,9 +82,11 @@ def _adagrad(
 ) -> None:
     rate = lr[0]
     for turn in range(*turns(shares, start, stop)):
-        i, row, later = at_turn(shares, turn)
-        prefetch_row(w, later)
-        prefetch_row(h, later)
+        later_i, later_row = at_turn(shares, turn + AHEAD)
+        prefetch_row(g, later_i)
+        prefetch_row(w, later_row)
+        prefetch_row(h, later_row)
+        i, row = at_turn(shares, turn)
         for j in range(w.shape[1]):
             gradient = g[i, j] + weight_decay * w[row, j]
             h[row, j] = squares = h[row, j] + gradient * gradient
@@ -151,9 +153,11 @@ def _row_wise_adagrad(
 ) -> None:
     width = w.shape[1]
     for turn in range(*turns(shares, start, stop)):
-        i, row, later = at_turn(shares, turn)
-        prefetch_row(w, later)
-        prefetch_row(h, later)
+        later_i, later_row = at_turn(shares, turn + AHEAD)
+        prefetch_row(g, later_i)
+        prefetch_row(w, later_row)
+        prefetch_row(h, later_row)
+        i, row = at_turn(shares, turn)
         decay, squares = weight_decay, np.float32(0)
         if len(counts) and counts[row] > 0:
             decay *= np.float32(halflife / counts[row])
@@ -233,10 +237,12 @@ def _adam(
     if rectified:
         correction, adaptive = _rectified_correction(t, beta1, beta2)
     for turn in range(*turns(shares, start, stop)):
-        i, row, later = at_turn(shares, turn)
-        prefetch_row(w, later)
-        prefetch_row(m, later)
-        prefetch_row(v, later)
+        later_i, later_row = at_turn(shares, turn + AHEAD)
+        prefetch_row(g, later_i)
+        prefetch_row(w, later_row)
+        prefetch_row(m, later_row)
+        prefetch_row(v, later_row)
+        i, row = at_turn(shares, turn)
         for j in range(w.shape[1]):
             mean = moving_average(m[row, j], g[i, j], beta1)
             square = moving_average(v[row, j], g[i, j] * g[i, j], beta2)
@@ -301,9 +307,11 @@ def _momentum_sgd(
 ) -> None:
     rate = lr[0]
     for turn in range(*turns(shares, start, stop)):
-        i, row, later = at_turn(shares, turn)
-        prefetch_row(m, later)
-        prefetch_row(w, later)
+        later_i, later_row = at_turn(shares, turn + AHEAD)
+        prefetch_row(g, later_i)
+        prefetch_row(m, later_row)
+        prefetch_row(w, later_row)
+        i, row = at_turn(shares, turn)
         for j in range(w.shape[1]):
             step, m[row, j] = momentum_step(g[i, j], m[row, j], rate, momentum, nesterov)
             g[i, j] = step

@@ -12,7 +12,6 @@ import numpy as np
 
 from blobnet.db import threads
 from blobnet.db.jit import Kernel
-from blobnet.ops.sparse.prefetch import AHEAD
 from blobnet.runtime import Error, Tensor, TensorSpec, allocate, kernel
 from blobnet.runtime.types import Launch
 
@@ -156,8 +155,8 @@ def turns(shares: Shares, start: int, stop: int) -> tuple[int, int]:
 
 
 @kernel
-def at_turn(shares: Shares, turn: int) -> tuple[int, int, int]:
-    """Give the position among the ids that has this turn, its row, and a row to prefetch."""
+def at_turn(shares: Shares, turn: int) -> tuple[int, int]:
+    """Give the position among the ids that has this turn, or else the last one, and its row."""
     rows, positions, _ = shares
-    position, later = positions[turn], positions[min(turn + AHEAD, len(positions) - 1)]
-    return position, rows[position], rows[later]
+    position = positions[min(turn, len(positions) - 1)]
+    return position, rows[position]

@@ -56,5 +56,7 @@ def _prefetch(typing_context: Any, array: Any, byte_offset: Any) -> Any:
 @kernel
 def prefetch_row(table: Tensor, row: int) -> None:
     size = table.strides[0]
-    for offset in range(0, min(size, _MOST_BYTES), _CACHE_LINE):
-        _prefetch(table, row * size + offset)
+    # With fixed bounds, this unrolls into a few instructions.
+    for offset in range(0, _MOST_BYTES, _CACHE_LINE):
+        if offset < size:
+            _prefetch(table, row * size + offset)

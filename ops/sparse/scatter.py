@@ -16,7 +16,7 @@ from blobnet.ops.sparse.ids import (
     shared_rows,
     turns,
 )
-from blobnet.ops.sparse.prefetch import prefetch_row
+from blobnet.ops.sparse.prefetch import AHEAD, prefetch_row
 from blobnet.runtime import (
     MANY,
     BlobReference,
@@ -201,8 +201,10 @@ def _add_rows(
 ) -> None:
     factor = weight[0]
     for turn in range(*turns(shares, start, stop)):
-        i, row, later = at_turn(shares, turn)
-        prefetch_row(table, later)
+        later_i, later_row = at_turn(shares, turn + AHEAD)
+        prefetch_row(values, later_i)
+        prefetch_row(table, later_row)
+        i, row = at_turn(shares, turn)
         for j in range(table.shape[1]):
             table[row, j] += factor * values[i, j]
 
