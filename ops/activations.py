@@ -9,8 +9,15 @@ import numpy as np
 
 from blobnet.ops.arithmetic import multiply_into
 from blobnet.ops.common import like_input, same_shapes
-from blobnet.ops.elementwise import Ends, ends, unbroadcast
-from blobnet.ops.exponentials import EXP_COST, ONE, ZERO, exp_of_negative, logistic
+from blobnet.ops.elementwise import Ends, ends, span, unbroadcast
+from blobnet.ops.exponentials import (
+    EXP_COST,
+    ONE,
+    ZERO,
+    exp_of_negative,
+    hyperbolic_tangent,
+    logistic,
+)
 from blobnet.runtime import (
     BlobReference,
     Error,
@@ -64,7 +71,7 @@ def sigmoid_gradient(y: Floats, dy: Floats, *, out: Tensor) -> Launches:
 @operator("Tanh", in_place=True)
 def tanh(x: Floats, *, out: Tensor) -> Launches:
     """Give the hyperbolic tangent of `x`."""
-    yield functools.partial(np.tanh, x, out)
+    yield _tanh.over(x.size, ends(x, out), cost=EXP_COST)
 
 
 @tanh.gradient
@@ -180,45 +187,56 @@ def _sloped(x: Tensor, values: Tensor, slope: Tensor, order: Order, out: Tensor)
     yield _prelu.over(rows, ends(x, out, shape), values.reshape(shape), slopes, cost=width)
 
 
+# Some kernels add zero to what they let through. Otherwise, in place, the compiler would skip
+# the unchanged elements with masked stores, which are several times slower than plain ones.
+
+
 @kernel
 def _relu(start: int, stop: int, xy: Ends) -> None:
-    x, y = xy[0][start:stop], xy[-1][start:stop]
+    x, y = span(xy, start, stop)
     for i in range(len(y)):
-        y[i] = ZERO if x[i] < 0 else x[i]
+        y[i] = ZERO if x[i] < 0 else x[i] + ZERO
 
 
 @kernel
 def _relu_gradient(start: int, stop: int, y: Tensor, gradients: Ends) -> None:
-    y, dy, dx = y[start:stop], gradients[0][start:stop], gradients[-1][start:stop]
+    y, (dy, dx) = y[start:stop], span(gradients, start, stop)
     for i in range(len(dx)):
-        above = dy[i]
+        above = dy[i] + ZERO
         dx[i] = above if y[i] > 0 else ZERO
 
 
 @kernel
 def _sigmoid(start: int, stop: int, xy: Ends) -> None:
-    x, y = xy[0][start:stop], xy[-1][start:stop]
+    x, y = span(xy, start, stop)
     for i in range(len(y)):
         y[i] = logistic(x[i])
 
 
 @kernel
 def _sigmoid_gradient(start: int, stop: int, y: Tensor, gradients: Ends) -> None:
-    y, dy, dx = y[start:stop], gradients[0][start:stop], gradients[-1][start:stop]
+    y, (dy, dx) = y[start:stop], span(gradients, start, stop)
     for i in range(len(dx)):
         dx[i] = dy[i] * y[i] * (ONE - y[i])
 
 
 @kernel
+def _tanh(start: int, stop: int, xy: Ends) -> None:
+    x, y = span(xy, start, stop)
+    for i in range(len(y)):
+        y[i] = hyperbolic_tangent(x[i])
+
+
+@kernel
 def _tanh_gradient(start: int, stop: int, y: Tensor, gradients: Ends) -> None:
-    y, dy, dx = y[start:stop], gradients[0][start:stop], gradients[-1][start:stop]
+    y, (dy, dx) = y[start:stop], span(gradients, start, stop)
     for i in range(len(dx)):
         dx[i] = dy[i] * (ONE - y[i] * y[i])
 
 
 @kernel
 def _leaky_relu(start: int, stop: int, xy: Ends, alpha: np.float32) -> None:
-    x, y = xy[0][start:stop], xy[-1][start:stop]
+    x, y = span(xy, start, stop)
     for i in range(len(y)):
         y[i] = x[i] * (alpha if x[i] < 0 else ONE)
 
@@ -227,23 +245,23 @@ def _leaky_relu(start: int, stop: int, xy: Ends, alpha: np.float32) -> None:
 def _leaky_relu_gradient(
     start: int, stop: int, y: Tensor, gradients: Ends, alpha: np.float32
 ) -> None:
-    y, dy, dx = y[start:stop], gradients[0][start:stop], gradients[-1][start:stop]
+    y, (dy, dx) = y[start:stop], span(gradients, start, stop)
     for i in range(len(dx)):
         dx[i] = dy[i] * (alpha if y[i] < 0 else ONE)
 
 
 @kernel
 def _elu(start: int, stop: int, xy: Ends, alpha: np.float32) -> None:
-    x, y = xy[0][start:stop], xy[-1][start:stop]
+    x, y = span(xy, start, stop)
     for i in range(len(y)):
-        value = x[i]
+        value = x[i] + ZERO
         curved = alpha * (exp_of_negative(-abs(value)) - ONE)
         y[i] = curved if value < 0 else value
 
 
 @kernel
 def _elu_gradient(start: int, stop: int, y: Tensor, gradients: Ends, alpha: np.float32) -> None:
-    y, dy, dx = y[start:stop], gradients[0][start:stop], gradients[-1][start:stop]
+    y, (dy, dx) = y[start:stop], span(gradients, start, stop)
     for i in range(len(dx)):
         dx[i] = dy[i] * (y[i] + alpha if y[i] < 0 else ONE)
 

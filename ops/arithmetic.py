@@ -17,6 +17,7 @@ from blobnet.ops.elementwise import (
     broadcast_spec,
     check_same_type,
     ends,
+    span,
     sum_into,
     unbroadcast,
 )
@@ -48,7 +49,7 @@ def _combiner(ufunc: np.ufunc, *, commutes: bool = False) -> Combine:
     """
 
     def by_element(start: int, stop: int, ay: Ends, b: Tensor) -> None:
-        a, b, y = ay[0][start:stop], b[start:stop], ay[-1][start:stop]
+        (a, y), b = span(ay, start, stop), b[start:stop]
         for i in range(len(y)):
             y[i] = ufunc(a[i], b[i])
 
@@ -275,7 +276,8 @@ def weighted_sum(*terms: Floats, grad_on_w: bool = False, out: Tensor) -> Launch
     """
     xs, weights = [x.ravel() for x in terms[::2]], [w.ravel() for w in terms[1::2]]
     result = accumulator(out, *terms[4:])
-    total, weight = xs[0], weights[0]
+    total: Tensor = xs[0]
+    weight = weights[0]
     if len(xs) == 1:
         yield from multiply_into(total, weight, result.ravel())
     for x, next_weight in zip(xs[1:], weights[1:], strict=True):
@@ -306,14 +308,14 @@ def _(
 
 @kernel
 def _scale(start: int, stop: int, xy: Ends, factor: float) -> None:
-    x, y = xy[0][start:stop], xy[-1][start:stop]
+    x, y = span(xy, start, stop)
     for i in range(len(y)):
         y[i] = x[i] * factor
 
 
 @kernel
 def _weighted_pair(start: int, stop: int, ay: Ends, wa: Tensor, b: Tensor, wb: Tensor) -> None:
-    a, b, y = ay[0][start:stop], b[start:stop], ay[-1][start:stop]
+    (a, y), b = span(ay, start, stop), b[start:stop]
     a_weight, b_weight = wa[0], wb[0]
     for i in range(len(y)):
         y[i] = a[i] * a_weight + b[i] * b_weight

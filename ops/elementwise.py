@@ -8,9 +8,9 @@ from typing import Literal, TypeAlias, TypedDict, Unpack
 import numpy as np
 
 from blobnet.ops.common import copy_elements
-from blobnet.runtime import Error, Launches, Shape, Tensor, TensorSpec, allocate
+from blobnet.runtime import Error, Launches, Shape, Tensor, TensorSpec, allocate, kernel
 
-# A kernel's input and output: `(x, y)`, or `(y,)` in place. It reads `xy[0]` and writes `xy[-1]`.
+# A kernel's input and output: `(x, y)`, or `(y,)` in place.
 Ends: TypeAlias = tuple[Tensor, ...]
 
 
@@ -22,6 +22,13 @@ def ends(x: Tensor, out: Tensor, shape: Shape = (-1,)) -> Ends:
     """
     arrays = (out,) if np.may_share_memory(x, out) else (x, out)
     return tuple(array.reshape(shape) for array in arrays)
+
+
+@kernel
+def span(xy: Ends, start: int, stop: int) -> tuple[Tensor, Tensor]:
+    """Give a range of a kernel's input and output. In place, both are the very same slice."""
+    y = xy[-1][start:stop]
+    return (y if len(xy) == 1 else xy[0][start:stop]), y
 
 
 def check_same_type(*inputs: Tensor) -> None:

@@ -21,6 +21,10 @@ _TAYLOR = tuple(np.float32(1 / math.factorial(n)) for n in reversed(range(8)))
 # Below this the result is subnormal, and arithmetic on subnormals is many times slower.
 _UNDERFLOW = np.float32(-87)
 
+# tanh(x) / x as a series in x squared, highest power first, and how far it is exact to a float32.
+_TANH_SERIES = tuple(map(np.float32, (-1382 / 155925, 62 / 2835, -17 / 315, 2 / 15, -1 / 3, 1)))
+_TANH_SERIES_REACH = np.float32(0.35)
+
 
 @kernel
 def exp_of_negative(x: np.float32) -> np.float32:
@@ -40,3 +44,14 @@ def exp_of_negative(x: np.float32) -> np.float32:
 def logistic(x: np.float32) -> np.float32:
     small: np.float32 = exp_of_negative(-abs(x))
     return (small if x < 0 else ONE) / (ONE + small)
+
+
+@kernel
+def hyperbolic_tangent(x: np.float32) -> np.float32:
+    series = _TANH_SERIES[0]
+    for n in range(1, len(_TANH_SERIES)):
+        series = series * (x * x) + _TANH_SERIES[n]
+    small: np.float32 = exp_of_negative(-abs(x + x))
+    ratio = (small - ONE if x < 0 else ONE - small) / (ONE + small)
+    # Near zero, the difference in the ratio cancels.
+    return x * series if abs(x) < _TANH_SERIES_REACH else ratio

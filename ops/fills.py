@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
 import numpy as np
 
@@ -25,6 +25,9 @@ from blobnet.runtime import (
     operator,
 )
 from blobnet.runtime.schema import Schema
+
+# Inference carries given integers up to this many, since they may be another tensor's shape.
+_MOST_DIMS = 32
 
 
 class Extent(TypedDict, total=False):
@@ -75,8 +78,8 @@ def _spec(like: TensorSpec | None, extent: Extent, dtype: DType) -> TensorSpec |
 
 def _declare_rules(fill: Schema, dtype: type) -> None:
     @fill.infer
-    def _(like: TensorSpec | None, **arguments: Unpack[Extent]) -> TensorSpec | None:
-        return _spec(like, arguments, np.dtype(dtype))
+    def _(like: TensorSpec | None, **extent: Unpack[Extent]) -> TensorSpec | None:
+        return _spec(like, extent, np.dtype(dtype))
 
     fill.gradient(no_gradient)
 
@@ -110,6 +113,7 @@ def constant_fill(
     `like` holds the dimensions instead.
     """
     kind = _constant_type(value, dtype)
+    element: Tensor
     if source is not None:
         if source.size != 1 or source.dtype != kind:
             raise Error(f"its second input must be one element of the output's type, {kind}")
@@ -175,10 +179,16 @@ def _declare_given_fill(name: str, default: type) -> None:
         return _arranged(_converted(given, kind(dtype)), _shape(like, extent))
 
     def infer(
-        like: TensorSpec | None, *, values: Tensor | None, dtype: int | None, **extent: Any
+        like: TensorSpec | None,
+        *,
+        values: Tensor | None,
+        dtype: int | None,
+        **extent: Unpack[Extent],
     ) -> TensorSpec | None:
-        spec = _spec(like, Extent(**extent), kind(dtype))
-        may_be_shape = spec and spec.dtype.kind == "i" and spec.ndim == 1 and spec.size <= 32
+        spec = _spec(like, extent, kind(dtype))
+        may_be_shape = (
+            spec and spec.dtype.kind == "i" and spec.ndim == 1 and spec.size <= _MOST_DIMS
+        )
         if spec and may_be_shape and values is not None and values.dtype.kind == "i":
             return TensorSpec(spec.shape, spec.dtype, values)
         return spec

@@ -26,7 +26,7 @@ from blobnet.runtime import (
 LEAST_PROBABILITY = np.float32(1e-20)
 
 
-class _LabelError(Error):
+class LabelError(ValueError):
     """Kernels cannot format text, so they raise this with the row, the label and the classes."""
 
     def __str__(self) -> str:
@@ -37,7 +37,7 @@ class _LabelError(Error):
 def check_labels(labels: Tensor, classes: int) -> None:
     for row in range(len(labels)):
         if not 0 <= labels[row] < classes:
-            raise _LabelError(row, labels[row], classes)
+            raise LabelError(row, labels[row], classes)
 
 
 def check_one_each(rows: int, given: TensorSpec, noun: str) -> None:

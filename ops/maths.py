@@ -14,6 +14,7 @@ from blobnet.ops.elementwise import (
     aligned,
     broadcast_spec,
     ends,
+    span,
     unbroadcast,
 )
 from blobnet.ops.exponentials import ZERO
@@ -114,8 +115,8 @@ def clip(x: Floats, *, min: float = -_LARGEST, max: float = _LARGEST, out: Tenso
 
 
 @clip.gradient
-def _(net: Net, dy: BlobReference, *, out: BlobReference, **bounds: float) -> BlobReference:
-    return net.ClipGradient([out, dy], **bounds)
+def _(net: Net, dy: BlobReference, *, out: BlobReference, min: float, max: float) -> BlobReference:
+    return net.ClipGradient([out, dy], min=min, max=max)
 
 
 @operator("ClipGradient", in_place=[(1, 0)])
@@ -134,7 +135,7 @@ for _op in (absolute_gradient, clip_gradient):
 
 @kernel
 def _clip(start: int, stop: int, xy: Ends, low: np.float32, high: np.float32) -> None:
-    x, y = xy[0][start:stop], xy[-1][start:stop]
+    x, y = span(xy, start, stop)
     for i in range(len(y)):
         raised = low if x[i] < low else x[i]
         y[i] = high if raised > high else raised
@@ -144,7 +145,7 @@ def _clip(start: int, stop: int, xy: Ends, low: np.float32, high: np.float32) ->
 def _clip_gradient(
     start: int, stop: int, y: Tensor, gradients: Ends, low: np.float32, high: np.float32
 ) -> None:
-    y, dy, dx = y[start:stop], gradients[0][start:stop], gradients[-1][start:stop]
+    y, (dy, dx) = y[start:stop], span(gradients, start, stop)
     for i in range(len(dx)):
         above = dy[i]
         dx[i] = above if (low < y[i]) & (y[i] < high) else ZERO
