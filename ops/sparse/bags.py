@@ -161,19 +161,20 @@ def _sum(
     mean: bool,
     out: Tensor,
 ) -> None:
-    width = out.shape[1]
     for bag in range(start, stop):
-        first, end = offsets[bag], offsets[bag + 1]
-        for j in range(width):
-            out[bag, j] = 0
-        for i in range(first, end):
-            prefetch_row(table, rows[min(i + AHEAD, len(rows) - 1)])
-            row, weight = rows[i], weights[i] if len(weights) else np.float32(1)
-            for j in range(width):
-                out[bag, j] += weight * table[row, j]
+        first, end, total = offsets[bag], offsets[bag + 1], out[bag]
+        for j in range(len(total)):
+            total[j] = 0
+        # Unsigned indices spare numba's test for negative ones, which shows when rows are short.
+        for i in range(np.uint64(first), np.uint64(end)):
+            later = np.uint64(min(int(np.int64(i)) + AHEAD, len(rows) - 1))
+            prefetch_row(table, rows[later])
+            row, weight = table[np.uint64(rows[i])], weights[i] if len(weights) else np.float32(1)
+            for j in range(len(total)):
+                total[j] += weight * row[j]
         if mean and end > first:
-            for j in range(width):
-                out[bag, j] /= np.float32(end - first)
+            for j in range(len(total)):
+                total[j] /= np.float32(end - first)
 
 
 @operator("SpreadOverBags")

@@ -155,8 +155,9 @@ def turns(shares: Shares, start: int, stop: int) -> tuple[int, int]:
 
 
 @kernel
-def at_turn(shares: Shares, turn: int) -> tuple[int, int]:
+def at_turn(shares: Shares, turn: int) -> tuple[np.uint64, np.uint64]:
     """Give the position among the ids that has this turn, or else the last one, and its row."""
     rows, positions, _ = shares
-    position = positions[min(turn, len(positions) - 1)]
-    return position, rows[position]
+    # Unsigned, so that numba does not test them for being negative wherever they index.
+    position = np.uint64(positions[np.uint64(min(turn, len(positions) - 1))])
+    return position, np.uint64(rows[position])

@@ -7,6 +7,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from blobnet.runtime import Tensor, kernel
 
 # How many ids ahead a kernel asks for rows: enough to cover the latency of memory.
@@ -59,4 +61,4 @@ def prefetch_row(table: Tensor, row: int) -> None:
     # With fixed bounds, this unrolls into a few instructions.
     for offset in range(0, _MOST_BYTES, _CACHE_LINE):
         if offset < size:
-            _prefetch(table, row * size + offset)
+            _prefetch(table, np.intp(row) * size + offset)
