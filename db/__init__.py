@@ -1,1 +1,7 @@
-"""Storage: drivers, records, nested state and checkpoint runs."""
+"""Storage. The names here are for those who write a driver; the modules are internal."""
+
+from blobnet.db.drivers import register_driver
+from blobnet.db.drivers.base import Driver, Reader, Record, Writer
+from blobnet.db.drivers.local import LocalDriver
+
+__all__ = ["Driver", "LocalDriver", "Reader", "Record", "Writer", "register_driver"]

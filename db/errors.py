@@ -35,3 +35,11 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 def listed(names: Iterable[object]) -> str:
     """Quote names for a message. `repr` also keeps control characters off the terminal."""
     return ", ".join(map(repr, names))
+
+
+def damage(location: str, cause: str, blob: str | None = None) -> CorruptDBError:
+    what = location if blob is None else f"blob {blob!r} from {location}"
+    return CorruptDBError(
+        f"Cannot load {what}: {cause}. "
+        "The db is damaged; use another copy or an earlier checkpoint."
+    )

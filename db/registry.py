@@ -19,6 +19,10 @@ class Registry(Mapping[str, Entry], Generic[Entry]):
     def add(self, name: str, entry: Entry) -> None:
         self._entries[name] = entry
 
+    def known(self) -> Mapping[str, Entry]:
+        """Give the entries so far, importing nothing."""
+        return self._entries
+
     def _complete(self) -> dict[str, Entry]:
         for module in providers:
             importlib.import_module(module)

@@ -1,1 +1,109 @@
-"""Drivers, which move bytes and know nothing of tensors."""
+"""Drivers, and how to find the one for a name or a location."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from blobnet.db.drivers import staging
+from blobnet.db.drivers.base import Driver, Reader
+from blobnet.db.drivers.leveldb import LevelDB
+from blobnet.db.drivers.lmdb import LMDB
+from blobnet.db.drivers.minidb import MiniDB
+from blobnet.db.errors import CorruptDBError, Error, MissingDBError, did_you_mean, listed
+
+if TYPE_CHECKING:
+    import importlib.metadata
+
+_ENTRY_POINTS = "blobnet.drivers"
+CAFFE2_SPELLINGS = {"MiniDB": "minidb", "LMDB": "lmdb", "LevelDB": "leveldb"}
+
+_drivers: dict[str, Driver] = {"minidb": MiniDB(), "lmdb": LMDB(), "leveldb": LevelDB()}
+
+
+def register_driver(name: str, driver: Driver | type[Driver]) -> None:
+    """Make `db_type=name` use this driver. `blobnet.db.contract` holds the tests it should pass."""
+    instance = driver() if isinstance(driver, type) else driver
+    if not isinstance(instance, Driver):
+        raise Error(f"Cannot register {name!r}: {driver!r} is not a blobnet.db.Driver.")
+    if CAFFE2_SPELLINGS.get(name, name) in CAFFE2_SPELLINGS.values():
+        raise Error(f"Cannot register {name!r}: blobnet has a driver of that name. Choose another.")
+    _drivers[name] = instance
+
+
+def registered() -> Mapping[str, Driver]:
+    return _drivers
+
+
+def exists(db_type: str) -> bool:
+    return db_type in _drivers or db_type in names()
+
+
+def names() -> list[str]:
+    """Give every driver's name, those of installed packages included."""
+    return list(dict.fromkeys([*_drivers, *_installed().names]))
+
+
+def _installed() -> "importlib.metadata.EntryPoints":
+    import importlib.metadata
+
+    return importlib.metadata.entry_points(group=_ENTRY_POINTS)
+
+
+def named(db_type: str) -> Driver:
+    name = CAFFE2_SPELLINGS.get(db_type, db_type)
+    if name not in _drivers:
+        if name not in names():
+            hint = did_you_mean(str(name), names()) or f" Use one of {listed(names())}."
+            raise Error(f"There is no db_type {db_type!r}.{hint}")
+        register_driver(name, _installed()[name].load())
+    return _drivers[name]
+
+
+def recognize(location: str) -> str | None:
+    """Give the name of the driver whose db is at `location`, if there is one."""
+    # The newest first: almost any file could be a minidb, since that format has no header.
+    for name, driver in reversed(_drivers.items()):
+        if driver.recognizes(location):
+            return name
+    return next((n for n in names() if n not in _drivers and named(n).recognizes(location)), None)
+
+
+def open_reader(location: str, db_type: str | None = None) -> Reader:
+    """Open a db. Without a `db_type`, the driver is told from what is at the location."""
+    driver = None if db_type is None else named(db_type)
+    with explaining("open", location):
+        if driver is None or not driver.recognizes(location):
+            found = recognize(location)
+            if found and driver:
+                raise Error(f"Cannot open {location} as {db_type}: pass db_type={found!r} for it.")
+            if not found and os.path.isdir(staging.current(location)):
+                raise CorruptDBError(
+                    f"Cannot open {location}: the folder holds no db, or has lost its files. "
+                    "If it holds a run's steps, open it with blobnet.Checkpointer."
+                )
+            driver = driver or named(found or "minidb")
+        return driver.open(location)
+
+
+@contextlib.contextmanager
+def explaining(action: str, location: str) -> Iterator[None]:
+    """Turn the operating system's errors into ours, with the location and the next step."""
+    try:
+        yield
+    except Error:
+        raise
+    except OSError as error:
+        problem = f"Cannot {action} {location}: {error.strerror or error}."
+        writing = action not in ("open", "read")
+        if isinstance(error, FileNotFoundError | NotADirectoryError):
+            if writing:
+                raise Error(f"{problem} Create its folder first.") from error
+            raise MissingDBError(f"{problem} Check the path.") from error
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise Error(f"{problem} Check its permissions, and its folder's.") from error
+        if writing:
+            raise Error(f"{problem} Check that the disk has room, then try again.") from error
+        kind = CorruptDBError if error.errno == errno.EIO else Error
+        raise kind(f"{problem} Check the disk, or use another copy.") from error

@@ -1,0 +1,206 @@
+"""leveldb: a folder of sorted tables and a log, through plyvel."""
+
+import contextlib
+import errno
+import importlib.util
+import os
+import re
+import resource
+import struct
+import sys
+import threading
+import weakref
+from collections.abc import Collection, Iterator, Sequence
+
+from blobnet.db.drivers import leveldb_engine, staging
+from blobnet.db.drivers.base import Put, Reader, Record, Writer
+from blobnet.db.drivers.files import File
+from blobnet.db.drivers.leveldb_engine import EngineError, open_engine
+from blobnet.db.drivers.local import LocalDriver
+from blobnet.db.errors import Error, damage
+from blobnet.db.records import wire
+
+_TABLE = re.compile(r"\d{6,}\.(ldb|sst)")
+_JOURNAL = re.compile(r"\d{6,}\.log|MANIFEST-\d{6,}")
+_OTHER = re.compile(r"CURRENT|LOCK|LOG|LOG\.old|\d{6,}\.dbtmp")
+_ONLY_LEVELDB_HAS = re.compile(r"CURRENT|LOCK|MANIFEST-\d{6,}|\d{6,}\.ldb")
+
+_FOOTER_SIZE = 48
+_JOURNAL_BLOCK = 1 << 15
+_FRAGMENT = struct.Struct("<4xHB")
+_UNFINISHED_FRAGMENTS = (2, 3)
+# Snappy spends at least three bytes on each 64.
+_MOST_EXPANSION = 22
+_NOT_THE_DBS_FAULT = (errno.EACCES, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENOSPC)
+
+
+class LevelDB(LocalDriver):
+    sorts_keys = True
+
+    def open_writer(self, path: str, size_hint: int) -> Writer:
+        _require_plyvel()
+        return _Writer(path)
+
+    def open_reader(self, path: str) -> Reader:
+        _require_plyvel()
+        return _Reader(path)
+
+    def owns(self, names: Collection[str]) -> Collection[str]:
+        if not any(map(_ONLY_LEVELDB_HAS.fullmatch, names)):
+            return ()
+        return [n for n in names if any(kind.fullmatch(n) for kind in (_TABLE, _JOURNAL, _OTHER))]
+
+
+def _require_plyvel() -> None:
+    module = leveldb_engine.PLYVEL
+    if module not in sys.modules and importlib.util.find_spec(module) is None:
+        package = module.replace("_", "-")
+        raise Error(f"leveldb needs {package}. Run `pip install {package}`, or use minidb or lmdb.")
+
+
+class _Writer(Writer):
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._engine = open_engine(path, create=True)
+
+    def write(self, records: Sequence[Put]) -> None:
+        self._engine.put([(key, b"".join(parts)) for key, parts in records])
+
+    def commit(self) -> None:
+        self.close()
+        # Opening turns the log into a table, so that no reader has to; and a cut table is noticed,
+        # where a cut log only looks shorter.
+        open_engine(self._path, create=False).close()
+        # LevelDB makes its files 0644 at most. The folder's mode shows what the umask allows.
+        mode = os.stat(self._path).st_mode & 0o666
+        for entry in os.scandir(self._path):
+            if entry.name.startswith("LOG"):
+                os.unlink(entry)
+            elif entry.stat().st_mode & 0o777 != mode and entry.stat().st_uid == os.geteuid():
+                os.chmod(entry, mode)
+
+    def close(self) -> None:
+        self._engine.close()
+
+
+class _Reader(Reader):
+    """Opening a leveldb locks and rewrites it, so each process opens a private folder of links."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._files: dict[str, File] = {}
+        self._unpinned: list[str] = []
+        self.capacity = 0
+        self._pin_files()
+        self._private = _PrivateCopy(path, self._files, self._unpinned)
+
+    def _pin_files(self) -> None:
+        """Open the files, so that they outlive a save that replaces the folder."""
+        before = os.stat(self._path)
+        names = sorted(os.listdir(self._path))
+        spare_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4
+        for name in names:
+            is_table = _TABLE.fullmatch(name)
+            if not (is_table or _JOURNAL.fullmatch(name) or name == "CURRENT"):
+                continue
+            file = File(os.path.join(self._path, name))
+            self.capacity += file.capacity * _MOST_EXPANSION
+            if name != "CURRENT":
+                (_check_footer if is_table else _check_last_fragment)(file)
+            if is_table and len(self._files) >= spare_descriptors > 0:
+                self._unpinned.append(name)
+                file.close()
+            else:
+                self._files[name] = file
+        if "CURRENT" not in self._files or not os.path.samestat(before, os.stat(self._path)):
+            raise damage(self._path, "its file CURRENT is missing")
+
+    def scan(self, position: bytes | None = None) -> Iterator[Record]:
+        following: bytes | None = position or b""
+        while following is not None:
+            if self._private.pid != os.getpid():
+                self._private = _PrivateCopy(self._path, self._files, self._unpinned)
+            records, following = self._private.read(following)
+            for key, value in records:
+                yield Record(key, len(value), value)
+
+    def close(self) -> None:
+        self._private.close()
+        for file in self._files.values():
+            file.close()
+
+
+class _PrivateCopy:
+    def __init__(self, path: str, files: dict[str, File], unpinned: list[str]) -> None:
+        import tempfile
+
+        self.pid = os.getpid()
+        self._path = path
+        self._lock = threading.Lock()
+        staging.clear_dead_stages(tempfile.gettempdir())
+        stage = staging.Stage(tempfile.gettempdir())
+        self._folder = stage.path
+        cleanup = contextlib.ExitStack()
+        cleanup.callback(stage.close)
+        self.close = weakref.finalize(self, _close_if_ours, cleanup, self.pid)
+
+        os.mkdir(self._folder, 0o700)
+        tables = {name: os.path.abspath(os.path.join(path, name)) for name in unpinned}
+        for name, file in files.items():
+            if _TABLE.fullmatch(name):
+                tables[name] = f"/dev/fd/{file.descriptor}"
+            else:
+                with open(os.path.join(self._folder, name), "wb") as copy:
+                    copy.write(file.read(0, file.capacity))
+        for name, source in tables.items():
+            # LevelDB reads `.sst` but writes only `.ldb`, so it can never write through a link.
+            os.symlink(source, os.path.join(self._folder, f"{name[:-4]}.sst"))
+        with self._blaming_the_db():
+            self._engine = open_engine(self._folder, False, [f.descriptor for f in files.values()])
+        cleanup.callback(self._engine.close)
+
+    def read(self, start: bytes) -> tuple[list[tuple[bytes, bytes]], bytes | None]:
+        with self._lock, self._blaming_the_db():
+            return self._engine.read(start)
+
+    @contextlib.contextmanager
+    def _blaming_the_db(self) -> Iterator[None]:
+        try:
+            yield
+        except EngineError as error:
+            report = str(error).replace(self._folder + "/", "")
+            if any(os.strerror(code) in report for code in _NOT_THE_DBS_FAULT):
+                raise
+            raise damage(self._path, f"leveldb reports {report!r}") from None
+
+
+def _close_if_ours(cleanup: contextlib.ExitStack, pid: int) -> None:
+    if os.getpid() == pid:
+        cleanup.close()
+
+
+def _check_footer(table: File) -> None:
+    """No checksum covers a table's footer, and LevelDB aborts on a block too big to allocate."""
+    footer = table.read(max(0, table.capacity - _FOOTER_SIZE), _FOOTER_SIZE)
+    at = 0
+    for _ in ("meta index", "index"):
+        try:
+            offset, at = wire.read_varint(footer, at)
+            size, at = wire.read_varint(footer, at)
+        except wire.MalformedError:
+            offset = size = table.capacity
+        if offset + size > table.capacity - _FOOTER_SIZE:
+            raise table.damaged("its footer is cut or points outside the file")
+
+
+def _check_last_fragment(journal: File) -> None:
+    """LevelDB takes a cut log for a crash in mid-write, and drops the record without a word."""
+    start = max(0, journal.capacity - 1) // _JOURNAL_BLOCK * _JOURNAL_BLOCK
+    block = journal.read(start, _JOURNAL_BLOCK)
+    at = kind = 0
+    while at + _FRAGMENT.size <= len(block):
+        size, kind = _FRAGMENT.unpack_from(block, at)
+        at += _FRAGMENT.size + size
+    is_padding = _JOURNAL_BLOCK - _FRAGMENT.size < at <= len(block)
+    if (at != len(block) and not is_padding) or kind in _UNFINISHED_FRAGMENTS:
+        raise journal.damaged("it ends in the middle of a record")

@@ -1,0 +1,95 @@
+"""lmdb: a folder that holds one B-tree. The `lmdb` library writes it; `lmdb_pages` reads it."""
+
+import collections
+import contextlib
+import os
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from blobnet.db.drivers import filesystem
+from blobnet.db.drivers.base import Put, Reader, Writer
+from blobnet.db.drivers.lmdb_pages import PageReader
+from blobnet.db.drivers.local import LocalDriver
+from blobnet.db.errors import Error
+
+_DATA = "data.mdb"
+_SMALLEST_MAP = 1 << 24
+
+
+class LMDB(LocalDriver):
+    sorts_keys = True
+
+    def open_writer(self, path: str, size_hint: int) -> Writer:
+        return _Writer(path, size_hint)
+
+    def open_reader(self, path: str) -> Reader:
+        return PageReader(os.path.join(path, _DATA))
+
+    def owns(self, names: Collection[str]) -> Collection[str]:
+        return {_DATA, "lock.mdb"}.intersection(names)
+
+
+class _Writer(Writer):
+    """Each `write` is a transaction, since lmdb holds all of one in memory. None of them syncs."""
+
+    def __init__(self, path: str, size_hint: int) -> None:
+        import lmdb
+
+        self._lmdb = lmdb
+        data = os.path.join(path, _DATA)
+        is_new = not os.path.exists(data)
+        if not is_new:
+            # The library trusts what it maps, and dies on a damaged page.
+            with PageReader(data) as reader:
+                collections.deque(reader.scan(), maxlen=0)
+        # The map follows the data, since a huge one fails under a limit on address space.
+        self._map_size = _SMALLEST_MAP + size_hint * 9 // 8
+        # The environment could otherwise choose the 1.0 format, which Caffe2 cannot read.
+        chosen_format: dict[str, Any] = {"lib_version": 0} if is_new else {}
+        with self._as_os_error():
+            self._environment = lmdb.open(
+                path,
+                map_size=self._map_size,
+                mode=0o777,
+                sync=False,
+                metasync=False,
+                lock=not is_new,
+                **chosen_format,
+            )
+        self._data = open(data, "rb")  # noqa: SIM115
+        self._written_back = 0
+
+    @contextlib.contextmanager
+    def _as_os_error(self) -> Iterator[None]:
+        try:
+            yield
+        except self._lmdb.Error as error:
+            raise OSError(f"lmdb reports: {error}") from error
+
+    def write(self, records: Sequence[Put]) -> None:
+        longest = self._environment.max_key_size()
+        for key, _ in records:
+            if not 0 < len(key) <= longest:
+                raise Error(f"lmdb cannot hold key {key!r:.80}: keys have 1 to {longest} bytes.")
+        with self._as_os_error():
+            while not self._try_to_put(records):
+                self._map_size = 2 * self._environment.info()["map_size"]
+                self._environment.set_mapsize(self._map_size)
+        start, self._written_back = self._written_back, os.fstat(self._data.fileno()).st_size
+        filesystem.start_writing_back(self._data.fileno(), start, self._written_back - start)
+
+    def _try_to_put(self, records: Sequence[Put]) -> bool:
+        try:
+            with self._environment.begin(write=True) as transaction:
+                for key, parts in records:
+                    transaction.put(key, b"".join(parts))
+        except self._lmdb.MapFullError:
+            return False
+        return True
+
+    def commit(self) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._environment.close()
+        self._data.close()

@@ -1,0 +1,143 @@
+"""The base of drivers whose db is a file or a folder. It gives them their atomic commit."""
+
+import abc
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Collection, Sequence
+
+from blobnet.db.drivers import filesystem, locks, staging
+from blobnet.db.drivers.base import Driver, Put, Reader, Writer
+from blobnet.db.errors import Error
+
+# A save may replace a folder, and remove the old one, while it is being opened.
+_ATTEMPTS = 100
+
+
+class LocalDriver(Driver):
+    """A subclass opens writers and readers at a path. Syncing and renaming are done here."""
+
+    @abc.abstractmethod
+    def open_writer(self, path: str, size_hint: int) -> Writer:
+        """Add to the db at `path`, or make it. `commit` need only hand the bytes to the system."""
+
+    @abc.abstractmethod
+    def open_reader(self, path: str) -> Reader: ...
+
+    def recognizes_file(self, path: str) -> bool:
+        return False
+
+    def owns(self, names: Collection[str]) -> Collection[str]:
+        """For a db that is a folder: give those of a folder's names that belong to one."""
+        return ()
+
+    def recognizes(self, location: str) -> bool:
+        for _ in range(_ATTEMPTS):
+            path = staging.current(location)
+            before = _identity(path)
+            with contextlib.suppress(FileNotFoundError):
+                if os.path.isdir(path) and self.owns(os.listdir(path)):
+                    return True
+                if os.path.isfile(path) and self.recognizes_file(path):
+                    return True
+            if _identity(staging.current(location)) == before:
+                break
+        return False
+
+    def create(self, location: str, size_hint: int = 0) -> Writer:
+        # Resolved, so that a link keeps pointing at the db, and a later `chdir` changes nothing.
+        target = os.path.realpath(location)
+        _refuse_unless_replaceable(target, "save to")
+        staging.clear_dead_stages(os.path.dirname(target))
+        with contextlib.ExitStack() as cleanup:
+            stage = cleanup.enter_context(staging.Stage(os.path.dirname(target)))
+            writer = cleanup.enter_context(self.open_writer(stage.path, size_hint))
+
+            def publish() -> None:
+                _refuse_unless_replaceable(target, "save to")
+                stage.publish(target)
+
+            return _Durable(writer, publish, cleanup.pop_all().close)
+
+    def append(self, location: str) -> Writer:
+        if not os.path.exists(staging.current(location)):
+            with self.create(location) as empty:
+                empty.commit()
+        path = os.path.realpath(staging.current(location))
+        if not self.recognizes(path) and not (os.path.isdir(path) and not os.listdir(path)):
+            raise Error(f"Cannot add to {location}: it is not a db of this type.")
+        writer = self.open_writer(path, 0)
+        return _Durable(writer, lambda: filesystem.sync_tree(path), writer.close)
+
+    def open(self, location: str) -> Reader:
+        for _ in range(_ATTEMPTS):
+            path = staging.current(location)
+            before = _identity(path)
+            try:
+                return self.open_reader(path)
+            except (OSError, Error):
+                if _identity(path) == before and staging.current(location) == path:
+                    raise
+        raise Error(f"Cannot open {location}: it is replaced faster than it can be opened.")
+
+    def list(self, folder: str) -> list[str]:
+        try:
+            return staging.listing(folder or ".")
+        except FileNotFoundError:
+            return []
+
+    def delete(self, location: str) -> None:
+        _refuse_unless_replaceable(location, "delete")
+        staging.delete(location)
+
+    def rename(self, location: str, unused: str) -> None:
+        filesystem.current.rename(staging.current(location), unused)
+        filesystem.current.sync(os.path.dirname(unused) or ".")
+
+    def claim(self, folder: str, name: str) -> locks.Lock:
+        filesystem.make_folders(folder or ".")
+        return locks.claim(folder or ".", name)
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns
+
+
+def _refuse_unless_replaceable(path: str, action: str) -> None:
+    from blobnet.db import drivers
+
+    if os.path.isdir(path):
+        strangers = set(names := os.listdir(path))
+        for driver in drivers.registered().values():
+            if isinstance(driver, LocalDriver):
+                strangers.difference_update(driver.owns(names))
+        if strangers:
+            raise Error(
+                f"Cannot {action} {path}: the folder holds {min(strangers)!r}, which is not part "
+                "of a db. Choose another path, or move that away."
+            )
+    elif os.path.exists(path) and not os.path.isfile(path):
+        raise Error(f"Cannot {action} {path}: it is not a regular file. Choose another path.")
+
+
+class _Durable(Writer):
+    def __init__(self, writer: Writer, finish: Callable[[], None], close: Callable[[], None]):
+        self._writer = writer
+        self._finish = finish
+        self._close = close
+        self._lock = threading.Lock()
+
+    def write(self, records: Sequence[Put]) -> None:
+        with self._lock:
+            self._writer.write(records)
+
+    def commit(self) -> None:
+        self._writer.commit()
+        self._finish()
+
+    def close(self) -> None:
+        self._close()

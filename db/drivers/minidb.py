@@ -1,0 +1,126 @@
+"""minidb: one file of records, each the size of its key and of its value, then both."""
+
+import contextlib
+import os
+import struct
+from collections.abc import Iterator, Sequence
+
+from blobnet.db.drivers import filesystem
+from blobnet.db.drivers.base import Buffer, Put, Record, Writer
+from blobnet.db.drivers.files import FileReader
+from blobnet.db.drivers.local import LocalDriver
+from blobnet.db.errors import Error
+from blobnet.db.records.seal import MAGIC
+
+_SIZES = struct.Struct("<ii")
+_OFFSET = struct.Struct("<Q")
+_LARGEST = 2**31 - 1
+# Scans read a page at a time past large values, and more and more at a time through small ones.
+_SMALLEST_READ, _LARGEST_READ = 1 << 12, 1 << 18
+# Past this many buffers, joining them is cheaper than having the kernel walk them.
+_MOST_BUFFERS = 64
+_WRITE_BACK_EVERY = 1 << 20
+
+
+class MiniDB(LocalDriver):
+    def open_writer(self, path: str, size_hint: int) -> Writer:
+        return _Writer(path, size_hint)
+
+    def open_reader(self, path: str) -> FileReader:
+        return _Reader(path)
+
+    def recognizes_file(self, path: str) -> bool:
+        with _Reader(path) as reader:
+            start = reader.read(0, _SMALLEST_READ)
+        if len(start) < _SIZES.size:
+            return not start
+        key_size, value_size = _SIZES.unpack_from(start)
+        fits = min(key_size, value_size) > 0 and key_size + value_size < reader.capacity
+        return fits or MAGIC in start
+
+
+class _Writer(Writer):
+    def __init__(self, path: str, size_hint: int) -> None:
+        self._file = open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb", 0)  # noqa: SIM115
+        self._committed = self._end = self._written_back = self._file.seek(0, os.SEEK_END)
+        if size_hint >= _WRITE_BACK_EVERY and hasattr(os, "posix_fallocate"):
+            # Only an aid to speed: a disk that is really full fails the writes too.
+            with contextlib.suppress(OSError):
+                os.posix_fallocate(self._file.fileno(), self._end, size_hint)
+
+    def write(self, records: Sequence[Put]) -> None:
+        buffers: list[Buffer] = []
+        for key, parts in records:
+            size = sum(map(len, parts))
+            if not key or not 0 < size <= _LARGEST:
+                raise Error(
+                    f"minidb cannot hold record {key!r:.80} of {size} bytes: "
+                    f"keys and values must have 1 to {_LARGEST} bytes."
+                )
+            buffers.append(_SIZES.pack(len(key), size) + key)
+            buffers += parts
+        self._write_all([b"".join(buffers)] if len(buffers) > _MOST_BUFFERS else buffers)
+        if self._end - self._written_back >= _WRITE_BACK_EVERY:
+            # Whole pages only: a page that is on its way to the disk stalls the next write to it.
+            start, self._written_back = self._written_back, self._end & -_WRITE_BACK_EVERY
+            filesystem.start_writing_back(self._file.fileno(), start, self._written_back - start)
+
+    def _write_all(self, buffers: list[Buffer]) -> None:
+        while buffers:
+            count = os.writev(self._file.fileno(), buffers)
+            self._end += count
+            while buffers and count >= len(buffers[0]):
+                count -= len(buffers.pop(0))
+            if buffers:
+                buffers[0] = memoryview(buffers[0])[count:]
+
+    def commit(self) -> None:
+        self._committed = self._end
+        self.close()
+
+    def close(self) -> None:
+        if not self._file.closed:
+            with self._file:
+                self._file.truncate(self._committed)
+
+
+class _Reader(FileReader):
+    def position(self, record: Record) -> bytes:
+        return _OFFSET.pack(record.place - len(record.key) - _SIZES.size) + record.key
+
+    def scan(self, position: bytes | None = None) -> Iterator[Record]:
+        offset = 0 if position is None else self._find(position)
+        block, block_start, read_size = b"", offset, _SMALLEST_READ
+        while offset < self.capacity:
+            at = offset - block_start
+            if at + _SMALLEST_READ > len(block) < self.capacity - block_start:
+                skipped = at - len(block) > _SMALLEST_READ
+                read_size = _SMALLEST_READ if skipped else min(2 * read_size, _LARGEST_READ)
+                block, block_start, at = self.read(offset, read_size), offset, 0
+            try:
+                key_size, size = _SIZES.unpack_from(block, at)
+            except struct.error:
+                raise self.damaged(f"it is cut short at byte {self.capacity}") from None
+            middle = at + _SIZES.size + key_size
+            key = block[at + _SIZES.size : middle]
+            offset = block_start + middle + size
+            if key_size <= 0 or size <= 0 or offset > self.capacity:
+                raise self._bad_frame(block_start + at, key if 0 < key_size < 512 else None)
+            if middle > len(block):
+                key = self.read(block_start + at + _SIZES.size, key_size)
+            yield Record(key, size, block[middle : middle + size], block_start + middle)
+
+    def _bad_frame(self, offset: int, key: bytes | None) -> Error:
+        if offset == 0 and key is None:
+            return self.damaged("it does not start as a minidb does, so it may be no db at all")
+        return self.damaged(f"the record at byte {offset} is cut short or has a wrong size", key)
+
+    def _find(self, position: bytes) -> int:
+        offset, key = int.from_bytes(position[: _OFFSET.size], "little"), position[_OFFSET.size :]
+        frame = self.read(min(offset, self.capacity), _SIZES.size + len(key))
+        if frame[_SIZES.size :] != key or frame[:4] != len(key).to_bytes(4, "little"):
+            raise Error(
+                f"Cannot resume reading {self.path}: record {key!r:.80} is no longer where it "
+                "was, so the db has changed. Put the old db back."
+            )
+        return offset

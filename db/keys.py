@@ -1,0 +1,22 @@
+"""Record keys: a blob's name, and for a tensor `#%` and the number of the chunk."""
+
+import xxhash
+
+SEPARATOR = b"#%"
+# lmdb takes keys of 511 bytes, and the chunk's number needs room.
+_LONGEST_STEM = 496
+
+
+def stem(name: bytes) -> bytes:
+    """Give the start of a blob's keys: its name, unless that would not do as a key.
+
+    Nothing is lost by a stand-in, since a sealed record carries its blob's real name.
+    """
+    if 0 < len(name) <= _LONGEST_STEM and SEPARATOR not in name:
+        return name
+    readable = name[:400].decode(errors="ignore").encode().replace(SEPARATOR, b"#_")
+    return b"%b~%b" % (readable, xxhash.xxh3_128_hexdigest(name).encode())
+
+
+def name_in_key(key: bytes) -> str:
+    return key.partition(SEPARATOR)[0].decode(errors="surrogateescape")

@@ -1,0 +1,51 @@
+"""How blobs that are not tensors become bytes. Higher layers add theirs, such as readers."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from blobnet.db.errors import Error
+from blobnet.db.records.headers import Content
+from blobnet.db.records.wire import MalformedError
+from blobnet.db.registry import Registry
+
+Value = TypeVar("Value")
+
+
+class _Codec(NamedTuple):
+    kind: type
+    encode: Callable[[Any], bytes]
+    decode: Callable[[bytes], Any]
+
+
+_codecs: Registry[_Codec] = Registry()
+
+
+def register(
+    type_name: str,
+    kind: type[Value],
+    encode: Callable[[Value], bytes],
+    decode: Callable[[bytes], Value],
+) -> None:
+    """Store blobs of class `kind` under `type_name`. On bad bytes `decode` raises `ValueError`."""
+    _codecs.add(type_name, _Codec(kind, encode, decode))
+
+
+def encode(value: object) -> Content | None:
+    """Give a blob's content as it is now, or None if no codec takes it."""
+    # Whoever holds such a blob has imported its class, and with it its codec.
+    for type_name, codec in _codecs.known().items():
+        if isinstance(value, codec.kind):
+            return Content(type_name, codec.encode(value))
+    return None
+
+
+def decode(type_name: str, data: bytes) -> object:
+    if type_name not in _codecs:
+        raise Error(f"its type {type_name!r} is unknown. Load only the other blobs")
+    try:
+        return _codecs[type_name].decode(data)
+    except ValueError as error:
+        raise MalformedError(f"it is not a valid {type_name} ({error})") from error
+
+
+register("std::string", bytes, bytes, bytes)

@@ -1,0 +1,89 @@
+"""The compiled loops behind `numbers`. Importing this module imports numba.
+
+Varints are handled eight bytes at a time, through `words`: an array that holds, at each index,
+the 64-bit word that starts at that byte.
+"""
+
+import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
+
+from blobnet.db.dtypes import Tensor
+from blobnet.db.jit import kernel
+
+u64 = np.uint64
+_MORE_BITS = u64(0x8080808080808080)
+
+
+@kernel
+def _spread(value: np.uint64) -> np.uint64:
+    """Move each 7 of the low 56 bits into a byte of their own."""
+    value = (value & u64(0x000000000FFFFFFF)) | (value & u64(0x00FFFFFFF0000000)) << u64(4)
+    value = (value & u64(0x00003FFF00003FFF)) | (value & u64(0x0FFFC0000FFFC000)) << u64(2)
+    return (value & u64(0x007F007F007F007F)) | (value & u64(0x3F803F803F803F80)) << u64(1)
+
+
+@kernel
+def _gather(word: np.uint64) -> np.uint64:
+    """Undo `_spread`, dropping the top bit of each byte."""
+    word = (word & u64(0x007F007F007F007F)) | (word & u64(0x7F007F007F007F00)) >> u64(1)
+    word = (word & u64(0x00003FFF00003FFF)) | (word & u64(0x3FFF00003FFF0000)) >> u64(2)
+    return (word & u64(0x000000000FFFFFFF)) | (word & u64(0x0FFFFFFF00000000)) >> u64(4)
+
+
+@kernel
+def encode_varints(values: Tensor, words: Tensor) -> int:
+    """Give the number of bytes written. `words` must have room for ten bytes a value."""
+    at = u64(0)
+    for signed in values:
+        value = u64(np.int64(signed))
+        size = (u64(70) - u64(leading_zeros(value | u64(1)))) * u64(37) >> u64(8)
+        if size <= 8:
+            words[at] = _spread(value) | _MORE_BITS >> u64(8) >> u64(8) * (u64(8) - size)
+        else:
+            words[at] = _spread(value) | _MORE_BITS
+            words[at + u64(8)] = value >> u64(56) | value >> u64(63) << u64(8)
+        at += size
+    return np.int64(at)  # type: ignore[return-value]
+
+
+@kernel
+def decode_varints(data: Tensor, words: Tensor, values: Tensor) -> bool:
+    """Fill `values`, keeping the low bits of each. Tell whether `data` held exactly that many."""
+    at, done, count = u64(0), u64(0), u64(len(values))
+    while done < count:
+        # Every value that ends within one word is taken from that word.
+        word = words[at] if at < len(words) and done + u64(8) <= count else _MORE_BITS
+        ends = ~word & _MORE_BITS
+        if ends:
+            used = u64(0)
+            while ends:
+                values[done] = _gather((word & (ends ^ (ends - u64(1)))) >> used)
+                used = u64(trailing_zeros(ends)) + u64(1)
+                ends &= ends - u64(1)
+                done += u64(1)
+            at += used >> u64(3)
+            continue
+        value, shift, byte = u64(0), u64(0), u64(0x80)
+        while byte & u64(0x80):
+            if at >= len(data) or shift > 63:
+                return False
+            byte = u64(data[at])
+            value |= (byte & u64(0x7F)) << shift
+            at, shift = at + u64(1), shift + u64(7)
+        values[done] = value
+        done += u64(1)
+    return bool(at == len(data))
+
+
+@kernel
+def round_to_bfloat16(bits: Tensor, halves: Tensor) -> None:
+    for i in range(len(halves)):
+        # Ties go away from zero, as in Caffe2; but rounding would turn some NaNs into numbers.
+        is_nan = bits[i] & 0x7FFFFFFF > 0x7F800000
+        halves[i] = bits[i] >> 16 | 0x40 if is_nan else (bits[i] + 0x8000) >> 16
+
+
+@kernel
+def widen_bfloat16(halves: Tensor, bits: Tensor) -> None:
+    for i in range(len(bits)):
+        bits[i] = np.uint32(halves[i]) << 16

@@ -1,0 +1,227 @@
+"""The one load path: a single pass that checks every header, while threads fill the arrays."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from blobnet.db import drivers, dtypes, threads
+from blobnet.db.drivers.base import Buffer, Reader, Record
+from blobnet.db.dtypes import Tensor
+from blobnet.db.errors import CorruptDBError, Error, damage
+from blobnet.db.records import codecs, headers
+from blobnet.db.records.encodings import RAW
+from blobnet.db.records.headers import Chunk
+from blobnet.db.records.scanning import Entry, Scan
+from blobnet.db.records.seal import checksum
+from blobnet.db.records.wire import MalformedError
+
+# A payload this small is decoded on the spot, since handing it to a thread would take longer.
+_SMALL = 1 << 16
+_WRONG_CHECKSUM = "its data does not match its checksum"
+
+
+def read_notes(reader: Reader, location: str) -> dict[str, Any] | None:
+    """Give a db's notes, reading only as far as record 0; or None if it has no records."""
+    scan = Scan(reader, location)
+    with drivers.explaining("read", location):
+        for _ in scan:
+            if scan.notes is not None or not scan.sealed:
+                return scan.notes or {}
+    scan.check_count()
+    return None
+
+
+def no_records(location: str) -> CorruptDBError:
+    return damage(location, "it holds no records, which is what a crash leaves behind")
+
+
+class Load:
+    """Reads blobs from an open db, or raises. Nothing is handed over until all has been checked.
+
+    Args:
+        wanted: Tells by its stored name whether a blob is to be read. All are, without it.
+        keep: If false, tensors are checked and dropped, leaving stand-ins that take no memory.
+        start: The reader's position before which records are only checked.
+        enough: For a db without seals, the pass ends once this many blobs are whole, as in Caffe2.
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        location: str,
+        wanted: Callable[[str], bool] | None = None,
+        *,
+        keep: bool = True,
+        start: bytes | None = None,
+        enough: int | None = None,
+    ) -> None:
+        self.blobs: dict[str, Any] = {}
+        self.others: set[str] = set()
+        self.on_devices: set[str] = set()
+        self.last_used: Record | None = None
+        self._reader, self._location = reader, location
+        self._wanted, self._keep, self._start, self._enough = wanted, keep, start, enough
+        self._scan = Scan(reader, location)
+        self._parsed: dict[tuple[bytes, int], Chunk] = {}
+        self._chunks: dict[str, list[Chunk]] = {}
+        self._missing: dict[str, int] = {}
+        self._unclaimed = reader.capacity
+
+        self._aliased = self._sources_of_wanted_aliases()
+        with drivers.explaining("read", location):
+            threads.run(self._tasks())
+        for name, chunks in self._chunks.items():
+            self._check_coverage(name, chunks)
+        self._scan.check_count()
+        self.sealed = bool(self._scan.sealed)
+        self.is_empty = self._scan.sealed is None
+        self.notes = self._scan.notes or {}
+        self._apply_notes()
+
+    def _sources_of_wanted_aliases(self) -> set[str]:
+        if self._wanted is None:
+            return set()
+        aliases = (read_notes(self._reader, self._location) or {}).get("aliases", {})
+        return {stored for alias, stored in aliases.items() if self._wanted(alias)}
+
+    def _tasks(self) -> Iterator[Callable[[], None]]:
+        wanted, blobs = self._wanted, self.blobs
+        for entry in self._scan:
+            record, name, header, at, digest = entry
+            if self._start is not None and self._reader.position(record) == self._start:
+                self._start = None
+            if self._start is not None or not (not wanted or wanted(name) or name in self._aliased):
+                self.others.add(name)
+                continue
+            self.last_used = record
+            chunk = self._parsed.get((header, record.size - at)) if header else None
+            if chunk is not None and record.size == len(record.head) and name not in blobs:
+                # The usual small tensor, whose header has been seen before.
+                if checksum(record.head[at:]) != digest:
+                    raise damage(self._location, _WRONG_CHECKSUM, name)
+                blobs[name] = np.ndarray(chunk.shape, chunk.dtype, record.head, at).copy()
+                continue
+            with self._blaming(name):
+                task = self._admit(entry)
+            if task is not None and record.size <= _SMALL:
+                task()
+            elif task is not None:
+                yield task
+            if not header and len(blobs) == self._enough and not self._missing:
+                return
+
+    def _admit(self, entry: Entry) -> Callable[[], None] | None:
+        """Make room for a record's blob, and give the work that fills it."""
+        record, name, header, at, digest = entry
+        payload: Buffer | None = None
+        if header is None:
+            found, payload = headers.parse_blob(memoryview(self._reader.value(record)))
+        else:
+            found, _ = headers.parse_blob(memoryview(header), record.size - at)
+        if name in self.blobs and not (isinstance(found, Chunk) and name in self._missing):
+            raise MalformedError("it is there twice")
+        if isinstance(found, str):
+            content = self._checked_payload(record, at, digest) if payload is None else payload
+            self.blobs[name] = codecs.decode(found, bytes(content))
+            return None
+        out = self._room_for(name, found)
+        is_whole = name not in self._chunks
+        if header and is_whole and found.encoding is RAW and record.size <= _SMALL and self._keep:
+            self._parsed[header, record.size - at] = found
+        return functools.partial(self._fill, entry, found, payload, out)
+
+    def _room_for(self, name: str, chunk: Chunk) -> Tensor | None:
+        size = math.prod(chunk.shape)
+        if name not in self.blobs:
+            self.blobs[name] = self._allocate(chunk, size)
+            if chunk.end - chunk.begin < size:
+                self._chunks[name], self._missing[name] = [], size
+        array: Tensor = self.blobs[name]
+        if name in self._chunks:
+            if (array.dtype, array.shape) != (chunk.dtype, chunk.shape):
+                raise MalformedError("its chunks disagree on its type or shape")
+            self._chunks[name].append(chunk)
+            self._missing[name] -= chunk.end - chunk.begin
+            if self._missing[name] == 0:
+                del self._missing[name]
+        if chunk.device_type:
+            self.on_devices.add(name)
+        return array.reshape(-1)[chunk.begin : chunk.end] if self._keep else None
+
+    def _allocate(self, chunk: Chunk, size: int) -> Tensor:
+        claim = dtypes.describe_tensor(chunk.dtype, chunk.shape)
+        self._unclaimed -= chunk.encoding.sizes(size, chunk.dtype)[0]
+        if self._unclaimed < 0:
+            raise MalformedError(f"the db is too small to hold all of {claim}")
+        try:
+            if self._keep:
+                return np.empty(chunk.shape, chunk.dtype)
+            return np.broadcast_to(np.empty((), chunk.dtype), chunk.shape)
+        except ValueError:
+            raise MalformedError(f"no array can be {claim}") from None
+
+    def _fill(self, entry: Entry, chunk: Chunk, payload: Buffer | None, out: Tensor | None) -> None:
+        record, name, _, at, digest = entry
+        with self._blaming(name):
+            if out is None:
+                out = np.empty(chunk.end - chunk.begin, chunk.dtype)
+            if payload is None and chunk.encoding is RAW and len(record.head) < record.size:
+                # Straight into the array, and hashed while it is still in the cache.
+                self._checked_payload(record, at, digest, out.view(np.uint8).data)
+                return
+            if payload is None:
+                payload = self._checked_payload(record, at, digest)
+            chunk.encoding.decode(payload, out)
+
+    def _checked_payload(
+        self, record: Record, at: int, digest: int, into: memoryview | None = None
+    ) -> memoryview:
+        if len(record.head) == record.size:
+            payload = memoryview(record.head)[at:]
+        else:
+            payload = np.empty(record.size - at, np.uint8).data if into is None else into
+            self._reader.read_into(record, at, payload)
+        if checksum(payload) != digest:
+            raise MalformedError(_WRONG_CHECKSUM)
+        return payload
+
+    def _check_coverage(self, name: str, chunks: list[Chunk]) -> None:
+        """A repeated chunk must not hide a missing one."""
+        size, reached = math.prod(chunks[0].shape), 0
+        for begin, end in [*sorted((chunk.begin, chunk.end) for chunk in chunks), (size, size)]:
+            if begin != reached:
+                fault = "are missing" if begin > reached else "are there twice"
+                low, high = sorted((reached, begin))
+                raise damage(self._location, f"its elements {low} to {high} {fault}", name)
+            reached = end
+
+    def _apply_notes(self) -> None:
+        if self.notes.get("placeholder"):
+            self.blobs.clear()
+            self.others.clear()
+        for alias, stored in self.notes.get("aliases", {}).items():
+            if stored in self.blobs:
+                self.blobs[alias] = self.blobs[stored]
+            else:
+                self.others.add(alias)
+        if self._wanted is not None:
+            self.blobs = {name: blob for name, blob in self.blobs.items() if self._wanted(name)}
+        if "order" in self.notes:
+            ordered = {name: None for name in self.notes["order"] if name in self.blobs}
+            self.blobs = ordered | self.blobs
+
+    @contextlib.contextmanager
+    def _blaming(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except MalformedError as error:
+            raise damage(self._location, str(error), name) from None
+        except CorruptDBError:
+            raise
+        except (Error, MemoryError) as error:
+            cause = str(error).removesuffix(".") or "there is not enough memory"
+            raise Error(f"Cannot load blob {name!r} from {self._location}: {cause}.") from error

@@ -1,0 +1,180 @@
+"""The one save path: blobs are cut into chunks, sealed on several threads, and written in order."""
+
+import functools
+import json
+import math
+import operator
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from blobnet.db import drivers, dtypes, keys, threads
+from blobnet.db.drivers.base import Buffer, Put, Writer
+from blobnet.db.dtypes import Tensor
+from blobnet.db.errors import Error
+from blobnet.db.records import chunking, codecs, encodings, headers, seal, wire
+from blobnet.db.records.chunking import Options
+from blobnet.db.records.headers import Chunk, Content
+from blobnet.db.records.seal import checksum
+
+PLACEHOLDER = "__blobnet__"
+
+_BATCH_BYTES = 1 << 20
+# A payload this small is quicker to copy than to make a view of.
+_SMALL = 1 << 14
+# Threads are limited so that the chunks being encoded stay within this.
+_SCRATCH_BYTES = 40 << 20
+_MOST_THREADS = 8
+
+
+class _Piece:
+    """One record of a blob, less the name. Tensors of one type and shape share their pieces."""
+
+    def __init__(self, number: int, chunk: Chunk) -> None:
+        self.suffix = b"%b%d" % (keys.SEPARATOR, number)
+        self._chunk = chunk
+        count = chunk.end - chunk.begin
+        self.least_size, most_size = chunk.encoding.sizes(count, chunk.dtype)
+        self.weight = count * chunk.dtype.itemsize
+        is_raw = chunk.encoding is encodings.RAW
+        # A strided copy of the elements, and then their encoding.
+        self.scratch = self.weight + (0 if is_raw else min(most_size, 2 * self.weight + count * 2))
+        self._header = headers.describe_chunk(chunk, self.weight) if is_raw else None
+        self._is_small = count == math.prod(chunk.shape) and self.weight <= _SMALL
+
+    def encode(self, array: Tensor) -> tuple[bytes, Buffer]:
+        chunk = self._chunk
+        if self._header and self._is_small and array.dtype is chunk.dtype:
+            return self._header, array.tobytes()
+        payload = chunk.encoding.encode(chunking.elements(array, chunk))
+        return self._header or headers.describe_chunk(chunk, len(payload)), payload
+
+
+class _ContentPiece:
+    suffix = b""
+    scratch = 0
+
+    def __init__(self, content: Content) -> None:
+        self.least_size = self.weight = len(content.data)
+
+    def encode(self, content: Content) -> tuple[bytes, Buffer]:
+        return headers.describe_content(content), content.data
+
+
+# A record to be: its key, the header's first fields, its piece, and the value that it is cut from.
+_Part: TypeAlias = tuple[bytes, bytes, _Piece | _ContentPiece, Any]
+# A sealed batch, with the payloads that are still the caller's memory and their checksums.
+_Batch: TypeAlias = tuple[list[Put], list[tuple[bytes, Buffer, int]]]
+
+
+def write_db(
+    location: str,
+    db_type: str,
+    blobs: Mapping[str, object],
+    *,
+    notes: Mapping[str, Any] = {},
+    options: Options | Callable[[str], Options] = Options(),  # noqa: B008
+    before_commit: Callable[[], None] | None = None,
+) -> None:
+    """Replace whatever db is at `location`, atomically and durably."""
+    driver = drivers.named(db_type)
+    notes = dict(notes)
+    if not blobs:
+        blobs, notes["placeholder"] = {PLACEHOLDER: b""}, True
+    parts = _plan(location, blobs, options)
+    if driver.sorts_keys:
+        parts.sort(key=operator.itemgetter(0))
+        if len(blobs) > 1 and "tree" not in notes:
+            notes["order"] = list(blobs)
+    if notes:
+        key, fields, piece, value = parts[0]
+        text = json.dumps(notes, ensure_ascii=False, separators=(",", ":"))
+        parts[0] = key, fields + wire.delimited(headers.NOTES, dtypes.as_bytes(text)), piece, value
+
+    size_hint = sum([part[2].least_size for part in parts])
+    scratch = max([part[2].scratch for part in parts])
+    with (
+        drivers.explaining("save to", location),
+        driver.create(location, size_hint) as writer,
+        threads.limited_to(min(_MOST_THREADS, _SCRATCH_BYTES // max(scratch, _BATCH_BYTES))),
+    ):
+        threads.run(_batches(parts), in_order=functools.partial(_write, location, writer))
+        if before_commit is not None:
+            before_commit()
+        writer.commit()
+
+
+def _plan(
+    location: str, blobs: Mapping[str, object], options: Options | Callable[[str], Options]
+) -> list[_Part]:
+    parts: list[_Part] = []
+    known: dict[object, list[_Piece]] = {}
+    for name, value in blobs.items():
+        encoded = name.encode("utf-8", "surrogatepass")
+        stem, name_field = keys.stem(encoded), headers.name_field(encoded)
+        if not isinstance(value, np.ndarray):
+            content = as_content(location, name, value)
+            parts.append((stem, name_field, _ContentPiece(content), content))
+            continue
+        chosen = options if isinstance(options, Options) else options(name)
+        pieces = known.get(kind := (value.dtype, value.shape, chosen))
+        if pieces is None:
+            pieces = [_Piece(*pair) for pair in enumerate(chunking.cut(value, chosen))]
+            if value.dtype != dtypes.STRING:
+                known[kind] = pieces
+        for piece in pieces:
+            parts.append((stem + piece.suffix, name_field, piece, value))
+    return parts
+
+
+def as_content(location: str, name: str, value: object) -> Content:
+    content = value if isinstance(value, Content) else codecs.encode(value)
+    if content is None:
+        raise Error(
+            f"Cannot save blob {name!r} to {location}: a {type(value).__name__} cannot be stored. "
+            "Leave that blob out."
+        )
+    if len(content.data) > chunking.LARGEST_PAYLOAD:
+        raise Error(
+            f"Cannot save blob {name!r} to {location}: a string must be under 2 GiB. "
+            "Make it an array with `numpy.frombuffer`."
+        )
+    return content
+
+
+def _batches(parts: list[_Part]) -> Iterator[Callable[[], _Batch]]:
+    save = int.from_bytes(os.urandom(8))
+    first = weight = 0
+    for number, part in enumerate(parts, 1):
+        weight += part[2].weight + seal.SIZE
+        if weight >= _BATCH_BYTES or number == len(parts):
+            yield functools.partial(_seal, parts[first:number], save, first, len(parts))
+            first, weight = number, 0
+
+
+def _seal(parts: list[_Part], save: int, first: int, count: int) -> _Batch:
+    records: list[Put] = []
+    borrowed: list[tuple[bytes, Buffer, int]] = []
+    for number, (key, fields, piece, value) in enumerate(parts, first):
+        header, payload = piece.encode(value)
+        digest = checksum(payload)
+        records.append(
+            (key, (seal.sealed(key, fields + header, digest, save, number, count), payload))
+        )
+        if type(payload) is memoryview and piece.weight == piece.least_size:
+            borrowed.append((key, payload, digest))
+    return records, borrowed
+
+
+def _write(location: str, writer: Writer, batch: _Batch) -> None:
+    records, borrowed = batch
+    writer.write(records)
+    # A write to an array between its checksum and its copy would commit a db that cannot load.
+    for key, payload, digest in borrowed:
+        if checksum(payload) != digest:
+            raise Error(
+                f"Cannot save blob {keys.name_in_key(key)!r} to {location}: another thread changed "
+                "it meanwhile. Pause that thread, or save in the background, which takes a copy."
+            )

@@ -1,0 +1,1 @@
+"""Runs: series of checkpoints, and the `Checkpointer` that looks after one."""

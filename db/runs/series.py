@@ -1,0 +1,115 @@
+"""A run's steps: a folder and a name pattern. The listing is the truth, so a run can be moved."""
+
+import contextlib
+import itertools
+import os
+import re
+from typing import Any, NamedTuple, Self
+
+from blobnet.db import drivers
+from blobnet.db.drivers.base import Driver
+from blobnet.db.errors import CorruptDBError, Error, MissingDBError
+from blobnet.db.records.reading import read_notes
+from blobnet.db.runs.patterns import Pattern
+
+_HOLDS_STEP = re.compile(r"%(0\d+)?d")
+_DEFAULT_PATTERN = "step_%08d"
+_ABANDONED = ".abandoned"
+
+
+def absolute(location: str) -> str:
+    """Give a location that a later `chdir` does not move."""
+    return location if "://" in location else os.path.abspath(location)
+
+
+class Step(NamedTuple):
+    number: int
+    location: str
+
+    def notes(self) -> dict[str, Any] | None:
+        """Give the step's notes, or None if it is gone or too damaged to have any."""
+        try:
+            with drivers.open_reader(self.location) as reader:
+                return read_notes(reader, self.location)
+        except (CorruptDBError, MissingDBError):
+            return None
+
+
+class Series:
+    """Without a `pattern`, steps have the default names, which end in their driver's."""
+
+    def __init__(self, folder: str, pattern: str | None, db_type: str | None) -> None:
+        self.folder = absolute(folder)
+        self._text = pattern or _DEFAULT_PATTERN
+        self._pattern = Pattern(self._text)
+        self._has_default_names = pattern is None
+        self._db_type = db_type
+        self._driver: Driver = drivers.named(db_type or "minidb")
+
+    @classmethod
+    def at(cls, location: str, db_type: str | None) -> Self:
+        """A location is a pattern only if its last part holds `%d` or `%0Nd`."""
+        folder, last = os.path.split(location)
+        if _HOLDS_STEP.search(last.replace("%%", "")):
+            return cls(folder, last, db_type)
+        return cls(location, None, db_type)
+
+    def __str__(self) -> str:
+        return self.folder if self._has_default_names else os.path.join(self.folder, self._text)
+
+    def steps(self) -> list[Step]:
+        """Give the steps, oldest first."""
+        with drivers.explaining("read", self.folder):
+            names = self._driver.list(self.folder)
+        found = ((self._step_in(name), os.path.join(self.folder, name)) for name in names)
+        return sorted(Step(number, location) for number, location in found if number is not None)
+
+    def step_at(self, location: str) -> int | None:
+        """Give the step that a location would be in this run, if any."""
+        folder, name = os.path.split(absolute(location))
+        return self._step_in(name) if folder == self.folder else None
+
+    def _step_in(self, name: str) -> int | None:
+        if not self._has_default_names:
+            return self._pattern.step_in(name)
+        stem, _, suffix = name.partition(".")
+        step = self._pattern.step_in(stem)
+        return step if step is not None and drivers.exists(suffix) else None
+
+    @property
+    def db_type(self) -> str:
+        """The driver for new steps: the one asked for, or else the one that the run uses."""
+        if self._db_type is None:
+            suffix = self._text.rpartition(".")[2]
+            used = (drivers.recognize(step.location) for step in reversed(self.steps()))
+            default = suffix if suffix in drivers.registered() else "minidb"
+            self._db_type = next(filter(None, used), default)
+        return self._db_type
+
+    def new_step(self, number: int) -> Step:
+        suffix = f".{self.db_type.lower()}" if self._has_default_names else ""
+        return Step(number, os.path.join(self.folder, self._pattern.name(number) + suffix))
+
+    def claim(self) -> contextlib.AbstractContextManager[object]:
+        """Make the folder, and become the run's one writer."""
+        with drivers.explaining("save to", str(self)):
+            try:
+                return self._driver.claim(self.folder, self._text)
+            except BlockingIOError:
+                raise Error(
+                    f"Cannot save to {self}: another writer is saving to this run. "
+                    "Stop that one, or give this one a folder of its own."
+                ) from None
+
+    def delete(self, step: Step) -> None:
+        with drivers.explaining("delete", step.location):
+            self._driver.delete(step.location)
+
+    def abandon(self, step: Step) -> None:
+        """Take a step out of the run, and keep it."""
+        with drivers.explaining("set aside", step.location):
+            taken = set(self._driver.list(self.folder))
+            suffixes = (f".{n}{_ABANDONED}" if n > 1 else _ABANDONED for n in itertools.count(1))
+            name = os.path.basename(step.location)
+            suffix = next(suffix for suffix in suffixes if name + suffix not in taken)
+            self._driver.rename(step.location, step.location + suffix)

@@ -1,0 +1,91 @@
+"""Writes a run's steps, one at a time: sets the old line aside, commits, and then prunes."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from blobnet.db.errors import Error
+from blobnet.db.records.chunking import Options
+from blobnet.db.records.writing import write_db
+from blobnet.db.runs.retention import Retention
+from blobnet.db.runs.series import Series, Step
+from blobnet.db.state.flattening import Flat
+
+_ABOUT_THE_RUN = {"score", "best_score", "higher_is_better"}
+
+
+class RunWriter:
+    def __init__(
+        self,
+        series: Series,
+        retention: Retention | None,
+        options: Options | Callable[[str], Options],
+    ) -> None:
+        self.series = series
+        # The step that training went on from, and the damaged ones that a restore passed over.
+        self.restored: int | None = None
+        self.damaged: set[int] = set()
+        self._retention = retention
+        self._options = options
+        self._notes: dict[Step, dict[str, Any]] = {}
+
+    def notes(self, step: Step) -> dict[str, Any] | None:
+        """Give a step's notes, remembered: only this writer changes the run."""
+        if step not in self._notes and (notes := step.notes()) is not None:
+            self._notes[step] = {k: notes[k] for k in notes.keys() & _ABOUT_THE_RUN}
+        return self._notes.get(step)
+
+    def forget(self) -> None:
+        self._notes.clear()
+
+    def old_line(self, new: Step) -> list[Step]:
+        """Give the steps that a rollback to before `new` has left behind, oldest first."""
+        steps = self.series.steps()
+        if not steps or steps[-1].number < new.number:
+            return []
+        if self.restored is not None and self.restored < new.number:
+            return [step for step in steps if step.number > self.restored]
+        later = [step for step in steps if step.number >= new.number]
+        # Saving the newest step again is no rollback, and just replaces it.
+        return [] if later == [new] and new.number not in self.damaged else later
+
+    def write(self, step: Step, flat: Flat) -> None:
+        write_db(
+            step.location,
+            self.series.db_type,
+            flat.blobs,
+            notes=flat.notes,
+            options=self._options,
+            # Not sooner, so that a failed save leaves the run as it was.
+            before_commit=functools.partial(self._abandon_old_line, step),
+        )
+        self.restored = None
+        self._notes.pop(step, None)
+        self._prune(flat.notes.get("higher_is_better", True))
+
+    def _abandon_old_line(self, new: Step) -> None:
+        # Newest first: a crash then leaves a run that is merely shorter.
+        for step in reversed(self.old_line(new)):
+            self.series.abandon(step)
+            self._notes.pop(step, None)
+            self.damaged.discard(step.number)
+
+    def _prune(self, higher_is_better: bool) -> None:
+        if self._retention is None:
+            return
+        # What does not open as a db is neither counted nor deleted.
+        whole = {
+            step: notes
+            for step in self.series.steps()
+            if step.number not in self.damaged and (notes := self.notes(step)) is not None
+        }
+        scores = {step.number: notes.get("score") for step, notes in whole.items()}
+        survivors = self._retention.survivors(scores, higher_is_better)
+        for step in whole:
+            if step.number not in survivors:
+                try:
+                    self.series.delete(step)
+                except Error as error:
+                    warnings.warn(f"{error} The step stays for now.", stacklevel=2)
+                del self._notes[step]

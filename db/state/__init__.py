@@ -1,0 +1,1 @@
+"""Nested state, without pickle: taken apart into blobs and a tree, and put together again."""
