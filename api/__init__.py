@@ -13,16 +13,28 @@ from blobnet.db.errors import CorruptDBError as CorruptDBError
 from blobnet.db.errors import Error as Error
 
 if TYPE_CHECKING:
+    from blobnet._training import train as train
+    from blobnet.db.runs.batches import batches as batches
+    from blobnet.db.runs.checkpointer import Checkpointer as Checkpointer
+    from blobnet.db.state.files import load as load
+    from blobnet.db.state.files import save as save
+    from blobnet.db.state.files import verify as verify
     from blobnet.runtime.net import Net as Net
     from blobnet.runtime.schema import operator as operator
     from blobnet.runtime.types import TensorSpec as TensorSpec
     from blobnet.runtime.workspace import Workspace as Workspace
 
 _HOMES = {
+    "Checkpointer": "blobnet.db.runs.checkpointer",
     "Net": "blobnet.runtime.net",
     "TensorSpec": "blobnet.runtime.types",
     "Workspace": "blobnet.runtime.workspace",
+    "batches": "blobnet.db.runs.batches",
+    "load": "blobnet.db.state.files",
     "operator": "blobnet.runtime.schema",
+    "save": "blobnet.db.state.files",
+    "train": "blobnet._training",
+    "verify": "blobnet.db.state.files",
 }
 
 __all__ = sorted(["CorruptDBError", "Error", "alias_caffe2", *_HOMES])

@@ -10,7 +10,19 @@ from blobnet.db.errors import Error
 
 _CAFFE2_NAMES = (
     "caffe2.proto.caffe2_pb2",
+    "caffe2.proto.metanet_pb2",
+    "caffe2.python.brew",
+    "caffe2.python.cnn",
+    "caffe2.python.control_ops_util",
     "caffe2.python.core",
+    "caffe2.python.model_helper",
+    "caffe2.python.modeling.initializers",
+    "caffe2.python.modeling.parameter_info",
+    "caffe2.python.net_builder",
+    "caffe2.python.net_drawer",
+    "caffe2.python.optimizer",
+    "caffe2.python.predictor.mobile_exporter",
+    "caffe2.python.predictor.predictor_exporter",
     "caffe2.python.scope",
     "caffe2.python.utils",
     "caffe2.python.workspace",
@@ -19,6 +31,8 @@ _CAFFE2_PACKAGES = (
     "caffe2",
     "caffe2.proto",
     "caffe2.python",
+    "caffe2.python.modeling",
+    "caffe2.python.predictor",
 )
 SHORT_NAMES = tuple(name.rpartition(".")[2] for name in _CAFFE2_NAMES)
 

@@ -23,10 +23,12 @@ class Blob:
     A tensor is C-contiguous, writable, in native byte order, and shares memory with no other blob.
     """
 
-    __slots__ = ("value",)
+    __slots__ = ("feeds", "value")
 
     def __init__(self) -> None:
         self.value: Any = Empty.ABSENT
+        # How often `feed` has been called, since the value's identity does not tell.
+        self.feeds = 0
 
     @property
     def exists(self) -> bool:
@@ -38,6 +40,7 @@ class Blob:
 
     def feed(self, value: object) -> None:
         """Copy `value` in. The old buffer is kept if it fits, so that nets stay bound to it."""
+        self.feeds += 1
         if isinstance(value, str | bytes):
             self.value = dtypes.as_bytes(value)
         elif isinstance(value, int | float | complex | list | tuple) or hasattr(value, "__array__"):

@@ -39,7 +39,7 @@ class BoundNet:
         # A stream's key must be the same in the next process, and a net's name may not be.
         lineage = xxhash.xxh3_64((within or "").encode())
         for op in net.op:
-            lineage.update(repr((op.type, *op.output)).encode())
+            lineage.update("".join(f"{op.type}>{name};" for name in op.output).encode())
             self._ops.append(_outline(op))
             device = op.device_option if op.HasField("device_option") else net.device_option
             try:

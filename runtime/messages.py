@@ -8,6 +8,7 @@ from typing import TypeVar
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
 
+from blobnet.db.drivers import explaining
 from blobnet.db.drivers.staging import write_atomically
 from blobnet.db.errors import Error
 
@@ -61,4 +62,5 @@ def write(message: Message, path: str | os.PathLike[str]) -> None:
     """Write the text form if the suffix asks for it, and otherwise the binary one."""
     as_text = Path(path).suffix in _TEXT_SUFFIXES
     data = text_format.MessageToString(message).encode() if as_text else message.SerializeToString()
-    write_atomically(os.fspath(path), data)
+    with explaining("write", os.fspath(path)):
+        write_atomically(os.fspath(path), data)

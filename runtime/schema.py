@@ -6,7 +6,7 @@ import inspect
 import typing
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from blobnet.runtime.types import TensorSpec
 from blobnet.runtime.versions import OpVersion, Update, Upgrade
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+InPlace: TypeAlias = bool | Literal["any"] | Collection[tuple[int, int]]
 
 # "Any number", as Caffe2's schemas report it.
 MANY = 2**31 - 1
@@ -53,7 +54,7 @@ class Schema:
         *,
         inputs: tuple[int, int] | None = None,
         outputs: int | tuple[int, int] | None = None,
-        in_place: bool | Collection[tuple[int, int]] = False,
+        in_place: InPlace = False,
         reshapes: bool = False,
     ) -> None:
         self.name = name
@@ -63,7 +64,7 @@ class Schema:
         self.min_input, self.max_input = inputs or self._count_inputs()
         outputs = self._count_outputs() if outputs is None else outputs
         self.min_output, self.max_output = (outputs,) * 2 if isinstance(outputs, int) else outputs
-        self.in_place = frozenset([(0, 0)] if in_place is True else in_place or ())
+        self.in_place = [(0, 0)] if in_place is True else in_place or ()
         self.reshapes = reshapes
         self.version = OpVersion()
         self.infer_rule: Rule | None = None
@@ -138,8 +139,9 @@ class Schema:
                 )
 
     def allows_in_place(self, inputs: Sequence[str], output: int, name: str) -> bool:
-        pairs = self.in_place
-        return any(i < len(inputs) and inputs[i] == name for i, o in pairs if o == output)
+        if isinstance(self.in_place, str):
+            return True
+        return any(i < len(inputs) and inputs[i] == name for i, o in self.in_place if o == output)
 
     def read_arguments(self, op: OperatorDef) -> dict[str, Any]:
         """Give the function's arguments for `op`, typed, with the defaults filled in."""
@@ -192,7 +194,7 @@ def operator(
     *,
     inputs: tuple[int, int] | None = None,
     outputs: int | tuple[int, int] | None = None,
-    in_place: bool | Collection[tuple[int, int]] = False,
+    in_place: InPlace = False,
     reshapes: bool = False,
 ) -> Callable[[Callable[..., Any]], Schema]:
     """Declare a function to be the operator `name`.
@@ -203,7 +205,7 @@ def operator(
     Args:
         inputs: The least and the most inputs, where the signature does not tell.
         outputs: Their number, or the least and the most, where the return type does not tell.
-        in_place: The pairs (input, output) that may be one blob. True stands for (0, 0).
+        in_place: The pairs (input, output) that may be one blob, or "any". True is (0, 0).
         reshapes: Whether an output that is in place may differ in shape from its input.
     """
 

@@ -2,6 +2,9 @@
 
 import dataclasses
 
+from blobnet._caffe2._databases import Mode as Mode
+from blobnet._caffe2._databases import create_db as create_db
+from blobnet._caffe2._databases import registered_dbs as registered_dbs
 from blobnet._caffe2._objects import Blob as Blob
 from blobnet._caffe2._objects import Workspace as Workspace
 from blobnet.runtime.arguments import type_name

@@ -9,6 +9,7 @@ import numpy as np
 from google.protobuf.message import Message
 
 from blobnet.db.errors import Error
+from blobnet.db.records import single
 from blobnet.runtime import messages, workspace
 from blobnet.runtime.blob import Empty
 from blobnet.runtime.executor import BoundNet
@@ -66,14 +67,10 @@ class Blob:
         return TensorView(self._owner.blob(self._name))
 
     def serialize(self, name: str) -> bytes:
-        from blobnet.db.records.single import serialize
-
-        return serialize(str(name), self._owner.view(self._name))
+        return single.serialize(str(name), self._owner.view(self._name))
 
     def deserialize(self, serialized: bytes) -> None:
-        from blobnet.db.records.single import deserialize
-
-        self._owner.restore({self._name: deserialize(self._name, serialized)})
+        self._owner.restore({self._name: single.deserialize(self._name, serialized)})
 
 
 class _Blobs(Mapping[str, Blob]):

@@ -9,6 +9,8 @@ from blobnet.db import dtypes
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error
 from blobnet.db.proto.blob_pb2 import TensorProto
+from blobnet.db.records import single
+from blobnet.db.records.wire import MalformedError
 from blobnet.runtime import arguments
 from blobnet.runtime.proto.net_pb2 import Argument
 
@@ -41,6 +43,7 @@ def NumpyArrayToCaffe2Tensor(arr: Tensor, name: str | None = None) -> TensorProt
 
 
 def Caffe2TensorToNumpyArray(tensor: TensorProto) -> Tensor:
-    from blobnet.db.records.single import decode_tensor
-
-    return decode_tensor(memoryview(tensor.SerializeToString()))
+    try:
+        return single.decode_tensor(memoryview(tensor.SerializeToString()))
+    except MalformedError as error:
+        raise Error(f"Cannot read TensorProto {tensor.name!r}: {error}.") from None

@@ -1,0 +1,70 @@
+"""A Checkpoint operator inside the net that is being trained."""
+
+import warnings
+from typing import Self, cast
+
+from blobnet._training.state import TrainingState
+from blobnet.db.errors import listed
+from blobnet.db.runs.checkpointer import Checkpointer
+from blobnet.db.runs.patterns import Pattern
+from blobnet.db.runs.series import Series
+from blobnet.ops.files import saving
+from blobnet.ops.files.names import locate
+from blobnet.runtime import dataflow
+from blobnet.runtime.proto.net_pb2 import NetDef
+from blobnet.runtime.schema import operators
+from blobnet.runtime.workspace import Workspace
+
+
+class OwnCheckpoint:
+    def __init__(self, net: NetDef, position: int, workspace: Workspace) -> None:
+        self._net, self._position = net, position
+        self._op = net.op[position]
+        arguments = operators[self._op.type].read_arguments(self._op)
+        self.every: int = arguments["every"]
+        self._arguments = cast(saving.SaveArguments, arguments)
+        self._root = workspace.root
+
+    @classmethod
+    def find(cls, net: NetDef, workspace: Workspace) -> list[Self]:
+        positions = (n for n, op in enumerate(net.op) if op.type in saving.CHECKPOINT_TYPES)
+        return [cls(net, position, workspace) for position in positions]
+
+    def series(self) -> Series:
+        return saving.series_of(self._root, self._arguments)
+
+    def writes(self, run: Checkpointer) -> bool:
+        """Whether the operator's checkpoints are steps of this run."""
+        absolute = self._arguments.get("absolute_path", False)
+        location = locate(self._root, Pattern(self._arguments["db"]).name(1), absolute)
+        return Series.at(run.location, None).step_at(location) == 1
+
+    def net_without(self) -> NetDef:
+        rest = NetDef()
+        rest.CopyFrom(self._net)
+        del rest.op[self._position]
+        return rest
+
+    def adapt(self, state: TrainingState) -> None:
+        """Make `state` expect what the operator stores, and warn if that cannot resume exactly."""
+        inputs = list(self._op.input)
+        state.stored_as = dict(
+            zip(inputs, saving.stored_names(inputs, self._arguments), strict=True)
+        )
+        state.optional = {name for name in state.names if name not in state.stored_as}
+        where = f"The {self._op.type} operator added at {self._op.debug_info or 'an unknown line'}"
+        if left_out := [name for name in state.changing if name not in state.stored_as]:
+            warnings.warn(
+                f"{where} leaves out {listed(left_out)}, so a run resumed from its checkpoints "
+                "will differ. Add them to its inputs.",
+                stacklevel=4,
+            )
+        later = list(dataflow.walk(self._net.op[self._position + 1 :]))
+        touched = {name for op in later for name in op.output}
+        touched |= {name for op in later for name in op.input if name in state.moved_by_reading}
+        if stale := [name for name in state.changing if name in touched]:
+            warnings.warn(
+                f"{where} runs before the update of {listed(stale)}, so a run resumed from its "
+                "checkpoints loses that update. Make it the net's last operator.",
+                stacklevel=4,
+            )

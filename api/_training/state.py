@@ -1,0 +1,103 @@
+"""A net's state: the blobs that one step hands to the next, worked out from the nets."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from blobnet.db import dtypes
+from blobnet.db.errors import Error, listed
+from blobnet.db.records import codecs
+from blobnet.ops.files.readers import DBReader
+from blobnet.runtime import dataflow
+from blobnet.runtime.proto.net_pb2 import NetDef
+from blobnet.runtime.workspace import Workspace
+
+
+class TrainingState:
+    """The part of a workspace that a checkpoint must hold, as a `BlobStore`.
+
+    Attributes:
+        changing: What the net itself changes: parameters, moments, counters, readers.
+        names: Those, and what the init net makes for the net to read.
+        optional: Names that a checkpoint may lack.
+        stored_as: Blobs that are stored under other names.
+    """
+
+    def __init__(self, net: NetDef, init: NetDef, workspace: Workspace, source: str) -> None:
+        self._workspace, self._source = workspace, source
+        read, written = dataflow.read_before_written(net.op), set(dataflow.written(net.op))
+        initialised = set(dataflow.written(init.op))
+        # Without an input, Iter counts on from its own output.
+        counters = [
+            op.output[0] for op in dataflow.walk(net.op) if op.type == "Iter" and not op.input
+        ]
+        blobs = workspace.snapshot()
+        read = [name for name in read if name in blobs]
+        self.moved_by_reading = {name for name in read if _has_position(blobs[name])}
+        self.changing = [name for name in read if name in written or name in self.moved_by_reading]
+        self.changing += [name for name in counters if name not in self.changing]
+        self.names = dict.fromkeys(
+            [*self.changing, *(name for name in read if name in initialised)]
+        )
+        self._inputs = {name: workspace.blob(name) for name in read if name not in self.names}
+        self._feeds = {name: blob.feeds for name, blob in self._inputs.items()}
+        self._known = {*blobs, *written, *dataflow.read_before_written(net.op)}
+        self.optional: set[str] = set()
+        self.stored_as: dict[str, str] = {}
+
+    def snapshot(self) -> dict[str, object]:
+        # An input that is fed between steps holds the next batch, which a resumed run needs too.
+        fed = (name for name, blob in self._inputs.items() if blob.feeds != self._feeds[name])
+        names = (name for name in (*self.names, *fed) if name in self._workspace)
+        return {self.stored_as.get(name, name): self._workspace.view(name) for name in names}
+
+    def restore(self, blobs: Mapping[str, object]) -> None:
+        renamed = {stored: name for name, stored in self.stored_as.items()}
+        saved = {renamed.get(stored, stored): blob for stored, blob in blobs.items()}
+        live = self._workspace.snapshot()
+        if differences := list(self._differences(live, saved)):
+            lines = "".join(f"\n  {difference}" for difference in differences)
+            raise Error(
+                f"The newest checkpoint of {self._source} does not fit this net:{lines}\n"
+                "Train the net that wrote it, or give this one a folder of its own."
+            )
+        if lacking := [n for n in self.names if n not in saved and n not in self.optional]:
+            warnings.warn(
+                f"The newest checkpoint of {self._source} lacks {listed(lacking)}, which the net "
+                "only reads. They keep the values that the init net gave them.",
+                stacklevel=2,
+            )
+        for name, blob in saved.items():
+            if isinstance(blob, DBReader) and isinstance(reader := live.get(name), DBReader):
+                # Only the position: the init net knows where the dataset is today.
+                saved[name] = moved = reader.at(blob.position)
+                moved.open()
+        self._workspace.restore(saved)
+
+    def _differences(self, live: Mapping[str, Any], saved: Mapping[str, Any]) -> Iterable[str]:
+        for name in self.changing:
+            if name not in saved and name not in self.optional:
+                yield f"missing: {name!r} is not in the checkpoint"
+        for name, blob in saved.items():
+            if name not in self._known:
+                yield f"extra: {name!r} is only in the checkpoint"
+            elif name in self.names and name in live:
+                ours, theirs = dtypes.describe(live[name]), dtypes.describe(blob)
+                if ours != theirs:
+                    yield f"mismatched: {name!r} is {ours}, but {theirs} in the checkpoint"
+
+    def random_state(self) -> dict[str, Any]:
+        return self._workspace.random_state()
+
+    def restore_random_state(self, state: Mapping[str, Any]) -> None:
+        self._workspace.restore_random_state(state)
+
+
+def _has_position(value: object) -> bool:
+    """Readers and counters change when they are read. A mutex stores nothing, and so cannot."""
+    if isinstance(value, np.ndarray | bytes):
+        return False
+    content = codecs.encode(value)
+    return content is not None and bool(content.data)

@@ -1,0 +1,1 @@
+"""Operators that save, load and read dbs."""
