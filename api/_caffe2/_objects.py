@@ -1,24 +1,20 @@
-"""Caffe2's C++ objects, `C.Workspace` with its blobs, tensors and nets, as views of ours."""
+"""Caffe2's C++ objects, `C.Workspace` with its blobs and nets, as views of ours."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, TypeVar
 
-import numpy as np
 from google.protobuf.message import Message
 
 from blobnet.db.errors import Error
-from blobnet.db.records import single
 from blobnet.runtime import messages, workspace
-from blobnet.runtime.blob import Empty
 from blobnet.runtime.executor import BoundNet
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
-from blobnet.runtime.tensor_view import TensorView
+from blobnet.runtime.workspace_view import BlobView, WorkspaceView
 
 M = TypeVar("M", bound=Message)
 
-_REFUSED_TYPES = ("uint32", "uint64", "complex64", "complex128")
+Blob = BlobView
 
 
 def as_message(kind: type[M], given: Any) -> M:
@@ -31,70 +27,12 @@ def as_message(kind: type[M], given: Any) -> M:
     return message
 
 
-class Blob:
-    def __init__(self, owner: workspace.Workspace, name: str) -> None:
-        self._owner = owner
-        self._name = name
-
-    def feed(self, arg: object, device_option: object = None) -> bool:
-        if not isinstance(arg, np.ndarray | str | bytes):
-            raise Error(
-                f"Cannot feed blob {self._name!r} with {type(arg).__name__}. "
-                "Make it an array with `numpy.array`."
-            )
-        if (
-            isinstance(arg, np.ndarray)
-            and arg.dtype.kind in "uc"
-            and arg.dtype.name in _REFUSED_TYPES
-        ):
-            raise Error(
-                f"Cannot feed blob {self._name!r}: Caffe2 has no {arg.dtype.name}. "
-                "Convert it with `astype`, or use `blobnet.Workspace`, which holds that type."
-            )
-        self._owner[self._name] = arg
-        return True
-
-    def fetch(self) -> Any:
-        value = self._owner[self._name]
-        if not isinstance(value, np.ndarray | bytes):
-            raise Error(f"Cannot fetch blob {self._name!r}: it holds a {type(value).__name__}.")
-        return value
-
-    def is_tensor(self) -> bool:
-        return isinstance(self._owner.blob(self._name).value, np.ndarray)
-
-    def tensor(self) -> TensorView:
-        return TensorView(self._owner.blob(self._name))
-
-    def serialize(self, name: str) -> bytes:
-        return single.serialize(str(name), self._owner.view(self._name))
-
-    def deserialize(self, serialized: bytes) -> None:
-        self._owner.restore({self._name: single.deserialize(self._name, serialized)})
-
-
-class _Blobs(Mapping[str, Blob]):
-    def __init__(self, owner: workspace.Workspace) -> None:
-        self._owner = owner
-
-    def __getitem__(self, name: str) -> Blob:
-        if name not in self._owner:
-            self._owner.view(name)
-        return Blob(self._owner, name)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._owner)
-
-    def __len__(self) -> int:
-        return len(self._owner)
-
-
 class _Current:
     def __get__(self, instance: object, owner: type[Workspace]) -> Workspace:
         return owner.by_name[owner.current_name]
 
 
-class Workspace:
+class Workspace(WorkspaceView):
     """A workspace with Caffe2's methods, and the nets created in it."""
 
     # The only global state: the workspaces that `caffe2.python.workspace` switches among.
@@ -103,34 +41,8 @@ class Workspace:
     current = _Current()
 
     def __init__(self, parent: Workspace | None = None) -> None:
-        self.native: workspace.Workspace = workspace.Workspace(
-            parent=None if parent is None else parent.native
-        )
+        super().__init__(workspace.Workspace(parent=None if parent is None else parent.native))
         self.nets: dict[str, BoundNet] = {}
-
-    @property
-    def blobs(self) -> Mapping[str, Blob]:
-        return _Blobs(self.native)
-
-    def create_blob(self, name: str) -> Blob:
-        if name not in self.native:
-            self.native.blob(name).value = Empty.UNSET
-        return Blob(self.native, name)
-
-    def feed_blob(self, name: str, arg: object, device_option: object = None) -> bool:
-        return Blob(self.native, name).feed(arg)
-
-    def fetch_blob(self, name: str) -> Any:
-        return Blob(self.native, name).fetch()
-
-    def has_blob(self, name: str) -> bool:
-        return name in self.native
-
-    def remove_blob(self, name: str) -> bool:
-        existed = name in self.native
-        if existed:
-            del self.native[name]
-        return existed
 
     def create_net(self, net: Any, overwrite: bool = False) -> BoundNet:
         proto = as_message(NetDef, net)
