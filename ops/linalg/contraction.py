@@ -5,6 +5,8 @@ gradients. It takes the place of BLAS, which would need each window copied out f
 apply a bias or an activation to a tile in registers, and has threads that spin against ours.
 """
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -14,8 +16,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from blobnet.db import threads
 from blobnet.ops.linalg import tiles
-from blobnet.ops.linalg.simd import LANES
-from blobnet.runtime import Launches, Shape, Tensor
+from blobnet.ops.linalg.simd import HALF, LANES
+from blobnet.runtime import Launch, Launches, Shape, Tensor
 
 # With no more rows or columns than this, packing the other operand costs more than it saves.
 _THIN = 3
@@ -33,7 +35,9 @@ def contract(
     relu: bool = False,
     accumulate: bool = False,
 ) -> Launches:
-    """Set `out` to `np.einsum(formula, a, b)`. All are float32, and no stride is negative.
+    """Set `out` to `np.einsum(formula, a, b)`.
+
+    Every axis belongs to at least two of the three. All are float32, and no stride is negative.
 
     Args:
         bias: Added to the result, against which it is broadcast.
@@ -47,49 +51,71 @@ def contract(
     if a.size == 0:
         # An empty sum equals the sum of one zero, which the kernels can take.
         a, b = (np.zeros([max(size, 1) for size in x.shape], np.float32) for x in (a, b))
-    offset = broadcast(np.zeros((), np.float32) if bias is None else bias, out.shape)
-    left, right = _Operand(a, a_axes), _Operand(b, b_axes)
-    result, added = _Operand(out, out_axes), _Operand(offset, out_axes)
+    bias = broadcast(np.zeros((), np.float32) if bias is None else bias, out.shape)
+    result, added = _Operand(out, out_axes), _Operand(bias, out_axes)
+    first, second = _Operand(a, a_axes), _Operand(b, b_axes)
+    product = _Product(first, second, result, added)
+    turned = _Product(second, first, result, added)
+    if product.is_thin and not accumulate:
+        yield min(product, turned, key=lambda option: option.width).by_dots(relu)
+    else:
+        best = max(product, turned, key=lambda option: option.fitness)
+        yield best.by_tiles(accumulate, relu)
 
-    # Vectors run along the columns, so those should be where the result is contiguous.
-    own = result.sorted(axis for axis in result.sizes if (axis in a_axes) != (axis in b_axes))
-    if own and own[-1] in a_axes:
-        left, right = right, left
-    batch = [axis for axis in result.sizes if axis not in own]
-    rows = left.sorted(axis for axis in own if axis in left.sizes)
-    columns = right.sorted(axis for axis in own if axis in right.sizes)
-    depth = left.sorted(axis for axis in left.sizes if axis not in out_axes)
-    batches, height, width = (result.count(axes) for axes in (batch, rows, columns))
-    length = left.count(depth)
 
-    thin = min(height, width) <= _THIN and left.gapless(depth) == right.gapless(depth) == length
-    by_dots = thin and not accumulate
-    if by_dots and height < width:
-        left, right, rows, columns, height, width = right, left, columns, rows, width, height
-    matrices = (
-        left.matrix(batch, rows, depth),
-        right.matrix(batch, depth, columns),
-        result.matrix(batch, rows, columns),
-        added.matrix(batch, rows, columns),
-    )
-    if by_dots:
-        cost = width * (length // 4 + 8)
-        yield tiles.multiply_by_dots.over(batches * height, *matrices, relu, cost=cost)
-        return
+class _Product:
+    """A contraction seen as `left @ right`, by sorting its axes into four groups."""
 
-    # Blocks that may overlap are one task, done in an order that no number of threads changes.
-    cost = (height + tiles.ROWS) * width * (length + LANES) // LANES
-    sharers = 1 if accumulate else min(threads.available(), 1 + cost // _WORTH_SHARING)
-    blocks = _blocks(batches, height, width, sharers)
-    tasks = blocks if accumulate else blocks.reshape(-1, 1, blocks.shape[-1])
-    runs = left.runs(rows), right.runs(columns)
-    out_run = result.gapless(columns)
-    if not added.is_uniform(columns):
-        out_run = math.gcd(out_run, added.gapless(columns))
-    adjacent = left.gapless(depth), right.gapless(depth), out_run
-    settings = *runs, adjacent, _depth_block(width, length), accumulate, relu
-    cost = cost * batches // len(tasks)
-    yield tiles.multiply_blocks.over(len(tasks), *matrices, tasks, *settings, cost=cost)
+    def __init__(self, left: _Operand, right: _Operand, out: _Operand, bias: _Operand) -> None:
+        self._left, self._right, self._out, self._bias = left, right, out, bias
+        self._batch = [axis for axis in out.sizes if axis in left.sizes and axis in right.sizes]
+        self._rows = left.sorted(axis for axis in left.sizes if axis not in right.sizes)
+        self._columns = right.sorted(axis for axis in right.sizes if axis not in left.sizes)
+        self._depth = left.sorted(axis for axis in left.sizes if axis not in out.sizes)
+        self.batches, self.length = out.count(self._batch), left.count(self._depth)
+        self.height, self.width = out.count(self._rows), out.count(self._columns)
+
+    @property
+    def is_thin(self) -> bool:
+        gapless = self._left.gapless(self._depth) == self._right.gapless(self._depth) == self.length
+        return gapless and min(self.height, self.width) <= _THIN
+
+    @property
+    def fitness(self) -> tuple[bool, int]:
+        """Vectors run along the columns, so best those are adjacent in the result, or else many."""
+        return self._out.gapless(self._columns) >= HALF, self.width
+
+    def by_dots(self, relu: bool) -> Launch:
+        count, cost = self.batches * self.height, self.width * (self.length // 4 + 8)
+        return tiles.multiply_by_dots.over(count, *self._matrices(), relu, cost=cost)
+
+    def by_tiles(self, accumulate: bool, relu: bool) -> Launch:
+        cycles = (self.height + tiles.ROWS) * self.width * (self.length + LANES) // LANES
+        sharers = 1 if accumulate else min(threads.available(), 1 + cycles // _WORTH_SHARING)
+        blocks = _blocks(self.batches, self.height, self.width, sharers)
+        # Blocks that may overlap are one task, done in an order that no number of threads changes.
+        tasks = blocks if accumulate else blocks.reshape(-1, 1, blocks.shape[-1])
+        settings = self._runs(), _depth_block(self.width, self.length), accumulate, relu
+        cost = cycles * self.batches // len(tasks)
+        return tiles.multiply_blocks.over(
+            len(tasks), *self._matrices(), tasks, *settings, cost=cost
+        )
+
+    def _matrices(self) -> list[tuple[Tensor, ...]]:
+        return [
+            self._left.matrix(self._batch, self._rows, self._depth),
+            self._right.matrix(self._batch, self._depth, self._columns),
+            self._out.matrix(self._batch, self._rows, self._columns),
+            self._bias.matrix(self._batch, self._rows, self._columns),
+        ]
+
+    def _runs(self) -> tuple[int, ...]:
+        of_left = self._left.gapless(self._rows), self._left.gapless(self._depth)
+        of_right = self._right.gapless(self._depth), *self._right.runs(self._columns)
+        of_out = self._out.gapless(self._columns)
+        if not self._bias.is_uniform(self._columns):
+            of_out = math.gcd(of_out, self._bias.gapless(self._columns))
+        return *of_left, of_out, *of_right
 
 
 def offsets(sizes: Iterable[int], steps: Iterable[int]) -> Tensor:
@@ -121,7 +147,7 @@ class _Operand:
     def count(self, axes: Iterable[str]) -> int:
         return math.prod(self.sizes[axis] for axis in axes)
 
-    def runs(self, axes: Sequence[str]) -> tiles.Runs:
+    def runs(self, axes: Sequence[str]) -> tuple[int, int]:
         """Tell how many neighbours in the table for `axes` are evenly spaced, and how far apart."""
         run, step = 1, self._steps[axes[-1]] if axes else 1
         for axis in reversed(axes):
@@ -141,8 +167,10 @@ class _Operand:
         """Give the memory under the view, and a table of offsets for each group of axes."""
         span = 1 + sum((size - 1) * self._steps[axis] for axis, size in self.sizes.items())
         elements = as_strided(self._view, (span,), (self._view.itemsize,))
-        tables = (offsets(map(self.sizes.get, axes), map(self._steps.get, axes)) for axes in groups)
-        return elements, *tables
+        return elements, *map(self._table, groups)
+
+    def _table(self, axes: Sequence[str]) -> Tensor:
+        return offsets([self.sizes[axis] for axis in axes], [self._steps[axis] for axis in axes])
 
 
 def _blocks(batches: int, height: int, width: int, sharers: int) -> Tensor:

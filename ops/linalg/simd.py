@@ -9,8 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 LANES = 16
-# The side of the square that `transpose` moves.
-SQUARE = 8
+HALF = LANES // 2
 
 # Indexed as a 1-D array is, but without a length, and without keeping its memory alive.
 Pointer: TypeAlias = Any
@@ -46,6 +45,26 @@ class Instruction:
         declared = extending.intrinsic(prefer_literal=True)(declare)
         cpu_target.typing_context.refresh()
         return cpu_target.typing_context.resolve_value_type(declared)
+
+
+class Subroutine:
+    """A function that only kernels call. Without an entry for Python, it compiles sooner."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self.__doc__ = function.__doc__
+
+    def __call__(self, *args: Any) -> Any:
+        raise TypeError(f"{self._function.__name__} can be called only in a kernel")
+
+    @functools.cached_property
+    def _numba_type_(self) -> object:
+        import numba
+
+        options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+        # Kept, because its type refers to it only weakly.
+        self._compiled = numba.njit(**options)(self._function)
+        return numba.typeof(self._compiled)
 
 
 class _Code:
@@ -147,6 +166,12 @@ def least(code: _Code, a: Any, b: Any) -> Any:
 
 
 @_instruction(_nothing)
+def keep_loops_plain(code: _Code) -> None:
+    """Spare this function the unrolling that takes long to compile and slows short loops down."""
+    code.builder.function.attributes.add("optsize")
+
+
+@_instruction(_nothing)
 def prefetch(code: _Code, pointer: Any, offset: Any) -> None:
     """Start to bring an element into the cache. It need not exist."""
     word, element = code.ir.IntType(32), code.builder.gep(pointer, [offset])
@@ -177,6 +202,19 @@ def load_alternate(code: _Code, pointer: Any, offset: Any) -> Any:
 @_instruction(_nothing)
 def store(code: _Code, pointer: Any, offset: Any, vector: Any) -> None:
     code.builder.store(vector, code.vector_at(pointer, offset), align=4)
+
+
+@_instruction(_vector)
+def load_half(code: _Code, pointer: Any, offset: Any) -> Any:
+    """Read `HALF` elements into each half of a vector."""
+    half = code.load(pointer, offset, HALF)
+    return code.shuffle(half, half, [*range(HALF)] * 2)
+
+
+@_instruction(_nothing)
+def store_half(code: _Code, pointer: Any, offset: Any, vector: Any) -> None:
+    half = code.shuffle(vector, vector, range(HALF))
+    code.builder.store(half, code.vector_at(pointer, offset, HALF), align=4)
 
 
 @_instruction(_vector)
@@ -212,17 +250,17 @@ def splice(code: _Code, a: Any, b: Any, lane: Any) -> Any:
 
 
 @_instruction(_nothing)
-def transpose(code: _Code, source: Any, offsets: Any, target: Any) -> None:
-    """Set `target[k * LANES + j]` to `source[offsets[j] + k]`, for `j` and `k` below `SQUARE`."""
-    builder, index, side = code.builder, code.ir.IntType(64), range(SQUARE)
-    rows = [code.load(source, builder.load(builder.gep(offsets, [index(j)])), SQUARE) for j in side]
+def transpose(code: _Code, source: Any, offsets: Any, target: Any, pitch: Any) -> None:
+    """Set `target[k * pitch + j]` to `source[offsets[j] + k]`, for `j` and `k` below `HALF`."""
+    builder, index, side = code.builder, code.ir.IntType(64), range(HALF)
+    rows = [code.load(source, builder.load(builder.gep(offsets, [index(j)])), HALF) for j in side]
     # Exchange the off-diagonal blocks of ever smaller squares.
     for block in (4, 2, 1):
-        upper = [SQUARE + j - block if j & block else j for j in side]
-        lower = [SQUARE + j if j & block else j + block for j in side]
+        upper = [HALF + j - block if j & block else j for j in side]
+        lower = [HALF + j if j & block else j + block for j in side]
         rows = [
             code.shuffle(rows[k & ~block], rows[k | block], lower if k & block else upper)
             for k in side
         ]
     for k, row in enumerate(rows):
-        builder.store(row, code.vector_at(target, index(k * LANES), SQUARE), align=4)
+        builder.store(row, code.vector_at(target, builder.mul(index(k), pitch), HALF), align=4)

@@ -14,12 +14,12 @@ from typing import TypeAlias
 import numpy as np
 
 from blobnet.ops.linalg import simd
-from blobnet.ops.linalg.simd import LANES, SQUARE, Pointer
+from blobnet.ops.linalg.simd import HALF, LANES, Pointer, Subroutine, address, least
 from blobnet.runtime import Tensor, kernel
 
 Matrix: TypeAlias = tuple[Tensor, Tensor, Tensor, Tensor]
-# (run, step): a table consists of runs of that many offsets, which lie `step` apart.
-Runs: TypeAlias = tuple[int, int]
+# A corner of a matrix: where its offsets count from, and its tables of rows and of columns.
+_View: TypeAlias = tuple[Pointer, Pointer, Pointer]
 
 # With AVX2, six vectors of sums and their two operands just fit the registers.
 ROWS = 6
@@ -28,9 +28,17 @@ BLOCK = 1 << 16
 MAX_COLUMNS = 256
 MAX_DEPTH = 1024
 
-_TILE = ROWS * LANES
-_PANEL = MAX_DEPTH * LANES
-_PACKED_ROWS = np.arange(ROWS)
+_TILE = ROWS * LANES + HALF
+# Packing this much depth of every panel in turn reads memory in few enough streams to prefetch.
+_SLAB = 16
+
+# Rows that cannot be read in place are copied, a band at a time.
+# The pitch has room for a vector's overrun, and staggers rows in the cache.
+_BAND = 8 * ROWS
+_PITCH = MAX_DEPTH + 11 * LANES
+_BAND_SIZE = _BAND * _PITCH
+_ROW_STARTS = np.arange(_BAND) * _PITCH
+
 _ZERO = np.float32(0)
 
 
@@ -43,105 +51,201 @@ def multiply_blocks(
     out: Matrix,
     bias: Matrix,
     tasks: Tensor,
-    a_row_runs: Runs,
-    b_column_runs: Runs,
-    adjacent: tuple[int, int, int],
+    runs: tuple[int, int, int, int, int, int],
     depth_block: int,
     accumulate: bool,
     relu: bool,
 ) -> None:
     """Compute blocks of `a @ b + bias`. A task lists blocks as (batch, top, bottom, left, width).
 
-    `adjacent` gives the runs without gaps in the depth of `a`, in that of `b`, and in the columns
-    of both `out` and `bias`. Instead, `bias` may be the same in all columns.
+    Tables consist of runs of adjacent offsets, which can be read by vectors. `runs` gives their
+    lengths for the rows and the depth of `a`, for the columns of `out` (and of `bias`, unless they
+    are all one), and for the depth and the columns of `b`; and then the spacing within the last.
     """
-    panels, a_panel, sums = simd.reserve(BLOCK), simd.reserve(_PANEL), simd.reserve(_TILE)
-    a_data, a_batches, a_rows, a_depth = a
-    b_data, b_batches, b_depth, b_columns = b
-    out_data, out_batches, out_rows, out_columns = out
-    a_run, b_run, out_run = adjacent
-    depth = len(a_depth)
+    simd.keep_loops_plain()
+    panels, band, sums = simd.reserve(BLOCK), simd.reserve(_BAND_SIZE), simd.reserve(_TILE)
+    row_run, a_run, out_run, b_run, column_run, spacing = runs
+    depth = len(a[3])
     for number in range(start * tasks.shape[1], stop * tasks.shape[1]):
-        block = simd.address(tasks, number * tasks.shape[2])
+        block = address(tasks, number * tasks.shape[2])
         n, top, bottom, left, width = block[0], block[1], block[2], block[3], block[4]
-        a_n, b_n = simd.address(a_data, a_batches[n]), simd.address(b_data, b_batches[n])
-        a_room = len(a_data) - a_batches[n] - a_depth[-1]
-        b_room = len(b_data) - b_batches[n] - b_depth[-1]
-        out_n = simd.address(out_data, out_batches[n])
-
+        a_room, b_room = len(a[0]) - a[1][n], len(b[0]) - b[1][n] - b[2][-1]
         for k in range(0, depth, depth_block):
-            length = simd.least(depth_block, depth - k)
-            a_slab = simd.address(a_depth, k), length, k % a_run + length <= a_run
-            b_slab = simd.address(b_depth, k), length, k % b_run + length <= b_run
-            for j in range(0, width, LANES):
-                lanes = simd.address(b_columns, 0), left + j, simd.least(LANES, width - j)
-                _pack(b_n, b_room, lanes, b_column_runs, b_slab, simd.address(panels, j * length))
+            length = least(depth_block, depth - k)
+            panel_runs = column_run - left % column_run, column_run, spacing
+            gapless = k % b_run + length <= b_run
+            _pack(_view(b, n, k, left), length, width, gapless, panel_runs, b_room, panels)
 
-            base_data, base_batches, base_rows, base_columns = out if k or accumulate else bias
-            base_n, varies = simd.address(base_data, base_batches[n]), base_columns[-1] > 0
-            clamp = relu and k + length == depth
-            for i in range(top, bottom, ROWS):
-                height = simd.least(ROWS, bottom - i)
-                source, rows, step = simd.address(a_n, a_depth[k]), simd.address(a_rows, i), 1
-                if not a_slab[2]:
-                    lanes = simd.address(a_rows, 0), i, height
-                    _pack(a_n, a_room, lanes, a_row_runs, a_slab, a_panel)
-                    source, rows, step = a_panel, simd.address(_PACKED_ROWS, 0), LANES
-                target = out_n, simd.address(out_rows, i)
-                base = base_n, simd.address(base_rows, i)
-                for j in range(0, width, LANES):
-                    places = simd.address(out_columns, left + j)
-                    base_places = simd.address(base_columns, left + j)
-                    for row in range(height):
-                        simd.prefetch(out_n, target[1][row] + places[0] + LANES - 1)
-                    panel, count = simd.address(panels, j * length), simd.least(LANES, width - j)
-                    _multiply_tile(source, rows, height, step, panel, length, sums)
-                    if count == LANES and (left + j) % out_run + LANES <= out_run:
-                        _store_rows(
-                            sums, height, base, base_places[0], varies, target, places[0], clamp
+            base = out if k or accumulate else bias
+            store_runs = out_run - left % out_run, out_run
+            finish = base[3][-1] > 0, relu and k + length == depth
+            for i in range(top, bottom, _BAND):
+                given, height = _view(a, n, i, k), least(_BAND, bottom - i)
+                rows = band, address(_ROW_STARTS, 0)
+                if k % a_run + length <= a_run:
+                    rows = address(given[0], given[2][0]), given[1]
+                elif i % row_run + height <= row_run:
+                    _copy_columns(given, height, length, band)
+                else:
+                    _copy_rows(given, height, length, (a_run - k % a_run, a_run), a_room, band)
+                old, new = _view(base, n, i, left), _view(out, n, i, left)
+                shape = height, length, width
+                _multiply_band(rows, panels, shape, old, new, store_runs, finish, sums)
+
+
+@Subroutine
+def _view(matrix: Matrix, n: int, top: int, left: int) -> _View:
+    elements, batches, rows, columns = matrix
+    return address(elements, batches[n]), address(rows, top), address(columns, left)
+
+
+@Subroutine
+def _pack(
+    b: _View,
+    length: int,
+    width: int,
+    gapless: bool,
+    runs: tuple[int, int, int],
+    room: int,
+    panels: Pointer,
+) -> None:
+    """Lay `b` out as `[panel, k, lane]`. Vectors overrun the wanted lanes, but never `room`."""
+    simd.keep_loops_plain()
+    (source, depth, columns), (first_run, run, spacing) = b, runs
+    slab = length if gapless else _SLAB
+    for top in range(0, length, slab):
+        bottom, end = least(top + slab, length), first_run
+        for j in range(0, width, LANES):
+            panel, count = address(panels, j * length), least(LANES, width - j)
+            done = length - length % HALF if gapless and count == LANES else top
+            for k in range(top, done, HALF):
+                for lane in range(0, LANES, HALF):
+                    target = address(panel, k * LANES + lane)
+                    simd.transpose(
+                        address(source, depth[k]), address(columns, j + lane), target, LANES
+                    )
+            lane = 0
+            while lane < count:
+                offset = columns[j + lane]
+                origin = offset - lane * spacing
+                if run > 1 and spacing <= 2 and 0 <= origin <= room - LANES * spacing:
+                    for k in range(done, bottom):
+                        at = origin + depth[k]
+                        part = (
+                            simd.load(source, at)
+                            if spacing == 1
+                            else simd.load_alternate(source, at)
                         )
-                    else:
-                        _scatter(sums, height, count, base, base_places, target, places, clamp)
+                        if lane:
+                            part = simd.splice(simd.load(panel, k * LANES), part, lane)
+                        simd.store(panel, k * LANES, part)
+                    while end <= j + lane:
+                        end += run
+                    lane = end - j
+                else:
+                    for k in range(done, bottom):
+                        value = source[offset + depth[k]]
+                        if lane:
+                            panel[k * LANES + lane] = value
+                        else:
+                            # Unused lanes are multiplied too, and stale bits may be slow denormals.
+                            simd.store(panel, k * LANES, simd.splat(value))
+                    lane += 1
 
 
-@kernel
-def _store_rows(sums, height, base, base_place, varies, target, place, clamp):
-    for row in range(height):
-        at = base[1][row] + base_place
-        total = simd.load(base[0], at) if varies else simd.splat(base[0][at])
-        total = simd.add(total, simd.load(sums, row * LANES))
-        if clamp:
-            total = simd.maximum(simd.splat(_ZERO), total)
-        simd.store(target[0], target[1][row] + place, total)
+@Subroutine
+def _copy_columns(a: _View, height: int, length: int, band: Pointer) -> None:
+    """Copy a band whose rows are adjacent, by transposing squares of it."""
+    simd.keep_loops_plain()
+    source, depth = address(a[0], a[1][0]), a[2]
+    for k in range(0, length, HALF):
+        done = height - height % HALF if k + HALF <= length else 0
+        for step in range(k, least(k + HALF, length)):
+            for i in range(0, height + LANES, LANES):
+                simd.prefetch(source, depth[least(step + HALF, length - 1)] + i)
+            for i in range(done, height):
+                band[i * _PITCH + step] = source[depth[step] + i]
+        for i in range(0, done, HALF):
+            target = address(band, i * _PITCH + k)
+            simd.transpose(address(source, i), address(depth, k), target, _PITCH)
 
 
-@kernel
-def _scatter(sums, height, count, base, base_places, target, places, clamp):
-    for row in range(height):
-        old, new = simd.address(base[0], base[1][row]), simd.address(target[0], target[1][row])
-        for lane in range(count):
-            value = old[base_places[lane]] + sums[row * LANES + lane]
-            new[places[lane]] = _ZERO if clamp and value < 0 else value
+@Subroutine
+def _copy_rows(
+    a: _View, height: int, length: int, runs: tuple[int, int], room: int, band: Pointer
+) -> None:
+    """Copy a band run by run. Vectors overrun the wanted elements, but never `room`."""
+    simd.keep_loops_plain()
+    (source, rows, depth), (first_run, run) = a, runs
+    for i in range(height):
+        k, end = 0, first_run
+        while k < length:
+            at, count = rows[i] + depth[k], least(end, length) - k
+            target = address(band, i * _PITCH + k)
+            if at + count + LANES <= room:
+                for n in range(0, count, LANES):
+                    simd.store(target, n, simd.load(source, at + n))
+            else:
+                for n in range(count):
+                    target[n] = source[at + n]
+            k, end = end, end + run
 
 
-@kernel
+@Subroutine
+def _multiply_band(
+    a: tuple[Pointer, Pointer],
+    panels: Pointer,
+    shape: tuple[int, int, int],
+    old: _View,
+    new: _View,
+    runs: tuple[int, int],
+    finish: tuple[bool, bool],
+    sums: Pointer,
+) -> None:
+    """Set `new` to `old + a @ panels`, a tile at a time."""
+    simd.keep_loops_plain()
+    (source, starts), (height, length, width), (first_run, run) = a, shape, runs
+    for i in range(0, height, ROWS):
+        count, end = least(ROWS, height - i), first_run
+        for j in range(0, width, LANES):
+            for row in range(i, i + count):
+                simd.prefetch(new[0], new[1][row] + new[2][j] + LANES - 1)
+            panel = address(panels, j * length)
+            _multiply_tile(source, address(starts, i), count, panel, length, sums)
+            column, stop = j, least(j + LANES, width)
+            while column < stop:
+                while end <= column:
+                    end += run
+                before = old[0], address(old[1], i), address(old[2], column)
+                after = new[0], address(new[1], i), address(new[2], column)
+                part, lanes = address(sums, column - j), least(end, stop) - column
+                if lanes >= HALF:
+                    _store_vectors(part, count, lanes == LANES, before, after, finish[0], finish[1])
+                    column += LANES if lanes == LANES else HALF
+                else:
+                    lanes = stop - column if run < HALF else lanes
+                    _store_elements(part, count, lanes, before, after, finish[1])
+                    column += lanes
+
+
+@Subroutine
 def _multiply_tile(
-    a: Pointer, rows: Pointer, height: int, step: int, panel: Pointer, length: int, sums: Pointer
+    a: Pointer, rows: Pointer, height: int, panel: Pointer, length: int, sums: Pointer
 ) -> None:
     # A tile that is short of rows repeats its last one.
     last = height - 1
-    a0, a1 = simd.address(a, rows[0]), simd.address(a, rows[simd.least(1, last)])
-    a2, a3 = simd.address(a, rows[simd.least(2, last)]), simd.address(a, rows[simd.least(3, last)])
-    a4, a5 = simd.address(a, rows[simd.least(4, last)]), simd.address(a, rows[last])
+    a0, a1 = address(a, rows[0]), address(a, rows[least(1, last)])
+    a2, a3 = address(a, rows[least(2, last)]), address(a, rows[least(3, last)])
+    a4, a5 = address(a, rows[least(4, last)]), address(a, rows[last])
     s0 = s1 = s2 = s3 = s4 = s5 = simd.splat(_ZERO)
     for k in range(length):
-        b, at = simd.load(panel, k * LANES), k * step
-        s0 = simd.add_scaled(s0, a0[at], b)
-        s1 = simd.add_scaled(s1, a1[at], b)
-        s2 = simd.add_scaled(s2, a2[at], b)
-        s3 = simd.add_scaled(s3, a3[at], b)
-        s4 = simd.add_scaled(s4, a4[at], b)
-        s5 = simd.add_scaled(s5, a5[at], b)
+        b = simd.load(panel, k * LANES)
+        s0 = simd.add_scaled(s0, a0[k], b)
+        s1 = simd.add_scaled(s1, a1[k], b)
+        s2 = simd.add_scaled(s2, a2[k], b)
+        s3 = simd.add_scaled(s3, a3[k], b)
+        s4 = simd.add_scaled(s4, a4[k], b)
+        s5 = simd.add_scaled(s5, a5[k], b)
     simd.store(sums, 0 * LANES, s0)
     simd.store(sums, 1 * LANES, s1)
     simd.store(sums, 2 * LANES, s2)
@@ -150,47 +254,37 @@ def _multiply_tile(
     simd.store(sums, 5 * LANES, s5)
 
 
-@kernel
-def _pack(
-    source: Pointer,
-    room: int,
-    lanes: tuple[Pointer, int, int],
-    runs: Runs,
-    slab: tuple[Pointer, int, bool],
-    panel: Pointer,
+@Subroutine
+def _store_vectors(
+    sums: Pointer, height: int, whole: bool, old: _View, new: _View, old_varies: bool, relu: bool
 ) -> None:
-    """Set `panel[k, lane]` to `source[depth[k] + offsets[lane]]`.
-
-    `lanes` is a table, the first of its offsets to take, and their number. `slab` is `depth`, its
-    length, and whether it has no gaps. Vectors overrun the wanted lanes, but never `room`.
-    """
-    (table, first, count), (run, step), (depth, length, gapless) = lanes, runs, slab
-    offsets = simd.address(table, first)
-    done = length - length % SQUARE if gapless and count == LANES else 0
-    for lane in range(0, LANES, SQUARE):
-        for k in range(0, done, SQUARE):
-            target = simd.address(panel, k * LANES + lane)
-            simd.transpose(simd.address(source, depth[k]), simd.address(offsets, lane), target)
-    lane = 0
-    while lane < count:
-        origin = offsets[lane] - lane * step
-        if run > 1 and step <= 2 and 0 <= origin <= room - LANES * step:
-            for k in range(done, length):
-                at = origin + depth[k]
-                part = simd.load(source, at) if step == 1 else simd.load_alternate(source, at)
-                if lane:
-                    part = simd.splice(simd.load(panel, k * LANES), part, lane)
-                simd.store(panel, k * LANES, part)
-            lane += run - (first + lane) % run
+    """Store a whole vector of each row, or half of one."""
+    simd.keep_loops_plain()
+    before, after = address(old[0], old[2][0]), address(new[0], new[2][0])
+    for row in range(height):
+        if not old_varies:
+            total = simd.splat(before[old[1][row]])
         else:
-            for k in range(done, length):
-                value = source[depth[k] + offsets[lane]]
-                if lane:
-                    panel[k * LANES + lane] = value
-                else:
-                    # Unused lanes are multiplied too, and leftover bits could be slow subnormals.
-                    simd.store(panel, k * LANES, simd.splat(value))
-            lane += 1
+            total = simd.load(before, old[1][row]) if whole else simd.load_half(before, old[1][row])
+        total = simd.add(total, simd.load(sums, row * LANES))
+        if relu:
+            total = simd.maximum(simd.splat(_ZERO), total)
+        if whole:
+            simd.store(after, new[1][row], total)
+        else:
+            simd.store_half(after, new[1][row], total)
+
+
+@Subroutine
+def _store_elements(
+    sums: Pointer, height: int, width: int, old: _View, new: _View, relu: bool
+) -> None:
+    simd.keep_loops_plain()
+    for row in range(height):
+        before, after = address(old[0], old[1][row]), address(new[0], new[1][row])
+        for lane in range(width):
+            total = before[old[2][lane]] + sums[row * LANES + lane]
+            after[new[2][lane]] = _ZERO if relu and total < 0 else total
 
 
 @kernel(reorder=True)
@@ -200,9 +294,9 @@ def multiply_by_dots(
     """Compute rows of `a @ b + bias` without packing. The depth of both must be contiguous."""
     for item in range(start, stop):
         n, i = divmod(item, len(a[2]))
-        row = simd.address(a[0], a[1][n] + a[2][i])
+        row = address(a[0], a[1][n] + a[2][i])
         for j in range(len(b[3])):
-            column = simd.address(b[0], b[1][n] + b[3][j])
+            column = address(b[0], b[1][n] + b[3][j])
             total = bias[0][bias[1][n] + bias[2][i] + bias[3][j]]
             for k in range(len(a[3])):
                 total += row[k] * column[k]

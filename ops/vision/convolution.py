@@ -87,7 +87,8 @@ class _Convolution:
         if window.padded != window.sizes:
             padded = allocate(window.shape(len(x), self.channels, window.padded), np.float32)
         total = self._grouped(padded)
-        yield functools.partial(np.copyto, total, 0 if b is None else self._bias(b, total))
+        start = self._bias(b, total)
+        yield functools.partial(np.copyto, total, 0 if start is None else start)
         # Each image gets the weights to itself, since only images and groups never overlap.
         w = broadcast(w, (len(x), *w.shape))
         yield from contract(f"n{formula}", w, y, window.view(total), accumulate=True)

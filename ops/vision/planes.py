@@ -84,7 +84,8 @@ class _Staging:
 
     def place(self, index: Tensor) -> Tensor:
         """Tell where in its staged row an element of a padded row goes."""
-        return index % self._phases * self._run + index // self._phases
+        steps, phase = np.divmod(index, self._phases)
+        return np.asarray(phase * self._run + steps)
 
 
 def _sliding(
@@ -122,9 +123,10 @@ def _pad(start: int, stop: int, x: Tensor, runs: Tensor, padded: Tensor) -> None
         _stage(x, plane, 1, runs, _ZERO, simd.address(padded, plane * padded.shape[1]))
 
 
-@kernel
+@simd.Subroutine
 def _stage(x: Tensor, plane: int, step: int, runs: Tensor, fill: float, staged: Pointer) -> None:
     """Copy a plane's runs into a buffer whose padding already holds `fill`."""
+    simd.keep_loops_plain()
     for run in range(len(runs)):
         first, count = plane * x.shape[1] + runs[run, 0], runs[run, 2]
         source, target = simd.address(x, first), simd.address(staged, runs[run, 1])

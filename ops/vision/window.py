@@ -46,7 +46,7 @@ class _LegacyPad(enum.IntEnum):
 
 @dataclasses.dataclass(frozen=True)
 class Axis:
-    """Along `size` elements stand `count` windows. The first starts at `start`, which pads lower."""
+    """Along `size` elements stand `count` windows. The first is at `start`: below 0 if padded."""
 
     size: int
     count: int
@@ -171,11 +171,11 @@ class Window:
 
     def interior(self, padded: Tensor) -> Tensor:
         """View padded images, with their channels first, without the padding."""
-        return padded[..., *(slice(axis.before, axis.before + axis.size) for axis in self.axes)]
+        return _cut(padded, [slice(axis.before, axis.before + axis.size) for axis in self.axes])
 
     def view(self, padded: Tensor) -> Tensor:
         """View padded images, with their channels first, as `[..., *kernel, *counts]`."""
-        first = padded[..., *(slice(axis.before + axis.start, None) for axis in self.axes)]
+        first = _cut(padded, [slice(axis.before + axis.start, None) for axis in self.axes])
         rank = len(self.axes)
         pitches = list(zip(self.axes, padded.strides[-rank:], strict=True))
         within = [axis.dilation * pitch for axis, pitch in pitches]
@@ -186,6 +186,10 @@ class Window:
 
 def is_channels_last(arguments: Mapping[str, Any]) -> bool:
     return arguments.get("order") == "NHWC"
+
+
+def _cut(x: Tensor, last_axes: Sequence[slice]) -> Tensor:
+    return x[(..., *last_axes)]
 
 
 def _read(images: Shape, arguments: Mapping[str, Any]) -> list[tuple[int, ...]]:
