@@ -2,6 +2,8 @@
 
 A vector has `LANES` elements on every machine, and LLVM spreads it over as many registers as that
 takes. These functions exist only inside kernels, and none of them checks bounds.
+
+numba notices changes only in a kernel's own file: after editing this one, delete its cache.
 """
 
 import functools
@@ -193,15 +195,28 @@ def load(code: _Code, pointer: Any, offset: Any) -> Any:
 
 
 @_instruction(_vector)
-def load_alternate(code: _Code, pointer: Any, offset: Any) -> Any:
-    """Read `2 * LANES` elements, and give every other one."""
+def _load_alternate(code: _Code, pointer: Any, offset: Any) -> Any:
     both = code.load(pointer, offset, 2 * LANES)
     return code.shuffle(both, both, range(0, 2 * LANES, 2))
+
+
+@Subroutine
+def load_spaced(pointer: Pointer, offset: int, spacing: int) -> Any:
+    """Give elements that lie 1 or 2 apart. All `LANES * spacing` elements are read."""
+    return load(pointer, offset) if spacing == 1 else _load_alternate(pointer, offset)
 
 
 @_instruction(_nothing)
 def store(code: _Code, pointer: Any, offset: Any, vector: Any) -> None:
     code.builder.store(vector, code.vector_at(pointer, offset), align=4)
+
+
+@_instruction(_nothing)
+def store_all(code: _Code, pointer: Any, *vectors: Any) -> None:
+    """Store vectors one after another."""
+    for n, vector in enumerate(vectors):
+        offset = code.ir.IntType(64)(n * LANES)
+        code.builder.store(vector, code.vector_at(pointer, offset), align=4)
 
 
 @_instruction(_vector)

@@ -117,40 +117,49 @@ def _pack(
         bottom, end = least(top + slab, length), first_run
         for j in range(0, width, LANES):
             panel, count = address(panels, j * length), least(LANES, width - j)
+            # Where the depth has no gaps, whole squares are transposed.
             done = length - length % HALF if gapless and count == LANES else top
             for k in range(top, done, HALF):
                 for lane in range(0, LANES, HALF):
-                    target = address(panel, k * LANES + lane)
-                    simd.transpose(
-                        address(source, depth[k]), address(columns, j + lane), target, LANES
-                    )
+                    corner, target = address(source, depth[k]), address(panel, k * LANES + lane)
+                    simd.transpose(corner, address(columns, j + lane), target, LANES)
             lane = 0
             while lane < count:
-                offset = columns[j + lane]
-                origin = offset - lane * spacing
+                origin = columns[j + lane] - lane * spacing
                 if run > 1 and spacing <= 2 and 0 <= origin <= room - LANES * spacing:
-                    for k in range(done, bottom):
-                        at = origin + depth[k]
-                        part = (
-                            simd.load(source, at)
-                            if spacing == 1
-                            else simd.load_alternate(source, at)
-                        )
-                        if lane:
-                            part = simd.splice(simd.load(panel, k * LANES), part, lane)
-                        simd.store(panel, k * LANES, part)
+                    _pack_run(address(source, origin), spacing, depth, done, bottom, panel, lane)
                     while end <= j + lane:
                         end += run
                     lane = end - j
                 else:
-                    for k in range(done, bottom):
-                        value = source[offset + depth[k]]
-                        if lane:
-                            panel[k * LANES + lane] = value
-                        else:
-                            # Unused lanes are multiplied too, and stale bits may be slow denormals.
-                            simd.store(panel, k * LANES, simd.splat(value))
+                    _pack_lane(address(source, columns[j + lane]), depth, done, bottom, panel, lane)
                     lane += 1
+
+
+@Subroutine
+def _pack_run(
+    source: Pointer, spacing: int, depth: Pointer, top: int, bottom: int, panel: Pointer, lane: int
+) -> None:
+    """Fill every lane from `lane` on, as if the run never ended. The next run corrects that."""
+    simd.keep_loops_plain()
+    for k in range(top, bottom):
+        part = simd.load_spaced(source, depth[k], spacing)
+        if lane:
+            part = simd.splice(simd.load(panel, k * LANES), part, lane)
+        simd.store(panel, k * LANES, part)
+
+
+@Subroutine
+def _pack_lane(
+    source: Pointer, depth: Pointer, top: int, bottom: int, panel: Pointer, lane: int
+) -> None:
+    simd.keep_loops_plain()
+    for k in range(top, bottom):
+        if lane:
+            panel[k * LANES + lane] = source[depth[k]]
+        else:
+            # Unused lanes are multiplied too, and stale bits could be slow denormals.
+            simd.store(panel, k * LANES, simd.splat(source[depth[k]]))
 
 
 @Subroutine
@@ -202,9 +211,14 @@ def _multiply_band(
     finish: tuple[bool, bool],
     sums: Pointer,
 ) -> None:
-    """Set `new` to `old + a @ panels`, a tile at a time."""
+    """Set `new` to `old + a @ panels`, a tile at a time.
+
+    `runs` gives the lengths of the first and of the later runs of adjacent columns. `finish` tells
+    whether `old` differs from column to column, and whether to apply Relu.
+    """
     simd.keep_loops_plain()
     (source, starts), (height, length, width), (first_run, run) = a, shape, runs
+    old_varies, relu = finish
     for i in range(0, height, ROWS):
         count, end = least(ROWS, height - i), first_run
         for j in range(0, width, LANES):
@@ -220,11 +234,11 @@ def _multiply_band(
                 after = new[0], address(new[1], i), address(new[2], column)
                 part, lanes = address(sums, column - j), least(end, stop) - column
                 if lanes >= HALF:
-                    _store_vectors(part, count, lanes == LANES, before, after, finish[0], finish[1])
+                    _store_vectors(part, count, lanes == LANES, before, after, old_varies, relu)
                     column += LANES if lanes == LANES else HALF
                 else:
                     lanes = stop - column if run < HALF else lanes
-                    _store_elements(part, count, lanes, before, after, finish[1])
+                    _store_elements(part, count, lanes, before, after, relu)
                     column += lanes
 
 
@@ -246,12 +260,7 @@ def _multiply_tile(
         s3 = simd.add_scaled(s3, a3[k], b)
         s4 = simd.add_scaled(s4, a4[k], b)
         s5 = simd.add_scaled(s5, a5[k], b)
-    simd.store(sums, 0 * LANES, s0)
-    simd.store(sums, 1 * LANES, s1)
-    simd.store(sums, 2 * LANES, s2)
-    simd.store(sums, 3 * LANES, s3)
-    simd.store(sums, 4 * LANES, s4)
-    simd.store(sums, 5 * LANES, s5)
+    simd.store_all(sums, s0, s1, s2, s3, s4, s5)
 
 
 @Subroutine

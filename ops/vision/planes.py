@@ -7,21 +7,28 @@ a window lies at a fixed offset from its first, and neighbouring windows fill a 
 
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from blobnet.ops.linalg import simd
 from blobnet.ops.linalg.contraction import offsets
-from blobnet.ops.linalg.simd import LANES, Pointer
+from blobnet.ops.linalg.simd import LANES, Pointer, Subroutine, address
 from blobnet.ops.vision.window import Axis
 from blobnet.runtime import Launch, Tensor, kernel
 
 _LOWEST = np.finfo(np.float32).min
+_NOTHING = np.float32(-np.inf)
 _ZERO = np.float32(0)
 _NONE = np.empty(0, np.float32)
+_NO_BIAS = np.zeros(1, np.float32)
 
-# What `_slide` makes of a window.
-_MAXIMUM, _SCALED_SUM, _WEIGHTED_SUM = range(3)
+# Vectors of windows that are reduced together, so that none waits for its own last result.
+_ABREAST = 4
+_RESULTS = _ABREAST * LANES
+
+# The staged plane, where in it each vector starts, the offsets within a window, and their number.
+_Windows: TypeAlias = tuple[Pointer, Pointer, Pointer, int]
 
 
 def pad(x: Tensor, planes: int, axes: Sequence[Axis]) -> tuple[Tensor, Launch]:
@@ -34,20 +41,20 @@ def pad(x: Tensor, planes: int, axes: Sequence[Axis]) -> tuple[Tensor, Launch]:
 
 def maxima(x: Tensor, planes: int, axes: Sequence[Axis], y: Tensor) -> Launch:
     """Give each window's maximum. For a window of nothing but padding, it is the lowest float."""
-    return _sliding(x, planes, axes, y, _MAXIMUM, _NONE, _NONE, relu=False)
+    return _sliding(x, planes, axes, y)
 
 
 def scaled_sums(x: Tensor, planes: int, axes: Sequence[Axis], y: Tensor, scales: Tensor) -> Launch:
     """Give each window's sum, times the element of `scales` for its place in the plane."""
-    readable = np.pad(scales, (0, LANES))
-    return _sliding(x, planes, axes, y, _SCALED_SUM, readable, _NONE, relu=False)
+    ones = np.ones(math.prod(axis.kernel for axis in axes), np.float32)
+    return _sliding(x, planes, axes, y, ones, scales=np.pad(scales, (0, LANES)))
 
 
 def weighted_sums(
     x: Tensor, axes: Sequence[Axis], y: Tensor, weights: Tensor, bias: Tensor, *, relu: bool
 ) -> Launch:
     """Convolve each channel of NCHW images with its own weights."""
-    return _sliding(x, len(x) * len(bias), axes, y, _WEIGHTED_SUM, weights.ravel(), bias, relu=relu)
+    return _sliding(x, len(x) * len(bias), axes, y, weights.ravel(), bias, relu=relu)
 
 
 def pitches(sizes: Sequence[int]) -> list[int]:
@@ -93,11 +100,10 @@ def _sliding(
     planes: int,
     axes: Sequence[Axis],
     y: Tensor,
-    reduction: int,
-    factors: Tensor,
-    bias: Tensor,
-    *,
-    relu: bool,
+    weights: Tensor = _NONE,
+    bias: Tensor = _NO_BIAS,
+    scales: Tensor = _NONE,
+    relu: bool = False,
 ) -> Launch:
     *outer, last = axes
     staging = _Staging(axes, phases=last.stride)
@@ -111,32 +117,32 @@ def _sliding(
     columns = np.arange(0, last.count, LANES)
     starts = np.add.outer(rows, columns).ravel()
     places = np.add.outer(np.arange(rows.size) * last.count, columns).ravel()
+    starts, places = (np.pad(at, (0, -len(at) % _ABREAST), "edge") for at in (starts, places))
     layout = staging.size + LANES, last.stride, staging.runs, taps, starts, places
     x, y = by_plane(x, planes), by_plane(y, planes)
     cost = staging.cost + len(starts) * (2 * len(taps) + 4)
-    return _slide.over(planes, x, y, layout, reduction, factors, bias, relu, cost=cost)
+    return _slide.over(planes, x, y, layout, weights, bias, scales, relu, cost=cost)
 
 
 @kernel
 def _pad(start: int, stop: int, x: Tensor, runs: Tensor, padded: Tensor) -> None:
     for plane in range(start, stop):
-        _stage(x, plane, 1, runs, _ZERO, simd.address(padded, plane * padded.shape[1]))
+        _stage(x, plane, 1, runs, _ZERO, address(padded, plane * padded.shape[1]))
 
 
-@simd.Subroutine
+@Subroutine
 def _stage(x: Tensor, plane: int, step: int, runs: Tensor, fill: float, staged: Pointer) -> None:
     """Copy a plane's runs into a buffer whose padding already holds `fill`."""
     simd.keep_loops_plain()
     for run in range(len(runs)):
         first, count = plane * x.shape[1] + runs[run, 0], runs[run, 2]
-        source, target = simd.address(x, first), simd.address(staged, runs[run, 1])
+        source, target = address(x, first), address(staged, runs[run, 1])
         if step > 2 or first + (count + LANES) * step > x.size:
             for n in range(count):
                 target[n] = source[n * step]
             continue
         for n in range(0, count, LANES):
-            part = simd.load(source, n) if step == 1 else simd.load_alternate(source, 2 * n)
-            simd.store(target, n, part)
+            simd.store(target, n, simd.load_spaced(source, n * step, step))
         # The last vector ran over into padding, or into runs that are still to come.
         simd.store(target, count, simd.splat(fill))
 
@@ -148,42 +154,61 @@ def _slide(
     x: Tensor,
     y: Tensor,
     layout: tuple[int, int, Tensor, Tensor, Tensor, Tensor],
-    reduction: int,
-    factors: Tensor,
+    weights: Tensor,
     bias: Tensor,
+    scales: Tensor,
     relu: bool,
 ) -> None:
+    """Weigh each window with its plane's row of `weights`, or without any take its maximum."""
+    simd.keep_loops_plain()
     size, step, runs, taps, starts, places = layout
-    fill = _LOWEST if reduction == _MAXIMUM else _ZERO
-    staged, spill = np.full(size, fill, np.float32), simd.reserve(LANES)
+    fill, results = _ZERO if len(weights) else _LOWEST, simd.reserve(_RESULTS)
+    staged, area = np.full(size, fill, np.float32), y.shape[1]
     for plane in range(start, stop):
-        _stage(x, plane, step, runs, fill, simd.address(staged, 0))
-        channel = plane % len(bias) if reduction == _WEIGHTED_SUM else 0
-        weights, out = (
-            simd.address(factors, channel * len(taps)),
-            simd.address(y, plane * y.shape[1]),
-        )
-        for vector in range(len(starts)):
-            windows, place = simd.address(staged, starts[vector]), places[vector]
-            if reduction == _MAXIMUM:
-                result = simd.load(windows, taps[0])
-                for k in range(1, len(taps)):
-                    result = simd.maximum(result, simd.load(windows, taps[k]))
-            elif reduction == _SCALED_SUM:
-                result = simd.load(windows, taps[0])
-                for k in range(1, len(taps)):
-                    result = simd.add(result, simd.load(windows, taps[k]))
-                result = simd.multiply(result, simd.load(simd.address(factors, 0), place))
+        _stage(x, plane, step, runs, fill, address(staged, 0))
+        channel, out = plane % len(bias), address(y, plane * area)
+        for first in range(0, len(starts), _ABREAST):
+            windows = address(staged, 0), address(starts, first), address(taps, 0), len(taps)
+            if len(weights):
+                _weigh(windows, address(weights, channel * len(taps)), bias[channel], results)
             else:
-                result = simd.splat(bias[channel])
-                for k in range(len(taps)):
-                    result = simd.add_scaled(result, weights[k], simd.load(windows, taps[k]))
+                _maximize(windows, results)
+            for n in range(_ABREAST):
+                result, place = simd.load(results, n * LANES), address(places, first)[n]
+                if len(scales):
+                    result = simd.multiply(result, simd.load(address(scales, 0), place))
                 if relu:
-                    result = simd.maximum(result, simd.splat(_ZERO))
-            # Lanes past the end of a row land on later rows, which overwrite them in their turn.
-            if place + LANES <= y.shape[1]:
-                simd.store(out, place, result)
-            else:
-                simd.store(spill, 0, result)
-                for lane in range(y.shape[1] - place):
-                    out[place + lane] = spill[lane]
+                    result = simd.maximum(simd.splat(_ZERO), result)
+                # Lanes past the end of a row land on later rows, which overwrite them in turn.
+                if place + LANES <= area:
+                    simd.store(out, place, result)
+                else:
+                    simd.store(results, 0, result)
+                    for lane in range(area - place):
+                        out[place + lane] = results[lane]
+
+
+@Subroutine
+def _weigh(windows: _Windows, weights: Pointer, bias: float, results: Pointer) -> None:
+    staged, starts, taps, count = windows
+    r0 = r1 = r2 = r3 = simd.splat(bias)
+    for k in range(count):
+        tap = address(staged, taps[k])
+        r0 = simd.add_scaled(r0, weights[k], simd.load(tap, starts[0]))
+        r1 = simd.add_scaled(r1, weights[k], simd.load(tap, starts[1]))
+        r2 = simd.add_scaled(r2, weights[k], simd.load(tap, starts[2]))
+        r3 = simd.add_scaled(r3, weights[k], simd.load(tap, starts[3]))
+    simd.store_all(results, r0, r1, r2, r3)
+
+
+@Subroutine
+def _maximize(windows: _Windows, results: Pointer) -> None:
+    staged, starts, taps, count = windows
+    r0 = r1 = r2 = r3 = simd.splat(_NOTHING)
+    for k in range(count):
+        tap = address(staged, taps[k])
+        r0 = simd.maximum(r0, simd.load(tap, starts[0]))
+        r1 = simd.maximum(r1, simd.load(tap, starts[1]))
+        r2 = simd.maximum(r2, simd.load(tap, starts[2]))
+        r3 = simd.maximum(r3, simd.load(tap, starts[3]))
+    simd.store_all(results, r0, r1, r2, r3)

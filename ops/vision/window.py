@@ -188,8 +188,9 @@ def is_channels_last(arguments: Mapping[str, Any]) -> bool:
     return arguments.get("order") == "NHWC"
 
 
-def _cut(x: Tensor, last_axes: Sequence[slice]) -> Tensor:
-    return x[(..., *last_axes)]
+def _cut(x: Tensor, last_axes: list[slice]) -> Tensor:
+    whole = [slice(None)] * (x.ndim - len(last_axes))
+    return x[tuple(whole + last_axes)]
 
 
 def _read(images: Shape, arguments: Mapping[str, Any]) -> list[tuple[int, ...]]:
