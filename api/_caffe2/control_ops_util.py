@@ -1,0 +1,87 @@
+"""`caffe2.python.control_ops_util`: adds an If or a While whose nets keep their new blobs local."""
+
+from collections.abc import Collection, Iterable
+
+from blobnet.db.errors import Error, listed
+from blobnet.runtime import dataflow
+from blobnet.runtime.definitions import create_operator
+from blobnet.runtime.net import Net
+from blobnet.runtime.proto.net_pb2 import NetDef
+from blobnet.runtime.references import BlobReference, scoped
+
+
+def add_if_op(
+    if_net: Net,
+    cond_blob: str,
+    lexical_scope: Iterable[str],
+    then_net: Net,
+    else_net: Net | None = None,
+) -> None:
+    """Add an If to `if_net`. Its branches see only the blobs in `lexical_scope`."""
+    nets = {"then_net": then_net, "else_net": else_net}
+    _add_operator(if_net, "If", scoped(cond_blob), set(lexical_scope), nets)
+
+
+def add_while_op(
+    while_net: Net,
+    cond_blob: str,
+    lexical_scope: Iterable[str],
+    loop_body_net: Net,
+    condition_body_net: Net | None = None,
+) -> None:
+    """Add a While to `while_net`. Its nets see only `cond_blob` and those in `lexical_scope`."""
+    condition, visible = scoped(cond_blob), set(lexical_scope)
+    if condition_body_net is not None:
+        if condition not in dataflow.written(condition_body_net.Proto().op):
+            raise Error(
+                f"Net {condition_body_net.Name()!r} must write the loop's condition, {condition!r}."
+            )
+        if condition not in visible:
+            while_net.Const(False, condition)
+    nets = {"loop_net": loop_body_net, "cond_net": condition_body_net}
+    _add_operator(while_net, "While", condition, visible | {condition}, nets)
+
+
+def _add_operator(
+    net: Net,
+    op_type: str,
+    condition: BlobReference,
+    visible: Collection[str],
+    nested: dict[str, Net | None],
+) -> None:
+    given = {argument: inner.Proto() for argument, inner in nested.items() if inner is not None}
+    scopes = {name: net.NextScopedBlob(f"{net.Name()}/{op_type}_{name}") for name in given}
+    wrapped = {name: _wrapped_in_do(given[name], visible, scopes[name]) for name in given}
+    for scope in scopes.values():
+        net.CreateScope([], scope)
+    blocks = [wrapper.op[0] for wrapper in wrapped.values()]
+    inputs = _references([condition, *(name for block in blocks for name in block.input)])
+    outputs = _references(name for block in blocks for name in block.output)
+    net.add(op_type, inputs, outputs, **wrapped)
+    declared = {*net.Proto().external_output, *scopes.values()}
+    net.AddExternalOutput(*(name for name in outputs if name not in declared))
+
+
+def _wrapped_in_do(net: NetDef, visible: Collection[str], scope: BlobReference) -> NetDef:
+    read = dataflow.read_before_written(net.op)
+    if hidden := [name for name in read if name not in visible]:
+        raise Error(
+            f"Net {net.name!r} reads {listed(hidden)}, which it cannot see. "
+            "List it among the external blobs, or in the `initial_scope` of the NetBuilder."
+        )
+    written = [name for name in dataflow.written(net.op) if name in visible]
+    shared = _references([*read, *written])
+    block = create_operator(
+        "Do",
+        _references([*read, scope]),
+        _references([*written, scope]),
+        net=net,
+        inner_blobs=shared,
+        outer_blobs_idx=range(len(shared)),
+    )
+    return NetDef(name=f"do_{net.name}", op=[block])
+
+
+def _references(names: Iterable[str]) -> list[BlobReference]:
+    """Give each name once, as a reference, so that no name scope is applied to it again."""
+    return list(map(BlobReference, dict.fromkeys(names)))

@@ -1,0 +1,306 @@
+"""`caffe2.python.net_builder`: nets and their control flow, written as `with` blocks.
+
+`ops.If`, `ops.loop` and `ops.stop_guard` become execution steps, all in one workspace.
+`ops.IfNet` and `ops.WhileNet` become operators, and the blobs first written in them stay local.
+"""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Iterable, Iterator
+from typing import Any, Self, TypeVar
+
+from blobnet._caffe2 import core
+from blobnet._caffe2.control_ops_util import add_if_op, add_while_op
+from blobnet.db.errors import Error
+from blobnet.runtime.net import Net
+from blobnet.runtime.references import BlobReference
+
+Child = TypeVar("Child")
+
+_current = contextvars.ContextVar["NetBuilder | None"]("net_builder", default=None)
+
+
+class NetBuilder:
+    """Collects what `ops` adds inside its block, for `core.to_execution_step`.
+
+    A block that has a `stop_if` repeats until it stops. `initial_scope` names the blobs that exist
+    beforehand, for `ops.IfNet` and `ops.WhileNet` to see.
+    """
+
+    def __init__(self, name: str | None = None, initial_scope: Iterable[str] | None = None) -> None:
+        self.name = name or "net_builder"
+        self._visible = set(initial_scope or ())
+        self._children: list[Any] = []
+        self._net: Net | None = None
+        self._stop_blob: BlobReference | None = None
+        self._parent: NetBuilder | None = None
+
+    @staticmethod
+    def current() -> NetBuilder:
+        builder = _current.get()
+        if builder is None:
+            raise Error("`ops` works only inside a `with NetBuilder():` block.")
+        return builder
+
+    def __enter__(self) -> Self:
+        self._parent = _current.get()
+        if self._parent is not None:
+            self._visible.update(self._parent._visible, self._parent._blobs())
+        _current.set(self)
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error_type is None:
+                self._finish()
+        finally:
+            _current.set(self._parent)
+        if error_type is None and self._parent is not None:
+            self._join(self._parent)
+
+    def _finish(self) -> None:
+        """Add the block's last operators."""
+
+    def _join(self, parent: NetBuilder) -> None:
+        """Hand the finished block to the one around it."""
+        parent.add(self)
+
+    def _blobs(self) -> Iterator[str]:
+        """Give the blobs used so far, but for those that are local to an If or a While."""
+        for child in self._children:
+            if isinstance(child, Net):
+                yield from (name for op in child.Proto().op for name in (*op.input, *op.output))
+            elif isinstance(child, NetBuilder) and not isinstance(child, _Operator):
+                yield from child._blobs()
+
+    def add(self, child: Child) -> Child:
+        """Append a net, a step or a builder. Operators that follow a net are added to it."""
+        self._children.append(child)
+        self._net = child if isinstance(child, Net) else None
+        return child
+
+    def current_net(self, name: str | None = None) -> Net:
+        if self._net is None or name is not None:
+            return self.add(Net(name or self.name))
+        return self._net
+
+    def get(self) -> list[Any]:
+        return self._children
+
+    def stop_blob(self) -> BlobReference:
+        if self._stop_blob is None:
+            # First in the block, since a block inside a loop still holds True from its last run.
+            reset = Net(f"{self.name}_start")
+            self._stop_blob = reset.Const(False)
+            self._children.insert(0, reset)
+        return self._stop_blob
+
+    def stop_if(self, blob: str) -> None:
+        self.current_net().Copy(blob, self.stop_blob())
+        # A step tests its stop blob only between nets.
+        self._net = None
+
+    def to_execution_step(self) -> core.ExecutionStep:
+        steps = list(map(core.to_execution_step, self._children))
+        return core.execution_step(self.name, steps, should_stop_blob=self._stop_blob)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+# Blocks that become steps
+
+
+class _Once(NetBuilder):
+    def _finish(self) -> None:
+        if self._stop_blob is not None:
+            ops.stop()
+
+
+class _StopGuard(_Once):
+    def __init__(self, has_stopped_blob: str | None, name: str | None) -> None:
+        super().__init__(name or "stop_guard")
+        self._has_stopped: BlobReference = ops.Const(True, has_stopped_blob)
+
+    def has_stopped(self) -> BlobReference:
+        """Give a blob that tells, after the block, whether it was left early."""
+        return self._has_stopped
+
+    def _finish(self) -> None:
+        ops.Const(False, self._has_stopped)
+        super()._finish()
+
+
+class _Branch(_Once):
+    """Runs if its condition holds, unless an earlier branch has set `taken`."""
+
+    def __init__(self, condition: str | None, taken: BlobReference, name: str | None) -> None:
+        super().__init__(name or "branch")
+        self._condition, self._taken = condition, taken
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        self.stop_if(self._taken)
+        if self._condition is not None:
+            self.stop_if(ops.Not(self._condition))
+        ops.Const(True, self._taken)
+        return self
+
+    def Elif(self, cond: str, name: str | None = None) -> _Branch:
+        return _Branch(cond, self._taken, name)
+
+    def Else(self, name: str | None = None) -> _Branch:
+        return _Branch(None, self._taken, name)
+
+
+class _Loop(NetBuilder):
+    def __init__(self, iters: int | str | None, name: str | None) -> None:
+        super().__init__(name or "loop")
+        self._limit = iters if iters is None or isinstance(iters, str) else ops.Const(iters)
+        self._count: BlobReference = ops.Const(0)
+
+    def iter(self) -> BlobReference:
+        """Give a blob that holds the number of finished rounds."""
+        return self._count
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        if self._limit is not None:
+            self.stop_if(ops.GE([self._count, self._limit]))
+        return self
+
+    def _finish(self) -> None:
+        if self._stop_blob is None:
+            raise Error("This loop would never end. Give it a count, or call `ops.stop_if` in it.")
+        ops.Add([self._count, ops.Const(1)], self._count)
+
+
+# Blocks that become operators
+
+
+class _Nested(NetBuilder):
+    """A block that becomes one net, the argument of an operator."""
+
+    def _body(self) -> Net:
+        body = Net(self.name)
+        for child in self._children:
+            net = child.net if isinstance(child, _Operator) else child
+            if not isinstance(net, Net) or self._stop_blob is not None:
+                raise Error(
+                    "`ops.IfNet` and `ops.WhileNet` cannot hold steps, such as `ops.If`, "
+                    "`ops.loop` and `ops.stop_if`. Use only one of the two kinds."
+                )
+            body.AppendNet(net)
+        return body
+
+
+class _Operator(_Nested):
+    """A block that leaves behind `net`, which holds its If or its While."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.net = Net(name)
+
+    def to_execution_step(self) -> core.ExecutionStep:
+        return core.to_execution_step(self.net)
+
+
+class _IfNet(_Operator):
+    def __init__(self, condition: str, name: str | None) -> None:
+        super().__init__(name or "if")
+        self._condition = condition
+        self.has_else = False
+
+    def build(self, otherwise: Net | None = None) -> None:
+        self.net, self.has_else = Net(self.name), otherwise is not None
+        add_if_op(self.net, self._condition, self._visible, self._body(), otherwise)
+
+    def _finish(self) -> None:
+        self.build()
+
+
+class _ElseNet(_Nested):
+    def __init__(self, first: _IfNet, name: str | None) -> None:
+        super().__init__(name or "else")
+        self._first = first
+
+    def _join(self, parent: NetBuilder) -> None:
+        self._first.build(self._body())
+
+
+class _WhileNet(_Operator):
+    test: Net | None = None
+
+    def _finish(self) -> None:
+        tested = [] if self.test is None else self.test.Proto().op
+        if not tested or len(tested[-1].output) != 1:
+            raise Error(
+                "`ops.WhileNet` needs an `ops.Condition` block, whose last operator gives one bool."
+            )
+        condition = BlobReference(tested[-1].output[0])
+        add_while_op(self.net, condition, self._visible, self._body(), self.test)
+
+
+class _Condition(_Nested):
+    def _join(self, parent: NetBuilder) -> None:
+        if not isinstance(parent, _WhileNet) or parent.test is not None:
+            raise Error("`ops.Condition` belongs directly inside `ops.WhileNet`, once.")
+        parent.test = self._body()
+
+
+class Operations:
+    """`ops.Op(...)` adds an operator to the innermost block. The methods open and leave blocks."""
+
+    def __getattr__(self, op_type: str) -> Any:
+        if op_type.startswith("_"):
+            raise AttributeError(op_type)
+        return getattr(self.net(), op_type)
+
+    def net(self, net: Net | None = None, name: str | None = None) -> Net:
+        """Give the net that operators now go to: `net`, or a new one if `name` is given."""
+        builder = NetBuilder.current()
+        return builder.current_net(name) if net is None else builder.add(net)
+
+    def stop_if(self, blob: str) -> None:
+        """Leave the innermost block if `blob` is true."""
+        NetBuilder.current().stop_if(blob)
+
+    def stop(self) -> None:
+        self.stop_if(self.Const(True))
+
+    def stop_guard(
+        self, has_stopped_blob: str | None = None, name: str | None = None
+    ) -> _StopGuard:
+        """Open a block that runs once, for `stop_if` to leave."""
+        return _StopGuard(has_stopped_blob, name)
+
+    def loop(self, iters: int | str | None = None, name: str | None = None) -> _Loop:
+        """Open a block that runs `iters` times, a number or a blob, or else until it stops."""
+        return _Loop(iters, name)
+
+    def If(self, cond: str, name: str | None = None) -> _Branch:
+        """Open a block that runs if `cond` is true. Its `Elif` and `Else` open the next ones."""
+        return _Branch(cond, self.Const(False), name)
+
+    def IfNet(self, cond: str, name: str | None = None) -> NetBuilder:
+        return _IfNet(cond, name)
+
+    def Else(self, name: str | None = None) -> NetBuilder:
+        """Open the other branch of the block that has just ended."""
+        match NetBuilder.current().get():
+            case [*_, _IfNet(has_else=False) as first]:
+                return _ElseNet(first, name)
+            case [*_, _Branch() as branch]:
+                return branch.Else(name)
+        raise Error("`ops.Else` must directly follow an `ops.IfNet` or `ops.If` block.")
+
+    def WhileNet(self, name: str | None = None) -> NetBuilder:
+        return _WhileNet(name or "while")
+
+    def Condition(self, name: str | None = None) -> NetBuilder:
+        """Open the test of an `ops.WhileNet`. Its last operator gives the condition."""
+        return _Condition(name or "condition")
+
+
+ops = Operations()

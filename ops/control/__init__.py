@@ -1,0 +1,1 @@
+"""Control: counters and mutexes, nets within nets, and Python functions as operators."""
