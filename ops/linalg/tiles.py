@@ -123,7 +123,7 @@ def _pack(
                 for lane in range(0, LANES, HALF):
                     corner, target = address(source, depth[k]), address(panel, k * LANES + lane)
                     simd.transpose(corner, address(columns, j + lane), target, LANES)
-            lane = 0
+            lane = least(0, count)  # For a literal 0, numba would compile both callees twice.
             while lane < count:
                 origin = columns[j + lane] - lane * spacing
                 if run > 1 and spacing <= 2 and 0 <= origin <= room - LANES * spacing:

@@ -61,8 +61,10 @@ class _Convolution:
     def responses(
         self, x: Tensor, w: Tensor, b: Tensor | None, y: Tensor, *, relu: bool = False
     ) -> Launches:
+        """Fill `y`, by weighing each window of `x`."""
         window = self.window
-        if y.size and 1 < self.groups == self.channels == self.filters and not window.channels_last:
+        depthwise = 1 < self.groups == self.channels == self.filters
+        if depthwise and y.size and not window.channels_last:
             b = np.zeros(self.filters, np.float32) if b is None else b
             yield planes.weighted_sums(x, window.axes, y, w, b, relu=relu)
             return
@@ -72,11 +74,13 @@ class _Convolution:
         yield from contract(formula, w, windows, y, bias=self._bias(b, y), relu=relu)
 
     def weights(self, x: Tensor, y: Tensor, w: Tensor) -> Launches:
+        """Fill `w`, by summing the windows of `x`, each times its response."""
         windows = yield from self._windows_of(x)
         formula = f"{self._responses},{self._windows}->{self._weights}"
         yield from contract(formula, self._grouped(y), windows, self._filters(w))
 
     def images(self, y: Tensor, w: Tensor, b: Tensor | None, x: Tensor) -> Launches:
+        """Fill `x`, by adding to each window the filters, each times its response."""
         window, w, y = self.window, self._filters(w), self._grouped(y)
         formula = f"{self._weights},{self._responses}->{self._windows}"
         if all(axis.is_tiled for axis in window.axes):
@@ -96,6 +100,7 @@ class _Convolution:
             yield functools.partial(np.copyto, self._grouped(x), window.interior(total))
 
     def _windows_of(self, x: Tensor) -> Generator[Launch, None, Tensor]:
+        """Give a view of all windows, after yielding the launch that pads `x`, if one must."""
         window = self.window
         if window.padded != window.sizes:
             padded, launch = planes.pad(x, *window.planes(x.shape))

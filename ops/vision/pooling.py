@@ -38,7 +38,12 @@ def max_pool(x: Floats, *, out: Tensor, **arguments: Unpack[PoolArguments]) -> L
 
     The window is given as for Conv. With `global_pooling`, it is the whole image.
     """
-    yield planes.maxima(x, *_window(x.shape, arguments).planes(x.shape), out)
+    count, axes = _window(x.shape, arguments).planes(x.shape)
+    if _is_whole(axes):
+        rows = planes.by_plane(x, count)
+        yield _row_maxima.over(count, rows, out.ravel(), cost=rows.shape[1])
+    elif out.size:
+        yield planes.maxima(x, count, axes, out)
 
 
 @operator("AveragePool")
@@ -49,10 +54,10 @@ def average_pool(x: Floats, *, out: Tensor, **arguments: Unpack[PoolArguments]) 
     """
     count, axes = _window(x.shape, arguments).planes(x.shape)
     shares = _shares(axes, arguments)
-    if all(axis.is_tiled and axis.count == 1 for axis in axes):
+    if _is_whole(axes):
         size = math.prod(axis.size for axis in axes)
         yield from contract("nk,k->n", x.reshape(count, size), shares.repeat(size), out.ravel())
-    else:
+    elif out.size:
         yield planes.scaled_sums(x, count, axes, out, shares)
 
 
@@ -120,6 +125,11 @@ def _window(images: Shape, arguments: PoolArguments) -> Window:
     return place(images, arguments)
 
 
+def _is_whole(axes: Sequence[Axis]) -> bool:
+    """Whether a plane is a single window, which leaves no neighbours to fill a vector with."""
+    return all(axis.is_tiled and axis.count == 1 for axis in axes)
+
+
 def _inside(axis: Axis) -> Tensor:
     taps = axis.taps()
     return (taps >= 0) & (taps < axis.size)
@@ -155,6 +165,16 @@ def _backward(
     table = (rows[:, None] + np.array(runs, np.int64).reshape(-1, 3)).reshape(-1, 3)
     dy, dx = planes.by_plane(dy, count), planes.by_plane(dx, count)
     return spread.over(count, table, last.stride, dy, dx, *more, cost=2 * int(table[:, 2].sum()))
+
+
+@kernel
+def _row_maxima(start: int, stop: int, x: Tensor, y: Tensor) -> None:
+    for row in range(start, stop):
+        largest = x[row, 0]
+        for value in x[row]:
+            if value > largest or np.isnan(value):
+                largest = value
+        y[row] = largest
 
 
 @kernel

@@ -172,6 +172,7 @@ def test_max_pool_passes_a_nan_on(place):
     x = np.float32([[[1, 2, 3, 4, 5, 6]]])
     x[..., place] = np.nan
     np.testing.assert_array_equal(run("MaxPool", {"x": x}, kernel=3, stride=3), [[[np.nan, 6]]])
+    assert np.isnan(run("MaxPool", {"x": x}, global_pooling=1))
 
 
 @pytest.mark.parametrize(
@@ -214,6 +215,16 @@ def test_an_empty_batch_gives_empty_outputs_and_zero_gradients(group):
     assert run("AveragePoolGradient", {"x": x, "y": x, "dy": x}, "dx", **window).shape == x.shape
     dw, db, dx = run("ConvGradient", {"x": x, "w": w, "dy": x}, "dw db dx", group=group, **window)
     assert (dw.any(), db.any(), dx.shape) == (False, False, x.shape)
+
+
+@pytest.mark.parametrize("order", ["NCHW", "NHWC"])
+def test_images_without_channels_pool_to_nothing_and_convolve_to_the_bias(order):
+    case = Case([4, 4], [3, 3], [1, 1], [1, 1], [1, 1, 1, 1], order)
+    x, w, b = normal(2, 0, 4, 4), normal(3, 0, 3, 3), normal(3)
+    assert case.run("MaxPool", {"x": x}).shape == case.run("AveragePool", {"x": x}).shape == x.shape
+    assert case.run("MaxPoolGradient", {"x": x, "y": x, "dy": x}, "dx").shape == x.shape
+    y = case.run("Conv", {"x": x, "w": w, "b": b})
+    assert_close(y, np.broadcast_to(per_channel(b, y), (2, 3, 4, 4)))
 
 
 def test_no_gradient_to_input_leaves_the_input_out():
