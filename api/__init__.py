@@ -37,14 +37,14 @@ _HOMES = {
     "verify": "blobnet.db.state.files",
 }
 
-__all__ = sorted(["CorruptDBError", "Error", "alias_caffe2", *_HOMES])
+__all__ = sorted(["CorruptDBError", "Error", "alias_caffe2", "versions", *_HOMES])
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
         return globals()[name]
-    if name in _aliases.SHORT_NAMES:
+    if name in ("versions", *_aliases.SHORT_NAMES):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -3,38 +3,55 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
+from blobnet.runtime.schema import operators
 
 
-def nested_nets(op: OperatorDef) -> Iterator[NetDef]:
-    """Give the nets among an operator's arguments, such as the branches of If."""
+def _nested_nets(op: OperatorDef) -> Iterator[NetDef]:
     for argument in op.arg:
         if argument.HasField("n"):
             yield argument.n
         yield from argument.nets
 
 
+def open_nets(op: OperatorDef) -> list[NetDef]:
+    """Give the nets among an operator's arguments that share its blobs, as If's branches do."""
+    nets = list(_nested_nets(op))
+    return [] if nets and op.type in operators and operators[op.type].isolates else nets
+
+
 def walk(ops: Iterable[OperatorDef]) -> Iterator[OperatorDef]:
-    """Give each operator, followed by those nested in it."""
+    """Give each operator, followed by all those nested in it."""
     for op in ops:
         yield op
-        for net in nested_nets(op):
+        for net in _nested_nets(op):
             yield from walk(net.op)
+
+
+def read_by(op: OperatorDef) -> list[str]:
+    return [*op.input, *(name for net in open_nets(op) for name in read_before_written(net.op))]
 
 
 def written(ops: Iterable[OperatorDef]) -> list[str]:
     """Give the blobs that the operators may write, in order."""
-    return list(dict.fromkeys(name for op in walk(ops) for name in op.output))
+    names: dict[str, None] = {}
+    for op in ops:
+        names.update(dict.fromkeys(op.output))
+        for net in open_nets(op):
+            names.update(dict.fromkeys(written(net.op)))
+    return list(names)
 
 
-def read_before_written(ops: Iterable[OperatorDef]) -> list[str]:
-    """Give the blobs whose earlier values the operators may read, in order."""
+def read_before_written(ops: Iterable[OperatorDef], *, wary: bool = False) -> list[str]:
+    """Give the blobs whose earlier values the operators read, in order.
+
+    With `wary`, an operator with nested nets is not trusted to write the outputs that it declares.
+    """
     needed: dict[str, None] = {}
     made: set[str] = set()
     for op in ops:
-        # A nested net may not run, so what it writes does not count as made.
-        nested = (name for net in nested_nets(op) for name in read_before_written(net.op))
-        needed.update((name, None) for name in (*op.input, *nested) if name not in made)
-        made.update(op.output)
+        needed.update((name, None) for name in read_by(op) if name not in made)
+        if not (wary and any(True for _ in _nested_nets(op))):
+            made.update(op.output)
     return list(needed)
 
 
@@ -42,7 +59,7 @@ def written_and_not_read(ops: Iterable[OperatorDef]) -> list[str]:
     """Give the blobs whose last value no later operator reads, in order."""
     unread: dict[str, None] = {}
     for op in ops:
-        for name in (name for inner in walk([op]) for name in inner.input):
+        for name in read_by(op):
             unread.pop(name, None)
         unread.update(dict.fromkeys(op.output))
     return list(unread)
@@ -52,7 +69,7 @@ def rename_blobs(net: NetDef, renamed: Mapping[str, str]) -> None:
     lists = [net.external_input, net.external_output]
     for op in net.op:
         lists += [op.input, op.output, op.control_input]
-        for nested in nested_nets(op):
+        for nested in open_nets(op):
             rename_blobs(nested, renamed)
     for names in lists:
         names[:] = [str(renamed.get(name, name)) for name in names]

@@ -5,23 +5,26 @@ operators that have written it so far.
 """
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean
 from blobnet.runtime import scopes
-from blobnet.runtime.dataflow import rename_blobs
+from blobnet.runtime.dataflow import rename_blobs, written
 from blobnet.runtime.definitions import blame
 from blobnet.runtime.net import Net
 from blobnet.runtime.primitives import primitives
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.references import BlobReference, Gradient, GradientSlice, Names, as_list
-from blobnet.runtime.schema import Schema, schema_of
+from blobnet.runtime.schema import schema_of
 
 Targets: TypeAlias = Iterable[str] | Mapping[str, Gradient | str | None]
 
 # Until the pass is whole, nobody knows which of a blob's gradients will be called `X_grad`.
 _UNNAMED = "<unnamed>"
+
+# By operator type, what stands in for the schema's rule: `f(net, op, inputs, outputs, above)`.
+overrides: dict[str, Callable[..., list[Any]]] = {}
 
 
 def add_gradient_operators(net: Net, ys: Targets, skip: int) -> dict[BlobReference, Gradient]:
@@ -82,7 +85,7 @@ class Backward:
         self._forward = ops
         self._may_keep_inputs = may_keep_inputs
         self._net = _RuleNet(self)
-        self._last = collections.Counter(name for op in ops for name in op.output)
+        self._last = collections.Counter(name for op in ops for name in written([op]))
         self._now = self._last.copy()
         self._position = len(ops)
         self._terms: dict[str, list[Gradient]] = collections.defaultdict(list)
@@ -148,6 +151,7 @@ class Backward:
             if given is None:
                 given = primitives().ones_like(self._net, self._version(y))
                 self._owners[given] = y, "_autogen_grad"
+            self._net.AddExternalInput(*given if isinstance(given, tuple) else [given])
             self._terms[y].append(
                 GradientSlice(*map(BlobReference, given))
                 if isinstance(given, tuple)
@@ -155,48 +159,24 @@ class Backward:
             )
 
     def _visit(self, op: OperatorDef) -> None:
-        outputs = list(map(self._version, op.output))
+        outputs = list(map(self._version, written([op])))
         added = len(self._net.Proto().op)
         try:
             above = [self._dense(self._total(y), y) for y in outputs]
-            self._now.subtract(op.output)
+            self._now.subtract(map(str, outputs))
             if any(gradient is not None for gradient in above):
-                self._apply_rule(schema_of(op.type), op, outputs, above)
+                inputs = list(map(self._version, op.input))
+                rule: Callable[..., list[Any]] = overrides.get(op.type, _apply_declared_rule)
+                self._pass_down(op, rule(self._net, op, inputs, outputs, above))
         except Error as error:
             raise blame(op, error, "while building gradients", {}) from None
         for made in self._net.Proto().op[added:]:
             made.debug_info = op.debug_info
             for name in made.output:
-                self._owners.setdefault(name, (op.output[0], ""))
+                self._owners.setdefault(name, (outputs[0], ""))
 
-    def _apply_rule(
-        self,
-        schema: Schema,
-        op: OperatorDef,
-        outputs: Sequence[BlobReference],
-        above: list[BlobReference | None],
-    ) -> None:
-        rule = schema.gradient_rule
-        if rule is None:
-            raise Error(
-                "it has no gradient. If none should flow through it, "
-                "apply StopGradient to its output"
-            )
-        schema.check(op)
-        inputs = list(map(self._version, op.input))
-        blobs: dict[str, Any] = {
-            given.name: inputs[n:] if given.repeated else inputs[n] if n < len(inputs) else None
-            for n, given in enumerate(schema.signature.inputs)
-        }
-        blobs |= {"out": outputs if schema.max_output > 1 else outputs[0]}
-        blobs |= {"op": op, "inputs": inputs}
-        # A rule may also name the forward blobs among its positional parameters.
-        rest = iter(above)
-        named = [blobs[name] if name in blobs else next(rest, None) for name in rule.positional[1:]]
-        found = rule([self._net, *named, *rest], schema.read_arguments(op), blobs)
-        alone = found is None or isinstance(found, str | GradientSlice)
-        below: list[Any] = [found] if alone else list(found)
-        for name, gradient in zip(op.input, below + [None] * len(inputs), strict=False):
+    def _pass_down(self, op: OperatorDef, below: list[Any]) -> None:
+        for name, gradient in zip(op.input, below + [None] * len(op.input), strict=False):
             if gradient is not None:
                 self._terms[name].append(self._claim(gradient, name))
             elif name in op.output:
@@ -249,3 +229,29 @@ class Backward:
                 spares[owner] += 1
             taken.add(names.setdefault(blob, name))
         return names
+
+
+def _apply_declared_rule(
+    net: Net,
+    op: OperatorDef,
+    inputs: Sequence[BlobReference],
+    outputs: Sequence[BlobReference],
+    above: Sequence[BlobReference | None],
+) -> list[Any]:
+    schema = schema_of(op.type)
+    rule = schema.gradient_rule
+    if rule is None:
+        raise Error(
+            "it has no gradient. If none should flow through it, apply StopGradient to its output"
+        )
+    schema.check(op)
+    blobs: dict[str, Any] = {
+        given.name: inputs[n:] if given.repeated else inputs[n] if n < len(inputs) else None
+        for n, given in enumerate(schema.signature.inputs)
+    }
+    blobs |= {"op": op, "inputs": inputs, "out": outputs if schema.max_output > 1 else outputs[0]}
+    # A rule may also name the forward blobs among its positional parameters.
+    rest = iter(above)
+    named = [blobs[name] if name in blobs else next(rest, None) for name in rule.positional[1:]]
+    found = rule([net, *named, *rest], schema.read_arguments(op), blobs)
+    return [found] if found is None or isinstance(found, str | GradientSlice) else list(found)

@@ -16,7 +16,12 @@ from blobnet.db import dtypes
 from blobnet.db.errors import MissingBlobError, did_you_mean
 from blobnet.db.snapshot import BlobStore
 from blobnet.runtime import inference, messages, scopes
-from blobnet.runtime.dataflow import read_before_written, rename_blobs, walk, written_and_not_read
+from blobnet.runtime.dataflow import (
+    read_before_written,
+    rename_blobs,
+    written,
+    written_and_not_read,
+)
 from blobnet.runtime.definitions import create_operator, without_source_lines
 from blobnet.runtime.primitives import primitives
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
@@ -170,7 +175,7 @@ class Net:
         if indexed_ops > len(ops) or indexed_inputs > len(inputs):
             self._defined, indexed_ops, indexed_inputs = set(), 0, 0
         self._defined.update(inputs[indexed_inputs:])
-        self._defined.update(name for op in walk(ops[indexed_ops:]) for name in op.output)
+        self._defined.update(written(ops[indexed_ops:]))
         self._indexed = len(ops), len(inputs)
         return blob in self._defined
 

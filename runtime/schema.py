@@ -56,6 +56,7 @@ class Schema:
         outputs: int | tuple[int, int] | None = None,
         in_place: InPlace = False,
         reshapes: bool = False,
+        isolates: bool = False,
     ) -> None:
         self.name = name
         self.function = function
@@ -66,6 +67,7 @@ class Schema:
         self.min_output, self.max_output = (outputs,) * 2 if isinstance(outputs, int) else outputs
         self.in_place = [(0, 0)] if in_place is True else in_place or ()
         self.reshapes = reshapes
+        self.isolates = isolates
         self.version = OpVersion()
         self.infer_rule: Rule | None = None
         self.gradient_rule: Rule | None = None
@@ -92,7 +94,10 @@ class Schema:
     def is_pure(self) -> bool:
         """Whether the outputs follow from the inputs' tensors, and running does nothing else."""
         tensors_only = all(given.kind is np.ndarray for given in self.signature.inputs)
-        return tensors_only and self.max_output > 0 and "ctx" not in self.signature.reserved
+        # Each reader or mutex that is made is another one, even from the same arguments.
+        makes_object = getattr(self.signature.returns, "__module__", "").startswith("blobnet.")
+        has_effects = self.max_output == 0 or "ctx" in self.signature.reserved
+        return tensors_only and not makes_object and not has_effects
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -196,6 +201,7 @@ def operator(
     outputs: int | tuple[int, int] | None = None,
     in_place: InPlace = False,
     reshapes: bool = False,
+    isolates: bool = False,
 ) -> Callable[[Callable[..., Any]], Schema]:
     """Declare a function to be the operator `name`.
 
@@ -207,13 +213,20 @@ def operator(
         outputs: Their number, or the least and the most, where the return type does not tell.
         in_place: The pairs (input, output) that may be one blob, or "any". True is (0, 0).
         reshapes: Whether an output that is in place may differ in shape from its input.
+        isolates: Whether nets among its arguments run in a workspace of their own.
     """
 
     def declare(function: Callable[..., Any]) -> Schema:
         if not _is_ours(function) and name in operators and _is_ours(operators[name].function):
             raise Error(f"blobnet already has an operator {name!r}. Choose another name.")
         schema = Schema(
-            name, function, inputs=inputs, outputs=outputs, in_place=in_place, reshapes=reshapes
+            name,
+            function,
+            inputs=inputs,
+            outputs=outputs,
+            in_place=in_place,
+            reshapes=reshapes,
+            isolates=isolates,
         )
         # Users' own may be declared again, as happens when a notebook's cell is run twice.
         operators.add(name, schema)

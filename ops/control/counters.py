@@ -63,7 +63,13 @@ def _decode_counter(data: bytes) -> Counter:
 
 
 codecs.register("std::unique_ptr<std::mutex>", Mutex, lambda _: b"", lambda _: Mutex())
-codecs.register("std::unique_ptr<Counter<int64_t>>", Counter, _encode_counter, _decode_counter)
+codecs.register(
+    "std::unique_ptr<Counter<int64_t>>",
+    Counter,
+    _encode_counter,
+    _decode_counter,
+    is_tensor_message=True,
+)
 
 
 @operator("CreateMutex")

@@ -90,7 +90,7 @@ def create_scope() -> Scope:
     return Scope()
 
 
-@operator("Do", outputs=(1, MANY), in_place="any")
+@operator("Do", outputs=(1, MANY), in_place="any", isolates=True)
 def run_apart(
     *blobs: Blob,
     ctx: Context,

@@ -1,0 +1,53 @@
+"""Takes out work that changes nothing, or that could have been done once."""
+
+import numpy as np
+
+from blobnet.runtime import BlobReference, Error, Net
+from blobnet.runtime.passes import EQ, Node, Pass
+from blobnet.runtime.schema import operators
+from blobnet.runtime.workspace import Workspace
+
+_COPIES = ("Copy", "CopyFromCPUInput", "EnsureCPUOutput", "StopGradient")
+
+
+def drop_identity(node: Node) -> Node | None:
+    match node:
+        case Node(type=kind, inputs=[x]) if kind in _COPIES or kind == "Sum":
+            return x
+        case Node(type="Dropout", inputs=[x], arguments={"is_test": True}):
+            return x
+        case Node(type="Scale", inputs=[x], arguments={"scale": 1.0}):
+            return x
+    return None
+
+
+def drop_repeated_relu(node: Node) -> Node | None:
+    match node:
+        case Node(type="Relu", inputs=[Node(type="Relu" | "ConvRelu" | "FCRelu") as inner]):
+            return inner
+    return None
+
+
+def fold_constants(node: Node) -> Node | None:
+    schema = operators[node.type]
+    if not schema.is_pure or any(given.value is None for given in node.inputs):
+        return None
+    workspace, net = Workspace({f"x{n}": x.value for n, x in enumerate(node.inputs)}), Net("fold")
+    outputs = [f"y{n}" for n in range(len(node.op.output) if node.op else 1)]
+    net.add(node.type, map(BlobReference, workspace), map(BlobReference, outputs), **node.arguments)
+    try:
+        workspace.run(net.Proto())
+    except Error:
+        # Left in the net, where it fails under its blobs' real names.
+        return None
+    value = workspace.view(outputs[0])
+    return Node.constant(value) if isinstance(value, np.ndarray) else None
+
+
+Pass(
+    "drop_no_ops",
+    [drop_identity, drop_repeated_relu],
+    dict.fromkeys([*_COPIES, "Sum", "Dropout", "Scale", "Relu", "ConvRelu", "FCRelu"], EQ(0)),
+)
+# It runs the operators themselves, and so suits any version.
+Pass("fold_constants", [fold_constants])

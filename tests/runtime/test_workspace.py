@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+
+import blobnet
+from blobnet import Workspace
+
+
+def test_getting_and_setting_copy_and_a_view_does_not():
+    mine = np.float32([1, 2])
+    ws = Workspace({"x": mine})
+    mine[0] = ws["x"][1] = 9
+    assert ws["x"].tolist() == [1, 2]
+    ws.view("x")[0] = 5
+    assert ws["x"].tolist() == [5, 2]
+
+
+def test_values_become_native_tensors_or_bytes():
+    ws = Workspace(
+        {
+            "big": np.arange(3, dtype=">i4")[::-1],
+            "text": "é",
+            "words": np.array(["a", "bc"]),
+            "n": 3,
+        }
+    )
+    assert (ws["big"].dtype, ws["big"].tolist()) == (np.int32, [2, 1, 0])
+    assert (ws["text"], ws["words"].tolist(), ws["n"].shape) == ("é".encode(), [b"a", b"bc"], ())
+    with pytest.raises(blobnet.Error, match=r"'when'.*datetime64"):
+        ws["when"] = np.zeros(1, "datetime64[s]")
+    assert "when" not in ws
+
+
+def test_a_missing_blob_is_a_key_error_with_a_suggestion():
+    ws = Workspace({"weight": 1})
+    assert ws.get("bias") is None
+    with pytest.raises(blobnet.Error, match="Did you mean 'weight'"):
+        ws["wieght"]
+
+
+def test_a_child_writes_through_even_to_a_parent_that_was_empty():
+    parent = Workspace(root="runs")
+    child = Workspace({"local": 1}, parent)
+    parent["shared"] = 2
+    child["shared"] = 3
+    assert (list(parent), list(child), parent["shared"]) == (["shared"], ["shared", "local"], 3)
+    assert child.root == "runs"
+
+
+def test_a_bound_net_follows_deletes_feeds_and_edits():
+    ws, net = Workspace({"x": np.float32([1])}), blobnet.Net()
+    net.Scale("x", "y", scale=2.0)
+    ws.run(net)
+    del ws["x"], ws["y"]
+    with pytest.raises(blobnet.Error, match="'x' does not exist"):
+        ws.run(net)
+    ws["x"] = np.float32([[3, 4]])
+    net.Proto().op[0].arg[0].f = 10
+    ws.run(net)
+    assert ws["y"].tolist() == [[30, 40]]
+
+
+def test_a_steady_step_keeps_its_buffers():
+    ws, net = Workspace({"x": np.ones((2, 2), np.float32)}), blobnet.Net()
+    net.Tanh("x", "y").Reshape([], ["y", "old"], shape=[4])
+    ws.run(net)
+    buffer = ws.view("y")
+    ws["x"] = np.zeros((2, 2), np.float32)
+    ws.run(net, 2)
+    assert ws.view("y") is buffer
+    assert not buffer.any()
+
+
+def test_a_seed_repeats_a_workspaces_draws():
+    net = blobnet.Net()
+    net.GaussianFill([], "x", shape=[3])
+    first, second, unseeded = Workspace(seed=1), Workspace(seed=1), Workspace()
+    for ws in (first, second, unseeded):
+        ws.run(net)
+    assert first["x"].tolist() == second["x"].tolist() != unseeded["x"].tolist()
