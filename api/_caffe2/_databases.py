@@ -2,7 +2,6 @@
 
 import enum
 import os
-from collections.abc import Callable
 
 from blobnet.db import cursor, drivers, dtypes
 from blobnet.db.drivers.base import Put, Writer
@@ -59,8 +58,13 @@ class Transaction:
     """Commits when it is deleted, too."""
 
     def __init__(self, db: "DB") -> None:
-        self.put: Callable[[str | bytes, str | bytes], None] = db._put
-        self.commit = db._commit
+        self._db = db
+
+    def put(self, key: str | bytes, value: str | bytes) -> None:
+        self._db._put(key, value)
+
+    def commit(self) -> None:
+        self._db._commit()
 
     def __del__(self) -> None:
         self.commit()

@@ -9,7 +9,9 @@ from google.protobuf.message import Message
 from blobnet.db.errors import Error
 from blobnet.runtime import messages, workspace
 from blobnet.runtime.executor import BoundNet
-from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
+from blobnet.runtime.plan_runner import run_plan
+from blobnet.runtime.plans import ExecutionStep, Plan
+from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef, PlanDef
 from blobnet.runtime.workspace_view import BlobView, WorkspaceView
 
 M = TypeVar("M", bound=Message)
@@ -56,7 +58,11 @@ class Workspace(WorkspaceView):
 
     def run(self, obj: Any) -> None:
         """Run an operator, a net, an execution step or a plan, once."""
+        obj = Plan(obj) if isinstance(obj, ExecutionStep) else obj
         message = obj.Proto() if hasattr(type(obj), "Proto") else obj
+        if isinstance(message, PlanDef):
+            self.nets |= run_plan(message, self.native)
+            return
         if isinstance(message, OperatorDef):
             message = NetDef(name=message.name or message.type, op=[message])
         BoundNet(as_message(NetDef, message), self.native, within=None).run()

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from blobnet._caffe2 import _extension, scope, workspace
+from blobnet._caffe2 import _extension, _gradient_registry, scope, workspace
 from blobnet.db.proto import blob_pb2
-from blobnet.runtime import definitions, net, references
+from blobnet.runtime import definitions, net, plans, references
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.references import Names
 from blobnet.runtime.schema import operators
@@ -14,6 +14,11 @@ C = _extension
 Net = net.Net
 BlobReference = references.BlobReference
 GradientSlice = references.GradientSlice
+GradientRegistry = _gradient_registry.GradientRegistry
+Plan = plans.Plan
+ExecutionStep = plans.ExecutionStep
+execution_step = plans.execution_step
+to_execution_step = plans.to_execution_step
 NameScope = scope.NameScope
 DeviceScope = scope.DeviceScope
 GlobalInit = workspace.GlobalInit

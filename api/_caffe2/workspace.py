@@ -9,11 +9,13 @@ from typing import Any
 from blobnet._caffe2 import _extension, utils
 from blobnet._caffe2._objects import Workspace, as_message
 from blobnet.db import dtypes
-from blobnet.db.errors import Error, did_you_mean
+from blobnet.db.errors import Error, did_you_mean, listed
 from blobnet.db.proto.blob_pb2 import PROTO_CUDA, TensorProto
 from blobnet.runtime import inference
+from blobnet.runtime.executor import BoundNet
 from blobnet.runtime.net import Net
-from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
+from blobnet.runtime.plans import ExecutionStep, Plan
+from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef, PlanDef
 from blobnet.runtime.types import TensorSpec
 
 C = _extension
@@ -176,10 +178,6 @@ def CreateNet(
     return True
 
 
-def Nets() -> list[str]:
-    return sorted(Workspace.current.nets)
-
-
 def GetNetName(net: Net | NetDef | str) -> str:
     return net if isinstance(net, str) else as_message(NetDef, net).name
 
@@ -197,6 +195,36 @@ def RunNet(name: Net | NetDef | str, num_iter: int = 1, allow_fail: bool = False
         warnings.warn(str(error), stacklevel=2)
         return False
     return True
+
+
+def RunPlan(plan_or_step: Plan | ExecutionStep | PlanDef | bytes) -> bool:
+    is_step = isinstance(plan_or_step, ExecutionStep)
+    Workspace.current.run(plan_or_step if is_step else as_message(PlanDef, plan_or_step))
+    return True
+
+
+class Predictor:
+    """Runs a predict net in a workspace of its own, which an init net has filled."""
+
+    def __init__(self, init_net: Net | NetDef | bytes, predict_net: Net | NetDef | bytes) -> None:
+        net = as_message(NetDef, predict_net)
+        self._inputs, self._outputs = list(net.external_input), list(net.external_output)
+        self._workspace = Workspace()
+        self._workspace.run(as_message(NetDef, init_net))
+        for name in self._inputs:
+            self._workspace.create_blob(name)
+        self._net = BoundNet(net, self._workspace.native)
+
+    def run(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
+        """Feed the net's inputs, by name or in their declared order, and give its outputs."""
+        if not isinstance(inputs, Mapping):
+            if len(inputs) > len(self._inputs):
+                raise Error(f"Got {len(inputs)} inputs, for a net that has {listed(self._inputs)}.")
+            inputs = dict(zip(self._inputs, inputs, strict=False))
+        for name, value in inputs.items():
+            self._workspace.blobs[name].feed(value)
+        self._net.run()
+        return list(map(self._workspace.fetch_blob, self._outputs))
 
 
 def InferShapesAndTypes(

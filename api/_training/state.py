@@ -27,14 +27,15 @@ class TrainingState:
 
     def __init__(self, net: NetDef, init: NetDef, workspace: Workspace, source: str) -> None:
         self._workspace, self._source = workspace, source
-        read, written = dataflow.read_before_written(net.op), set(dataflow.written(net.op))
+        needed = dataflow.read_before_written(net.op, wary=True)
+        written = set(dataflow.written(net.op))
         initialised = set(dataflow.written(init.op))
         # Without an input, Iter counts on from its own output.
         counters = [
             op.output[0] for op in dataflow.walk(net.op) if op.type == "Iter" and not op.input
         ]
         blobs = workspace.snapshot()
-        read = [name for name in read if name in blobs]
+        read = [name for name in needed if name in blobs]
         self.moved_by_reading = {name for name in read if _has_position(blobs[name])}
         self.changing = [name for name in read if name in written or name in self.moved_by_reading]
         self.changing += [name for name in counters if name not in self.changing]
@@ -43,7 +44,7 @@ class TrainingState:
         )
         self._inputs = {name: workspace.blob(name) for name in read if name not in self.names}
         self._feeds = {name: blob.feeds for name, blob in self._inputs.items()}
-        self._known = {*blobs, *written, *dataflow.read_before_written(net.op)}
+        self._known = {*blobs, *written, *needed}
         self.optional: set[str] = set()
         self.stored_as: dict[str, str] = {}
 

@@ -1,0 +1,69 @@
+"""`core.GradientRegistry`: gradient rules in Caffe2's form, which deal in whole `OperatorDef`s."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from blobnet.runtime import gradients
+from blobnet.runtime.net import Net
+from blobnet.runtime.proto.net_pb2 import OperatorDef
+from blobnet.runtime.references import BlobReference, Gradient, GradientSlice
+
+# Gets an operator and its outputs' gradients; gives operators, and the inputs' gradients.
+Maker: TypeAlias = Callable[[OperatorDef, list[Any]], tuple[Any, Sequence[Any]]]
+
+
+class GradientRegistry:
+    @classmethod
+    def RegisterGradient(cls, op_type: str) -> Callable[[Maker], Maker]:
+        def register(maker: Maker) -> Maker:
+            gradients.overrides[op_type] = functools.partial(_apply, maker)
+            return maker
+
+        return register
+
+    @classmethod
+    def GetBackwardPass(
+        cls, operators: Sequence[OperatorDef], ys: gradients.Targets
+    ) -> tuple[list[OperatorDef], dict[BlobReference, Gradient]]:
+        backward = gradients.Backward(operators, ys)
+        return list(backward.ops), backward.gradient_map(None)
+
+    @classmethod
+    def GetGradientForOp(
+        cls, op: OperatorDef, g_output: Sequence[Any]
+    ) -> tuple[list[OperatorDef], list[Gradient | None]]:
+        given = {y: dy for y, dy in zip(op.output, g_output, strict=False) if dy is not None}
+        ops, found = cls.GetBackwardPass([op], given)
+        # What flows to an input that is listed twice is already added up.
+        return ops, [found.pop(BlobReference(name), None) for name in op.input]
+
+
+def _apply(
+    maker: Maker,
+    net: Net,
+    op: OperatorDef,
+    inputs: Sequence[BlobReference],
+    outputs: Sequence[BlobReference],
+    above: Sequence[BlobReference | None],
+) -> list[Any]:
+    """Add a maker's operators to `net`, and leave the naming of the gradients to the builder."""
+    made, below = maker(op, [None if dy is None else str(dy) for dy in above])
+    results = {
+        name for dx in below if dx is not None for name in (dx if isinstance(dx, tuple) else [dx])
+    }
+    blobs = {str(blob): blob for blob in (*inputs, *outputs)}
+
+    def meant(name: str) -> BlobReference:
+        return blobs.get(name) or BlobReference(name)
+
+    for step in [made] if isinstance(made, OperatorDef) else made or ():
+        read = list(map(meant, step.input))
+        for name in step.output:
+            is_new = name not in blobs and (name in results or name in above)
+            blobs[name] = net.NextBlob() if is_new else meant(name)
+        net.add(step.type, read, list(map(meant, step.output)), arg=step.arg, name=step.name)
+    return [
+        dx and (GradientSlice(*map(meant, dx)) if isinstance(dx, tuple) else meant(dx))
+        for dx in below
+    ]

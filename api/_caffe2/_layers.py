@@ -1,0 +1,184 @@
+"""brew's layers that have parameters."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from blobnet._caffe2.initializers import ExternalInitializer, Initializer
+from blobnet._caffe2.model_helper import ModelHelper
+from blobnet._caffe2.parameter_info import ParameterTags
+from blobnet.db.errors import Error
+from blobnet.runtime.references import BlobReference
+
+# A fill operator's name, and its arguments.
+Init: TypeAlias = tuple[str, dict[str, Any]]
+InitializerClass: TypeAlias = Callable[..., Initializer]
+
+_XAVIER: Init = ("XavierFill", {})
+_ZEROS: Init = ("ConstantFill", {})
+
+
+def _constant(value: float) -> Init:
+    return "ConstantFill", {"value": float(value)}
+
+
+def _parameter(
+    model: ModelHelper,
+    name: str,
+    shape: Sequence[int],
+    init: Init,
+    tag: str | None,
+    kind: InitializerClass | None = None,
+) -> BlobReference:
+    initializer = (kind or Initializer)(init[0], **init[1])
+    chosen = initializer if model.init_params else ExternalInitializer()
+    return model.create_param(name, list(shape), chosen, tag)
+
+
+def fc(
+    model: ModelHelper,
+    blob_in: str,
+    blob_out: str | None,
+    dim_in: int,
+    dim_out: int,
+    weight_init: Init | None = None,
+    bias_init: Init | None = None,
+    WeightInitializer: InitializerClass | None = None,
+    BiasInitializer: InitializerClass | None = None,
+    **kwargs: Any,
+) -> BlobReference:
+    out = blob_out or model.net.NextName()
+    shape, tags = [dim_out, dim_in], ParameterTags
+    w = _parameter(model, out + "_w", shape, weight_init or _XAVIER, tags.WEIGHT, WeightInitializer)
+    b = _parameter(model, out + "_b", [dim_out], bias_init or _ZEROS, tags.BIAS, BiasInitializer)
+    return model.net.FC([blob_in, w, b], out, **kwargs)
+
+
+def conv(
+    model: ModelHelper,
+    blob_in: str,
+    blob_out: str | None,
+    dim_in: int,
+    dim_out: int,
+    kernel: int | Sequence[int],
+    weight_init: Init | None = None,
+    bias_init: Init | None = None,
+    WeightInitializer: InitializerClass | None = None,
+    BiasInitializer: InitializerClass | None = None,
+    group: int = 1,
+    no_bias: bool = False,
+    order: str = "NCHW",
+    **kwargs: Any,
+) -> BlobReference:
+    """`kernel` is one size for a square window, or a size for each dimension."""
+    out, tags = blob_out or model.net.NextName(), ParameterTags
+    if dim_in % group or dim_out % group:
+        raise Error(
+            f"Layer {out!r}: {dim_in} and {dim_out} channels must divide by {group} groups."
+        )
+    window = list(kernel) if isinstance(kernel, Sequence) else [kernel, kernel]
+    shape = _filter_shape(dim_out, dim_in // group, window, order)
+    inputs = [blob_in]
+    inputs += [
+        _parameter(model, out + "_w", shape, weight_init or _XAVIER, tags.WEIGHT, WeightInitializer)
+    ]
+    if not no_bias:
+        inputs += [
+            _parameter(
+                model, out + "_b", [dim_out], bias_init or _ZEROS, tags.BIAS, BiasInitializer
+            )
+        ]
+    if not isinstance(kernel, Sequence):
+        kwargs["kernel"] = kernel
+    elif len(window) == 2:
+        kwargs["kernel_h"], kwargs["kernel_w"] = window
+    else:
+        kwargs["kernels"] = window
+    return model.net.Conv(inputs, out, order=order, group=group if group != 1 else None, **kwargs)
+
+
+def conv_transpose(
+    model: ModelHelper,
+    blob_in: str,
+    blob_out: str | None,
+    dim_in: int,
+    dim_out: int,
+    kernel: int,
+    weight_init: Init | None = None,
+    bias_init: Init | None = None,
+    order: str = "NCHW",
+    **kwargs: Any,
+) -> BlobReference:
+    out = blob_out or model.net.NextName()
+    shape = _filter_shape(dim_in, dim_out // kwargs.get("group", 1), [kernel, kernel], order)
+    w = _parameter(model, out + "_w", shape, weight_init or _XAVIER, ParameterTags.WEIGHT)
+    b = _parameter(model, out + "_b", [dim_out], bias_init or _ZEROS, ParameterTags.BIAS)
+    return model.net.ConvTranspose([blob_in, w, b], out, kernel=kernel, order=order, **kwargs)
+
+
+def _filter_shape(filters: int, channels: int, window: list[int], order: str) -> list[int]:
+    return [filters, channels, *window] if order == "NCHW" else [filters, *window, channels]
+
+
+def spatial_bn(
+    model: ModelHelper,
+    blob_in: str,
+    blob_out: str | None,
+    dim_in: int,
+    init_scale: float = 1.0,
+    init_bias: float = 0.0,
+    ScaleInitializer: InitializerClass | None = None,
+    BiasInitializer: InitializerClass | None = None,
+    RunningMeanInitializer: InitializerClass | None = None,
+    RunningVarianceInitializer: InitializerClass | None = None,
+    **kwargs: Any,
+) -> BlobReference:
+    out = blob_out or model.net.NextName()
+    parameters = [
+        ("_s", init_scale, ParameterTags.WEIGHT, ScaleInitializer),
+        ("_b", init_bias, ParameterTags.BIAS, BiasInitializer),
+        ("_rm", 0.0, ParameterTags.COMPUTED_PARAM, RunningMeanInitializer),
+        ("_riv", 1.0, ParameterTags.COMPUTED_PARAM, RunningVarianceInitializer),
+    ]
+    scale, bias, mean, variance = (
+        _parameter(model, out + suffix, [dim_in], _constant(value), tag, kind)
+        for suffix, value, tag, kind in parameters
+    )
+    inputs = [blob_in, scale, bias, mean, variance]
+    if kwargs.get("is_test"):
+        return model.net.SpatialBN(inputs, out, **kwargs)
+    return model.net.SpatialBN(inputs, [out, mean, variance, out + "_sm", out + "_siv"], **kwargs)[
+        0
+    ]
+
+
+def layer_norm(
+    model: ModelHelper,
+    blob_in: str,
+    blob_out: str,
+    dim_in: int | Sequence[int],
+    axis: int = 1,
+    epsilon: float = 1e-4,
+    initial_scale: float = 1.0,
+    initial_bias: float = 0.0,
+) -> tuple[BlobReference, ...]:
+    shape, tags = dim_in if isinstance(dim_in, Sequence) else [dim_in], ParameterTags
+    scale = _parameter(model, blob_out + "_scale", shape, _constant(initial_scale), tags.WEIGHT)
+    bias = _parameter(model, blob_out + "_bias", shape, _constant(initial_bias), tags.BIAS)
+    outputs = [blob_out, blob_out + "_mean", blob_out + "_std"]
+    arguments = {"axis": axis, "epsilon": epsilon, "elementwise_affine": True}
+    return model.net.LayerNorm([blob_in, scale, bias], outputs, **arguments)
+
+
+def prelu(
+    model: ModelHelper,
+    blob_in: str,
+    blob_out: str,
+    num_channels: int = 1,
+    slope_init: Init | None = None,
+    order: str = "NCHW",
+) -> BlobReference:
+    """The slope is a parameter but no weight, so it is not decayed."""
+    slope = _parameter(
+        model, blob_out + "_slope", [num_channels], slope_init or _constant(0.25), None
+    )
+    return model.net.PRelu([blob_in, slope], blob_out, order=order)

@@ -1,0 +1,66 @@
+"""`caffe2.python.cnn`: the older kind of model, whose layers are its methods."""
+
+import functools
+from typing import Any
+
+from blobnet._caffe2 import brew
+from blobnet._caffe2._layers import Init
+from blobnet._caffe2.model_helper import ModelHelper
+from blobnet.db.errors import Error
+from blobnet.db.proto.blob_pb2 import PROTO_CPU, DeviceOption
+
+_HELPERS = {
+    "Accuracy": "accuracy",
+    "AddWeightDecay": "add_weight_decay",
+    "AveragePool": "average_pool",
+    "Concat": "concat",
+    "Conv": "conv",
+    "ConvNd": "conv_nd",
+    "ConvTranspose": "conv_transpose",
+    "DepthConcat": "depth_concat",
+    "Dropout": "dropout",
+    "FC": "fc",
+    "GroupConv": "group_conv",
+    "Iter": "iter",
+    "LRN": "lrn",
+    "MaxPool": "max_pool",
+    "PRelu": "prelu",
+    "Relu": "relu",
+    "Softmax": "softmax",
+    "SpatialBN": "spatial_bn",
+    "Sum": "sum",
+    "Transpose": "transpose",
+}
+
+
+class CNNModelHelper(ModelHelper):
+    XavierInit: Init = ("XavierFill", {})
+    MSRAInit: Init = ("MSRAFill", {})
+    ZeroInit: Init = ("ConstantFill", {})
+
+    def __init__(
+        self,
+        order: str = "NCHW",
+        name: str | None = None,
+        use_cudnn: bool = True,
+        cudnn_exhaustive_search: bool = False,
+        ws_nbytes_limit: int | None = None,
+        init_params: bool = True,
+        skip_sparse_optim: bool = False,
+        param_model: ModelHelper | None = None,
+    ) -> None:
+        if order not in ("NCHW", "NHWC"):
+            raise Error(f"order must be 'NCHW' or 'NHWC', not {order!r}.")
+        super().__init__(
+            name or "CNN", init_params, True, skip_sparse_optim, param_model, {"order": order}
+        )
+        self.order = order
+        self.CPU = DeviceOption(device_type=PROTO_CPU)
+
+    def ConstantInit(self, value: float) -> Init:
+        return "ConstantFill", {"value": value}
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _HELPERS:
+            return functools.partial(getattr(brew, _HELPERS[name]), self)
+        return super().__getattr__(name)

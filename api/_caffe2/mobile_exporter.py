@@ -1,0 +1,34 @@
+"""`caffe2.python.predictor.mobile_exporter`: a trained model as an init net and a predict net."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from blobnet._caffe2._objects import as_message
+from blobnet.runtime import dataflow
+from blobnet.runtime.definitions import without_source_lines
+from blobnet.runtime.net import Net
+from blobnet.runtime.proto.net_pb2 import NetDef
+from blobnet.runtime.references import BlobReference
+
+
+def Export(workspace: Any, net: Net | NetDef, params: Iterable[str]) -> tuple[NetDef, NetDef]:
+    """Give a net that fills `params` with their values in `workspace`, and a copy of `net`.
+
+    The copy's inputs start with those that are not parameters. Its outputs are the blobs that
+    nothing reads.
+    """
+    predict, init = without_source_lines(as_message(NetDef, net)), Net("init")
+    parameters = list(dict.fromkeys(map(str, params)))
+    known = set(parameters)
+    inputs = [name for name in dataflow.read_before_written(predict.op) if name not in known]
+    for name in parameters:
+        value = np.asarray(workspace.FetchBlob(name))
+        init.Const(value, BlobReference(name), value.dtype)
+    # Caffe2's predictor feeds only blobs that the init net has made.
+    for name in inputs:
+        init.Const(np.zeros((1, 1), np.float32), BlobReference(name))
+    predict.external_input[:] = inputs + parameters
+    predict.external_output[:] = dataflow.written_and_not_read(predict.op)
+    return without_source_lines(init.Proto()), predict

@@ -1,0 +1,31 @@
+"""`caffe2.python.modeling.parameter_info`: what a model knows of a parameter."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+from blobnet.runtime.references import BlobReference, Gradient
+
+
+class ParameterTags:
+    BIAS = "BIAS"
+    WEIGHT = "WEIGHT"
+    COMPUTED_PARAM = "COMPUTED_PARAM"
+
+
+@dataclasses.dataclass
+class ParameterInfo:
+    blob: BlobReference
+    shape: Sequence[int] | None = None
+    grad: Gradient | None = None
+
+    @property
+    def name(self) -> str:
+        return str(self.blob)
+
+    @property
+    def size(self) -> int | None:
+        return None if self.shape is None else math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return self.name

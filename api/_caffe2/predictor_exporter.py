@@ -1,0 +1,118 @@
+"""`caffe2.python.predictor.predictor_exporter`: a model's nets and parameters in one db."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from blobnet._caffe2 import workspace
+from blobnet._caffe2._objects import Workspace, as_message
+from blobnet.db.errors import Error, listed
+from blobnet.db.records.writing import write_db
+from blobnet.runtime import exported, messages
+from blobnet.runtime.definitions import create_operator, without_source_lines
+from blobnet.runtime.net import Net
+from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
+from blobnet.runtime.proto.net_pb2 import NetDef
+from blobnet.runtime.references import BlobReference
+
+_READER = BlobReference("!!PREDICTOR_DBREADER")
+
+
+@dataclasses.dataclass
+class PredictorExportMeta:
+    """What to export. `shapes` gives those of the inputs and outputs that the workspace lacks."""
+
+    predict_net: Any
+    parameters: Sequence[str]
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    shapes: Mapping[str, Sequence[int]] | None = None
+    name: str = ""
+    extra_init_net: Any = None
+    global_init_net: Any = None
+
+    def __post_init__(self) -> None:
+        self.predict_net = as_message(NetDef, self.predict_net)
+        self.parameters, self.inputs, self.outputs = (
+            list(map(str, names)) for names in (self.parameters, self.inputs, self.outputs)
+        )
+        if both := set(self.parameters) & {*self.inputs, *self.outputs}:
+            raise Error(
+                f"{listed(sorted(both))} cannot be both a parameter and an input or output."
+            )
+
+
+def save_to_db(
+    db_type: str, db_destination: str | os.PathLike[str], predictor_export_meta: PredictorExportMeta
+) -> None:
+    meta, blobs = predictor_export_meta, Workspace.current.native
+    model = MetaNetDef()
+    lists = {
+        exported.PARAMETERS: meta.parameters,
+        exported.INPUTS: meta.inputs,
+        exported.OUTPUTS: meta.outputs,
+    }
+    for role, names in lists.items():
+        model.blobs.add(key=_key(role, meta.name), value=names)
+    load = create_operator("Load", _READER, map(BlobReference, meta.parameters))
+    global_init = NetDef(
+        name="global-init", op=[load], external_input=[_READER], external_output=meta.parameters
+    )
+    predict = NetDef()
+    predict.CopyFrom(meta.predict_net)
+    predict.external_output[:] = dict.fromkeys([*predict.external_output, *meta.outputs])
+    nets = {
+        exported.PREDICT_INIT_NET: _followed_by(_placeholders(meta), meta.extra_init_net),
+        exported.GLOBAL_INIT_NET: _followed_by(global_init, meta.global_init_net),
+        exported.PREDICT_NET: predict,
+    }
+    for role, net in nets.items():
+        model.nets.add(key=_key(role, meta.name), value=without_source_lines(net))
+    stored = {exported.META_BLOB: model.SerializeToString()}
+    write_db(
+        os.fspath(db_destination), db_type, stored | {n: blobs.view(n) for n in meta.parameters}
+    )
+
+
+def _key(role: str, name: str) -> str:
+    return f"{role}_{name}" if name else role
+
+
+def _placeholders(meta: PredictorExportMeta) -> NetDef:
+    net, blobs = Net("predict-init"), Workspace.current.native
+    for name in dict.fromkeys([*meta.inputs, *meta.outputs]):
+        shape = (meta.shapes or {}).get(name)
+        if shape is None:
+            shape = getattr(blobs.blob(name).value, "shape", [1])
+        net.ConstantFill([], BlobReference(name), shape=shape, value=0.0)
+    return net.Proto()
+
+
+def _followed_by(net: NetDef, more: Any) -> NetDef:
+    if more is not None:
+        net.op.extend(as_message(NetDef, more).op)
+    return net
+
+
+def load_from_db(
+    filename: str | os.PathLike[str], db_type: str, device_option: object = None
+) -> MetaNetDef:
+    """Give the db's nets, and leave a reader of it in the workspace for its global init net."""
+    open_db = create_operator("CreateDB", [], _READER, db=os.fspath(filename), db_type=db_type)
+    load = create_operator("Load", _READER, BlobReference(exported.META_BLOB))
+    # Opened again, since in a sorted db the parameters may lie before the nets.
+    workspace.RunOperatorsOnce([open_db, load, open_db])
+    return messages.parse(MetaNetDef, workspace.FetchBlob(exported.META_BLOB), os.fspath(filename))
+
+
+def prepare_prediction_net(
+    filename: str | os.PathLike[str], db_type: str, device_option: object = None
+) -> Net:
+    """Load a db's parameters into the workspace, and create its predict net there."""
+    model, source = load_from_db(filename, db_type), os.fspath(filename)
+    for role in (exported.GLOBAL_INIT_NET, exported.PREDICT_INIT_NET):
+        workspace.RunNetOnce(exported.net_in(model, role, source))
+    net = Net(exported.net_in(model, exported.PREDICT_NET, source))
+    workspace.CreateNet(net)
+    return net
