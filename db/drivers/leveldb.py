@@ -61,6 +61,8 @@ def _require_plyvel() -> None:
 class _Writer(Writer):
     def __init__(self, path: str) -> None:
         self._path = path
+        # Made here, since LevelDB would make it 0755 whatever the umask.
+        os.makedirs(path, exist_ok=True)
         self._engine = open_engine(path, create=True)
 
     def write(self, records: Sequence[Put]) -> None:

@@ -11,7 +11,6 @@ import ctypes
 import importlib
 import os
 import pickle
-import subprocess
 import sys
 import weakref
 from collections.abc import Iterator, Sequence
@@ -80,6 +79,8 @@ class RemoteEngine:
     """An `Engine` in a helper process, which inherits the given open files."""
 
     def __init__(self, path: str, create: bool, descriptors: Sequence[int]) -> None:
+        import subprocess
+
         self._helper = subprocess.Popen(
             [sys.executable, "-P", __file__],
             stdin=subprocess.PIPE,

@@ -15,6 +15,7 @@ class _Codec(NamedTuple):
     kind: type
     encode: Callable[[Any], bytes]
     decode: Callable[[bytes], Any]
+    is_tensor_message: bool
 
 
 _codecs: Registry[_Codec] = Registry()
@@ -25,9 +26,11 @@ def register(
     kind: type[Value],
     encode: Callable[[Value], bytes],
     decode: Callable[[bytes], Value],
+    *,
+    is_tensor_message: bool = False,
 ) -> None:
     """Store blobs of class `kind` under `type_name`. On bad bytes `decode` raises `ValueError`."""
-    _codecs.add(type_name, _Codec(kind, encode, decode))
+    _codecs.add(type_name, _Codec(kind, encode, decode, is_tensor_message))
 
 
 def encode(value: object) -> Content | None:
@@ -35,7 +38,7 @@ def encode(value: object) -> Content | None:
     # Whoever holds such a blob has imported its class, and with it its codec.
     for type_name, codec in _codecs.known().items():
         if isinstance(value, codec.kind):
-            return Content(type_name, codec.encode(value))
+            return Content(type_name, codec.encode(value), codec.is_tensor_message)
     return None
 
 

@@ -59,6 +59,8 @@ class Content(NamedTuple):
 
     type: str
     data: bytes
+    # Caffe2 keeps some such blobs as a TensorProto, in that field and not in `content`.
+    is_tensor_message: bool = False
 
 
 def name_field(name: bytes) -> bytes:
@@ -95,7 +97,8 @@ def describe_chunk(chunk: Chunk, payload_size: int) -> bytes:
 
 def describe_content(content: Content) -> bytes:
     kind = wire.delimited(_TYPE, content.type.encode())
-    return kind + wire.delimited(_CONTENT, b"", len(content.data))
+    field = _TENSOR if content.is_tensor_message else _CONTENT
+    return kind + wire.delimited(field, b"", len(content.data))
 
 
 def parse_blob(data: memoryview, missing: int | None = None) -> tuple[Chunk | str, memoryview]:
@@ -109,7 +112,7 @@ def parse_blob(data: memoryview, missing: int | None = None) -> tuple[Chunk | st
         return parse_tensor(wire.joined(fields, _TENSOR), missing, ours=kind == _OUR_TENSOR)
     if not kind:
         raise MalformedError("a record has no type, so it may be a dataset's and not a blob")
-    return kind, fields.get(_CONTENT, [data[:0]])[-1]
+    return kind, _last(fields, _CONTENT) if _CONTENT in fields else wire.joined(fields, _TENSOR)
 
 
 def parse_tensor(
