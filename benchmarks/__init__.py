@@ -1,0 +1,1 @@
+"""Races against real peers. docs/performance.md gives the method and the figures."""

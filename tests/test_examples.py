@@ -1,0 +1,45 @@
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+
+
+def run(name, *arguments, status=0):
+    done = subprocess.run(
+        [sys.executable, EXAMPLES / name, *arguments], capture_output=True, text=True
+    )
+    assert done.returncode == status, done.stderr
+    return done.stdout
+
+
+def accuracy_in(output):
+    return float(re.search(r"held-out digits: ([\d.]+)%", output)[1])
+
+
+def test_the_demo_is_killed_resumes_and_learns():
+    output = run("digits.py")
+    assert "Resuming from step" in output
+    assert "The weights equal" in output
+    assert accuracy_in(output) >= 95
+
+
+@pytest.mark.parametrize(
+    ("name", "needs"), [("pytorch_loop.py", "torch"), ("jax_loop.py", "optax")]
+)
+def test_a_loop_killed_in_mid_epoch_ends_with_the_same_bits(name, needs):
+    pytest.importorskip(needs)
+    run(name, "killed", "140", status=-signal.SIGKILL)
+    resumed, unbroken = run(name, "killed").splitlines(), run(name, "unbroken").splitlines()
+    assert resumed[0] in ("Resuming from step 100.", "Resuming from step 125.")
+    assert resumed[1] == unbroken[1]
+
+
+def test_the_caffe2_script_predicts_from_its_export():
+    output = run("caffe2_convnet.py")
+    assert "step_0600.minidb" in output
+    assert accuracy_in(output) >= 94
