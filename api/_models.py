@@ -1,0 +1,42 @@
+"""A trained model, whatever format it came in: an ordinary net, and how to feed it."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from blobnet.db.dtypes import DType
+from blobnet.runtime.proto.net_pb2 import NetDef
+
+
+class Port(NamedTuple):
+    """An input, with what the file says of it. A size that is None is free."""
+
+    name: str
+    dtype: DType | None = None
+    shape: tuple[int | None, ...] | None = None
+
+
+class Sequences(NamedTuple):
+    """A value's rows are cut as those of an input are, less that input's last `pooled` levels."""
+
+    input: str
+    pooled: int = 0
+
+    @property
+    def lengths(self) -> str:
+        """The int32 blob in which the predictor feeds the lengths of the last level that is left."""
+        return f"{self.input}@lengths{self.pooled}"
+
+
+@dataclasses.dataclass
+class Model:
+    # Where it came from, for messages.
+    source: str
+    net: NetDef
+    inputs: Sequence[Port]
+    outputs: Sequence[str]
+    parameters: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # Where in `net` each of the file's own operators starts, and then the end. None if one to one.
+    starts: Sequence[int] | None = None
+    # For each value that carries an input's sequences, if that input is fed with any.
+    sequences: dict[str, Sequences] = dataclasses.field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Paddle's programs, parameters and checkpoints, read without Paddle."""

@@ -1,0 +1,55 @@
+"""A Paddle program, as it is stored."""
+
+from google.protobuf.message import DecodeError
+
+from blobnet._paddle.proto.paddle_pb2 import ProgramDesc, TensorDesc
+from blobnet.db import dtypes
+from blobnet.db.dtypes import DType
+from blobnet.db.errors import Error
+
+_LOD_TENSOR = 7
+_ELEMENTS = {
+    0: "bool",
+    1: "int16",
+    2: "int32",
+    3: "int64",
+    4: "float16",
+    5: "float32",
+    6: "float64",
+    20: "uint8",
+    21: "int8",
+    22: "bfloat16",
+    23: "complex64",
+    24: "complex128",
+}
+
+
+def as_program(data: bytes) -> ProgramDesc | None:
+    """Give the program that these bytes are, if they are one."""
+    try:
+        program = ProgramDesc.FromString(data)
+    except DecodeError:
+        return None
+    return program if program.blocks and program.blocks[0].vars else None
+
+
+def refuse_json(data: bytes, source: str) -> None:
+    if data.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\r\n")[:1] == b"{" and b"\0" not in data:
+        raise Error(
+            f"Cannot load {source}: it is JSON, as Paddle 3's programs are, which blobnet does not "
+            "read. Export the model again with FLAGS_enable_pir_api=0, which gives a .pdmodel."
+        )
+
+
+def dtype_of(tensor: TensorDesc) -> DType | None:
+    return dtypes.named(_ELEMENTS.get(tensor.data_type, ""))
+
+
+def tensors_of(program: ProgramDesc, *, only_parameters: bool = False) -> dict[str, TensorDesc]:
+    """Give the tensor variables, sorted by name as they are in a combined file of parameters."""
+    variables = {
+        variable.name: variable.type.lod_tensor.tensor
+        for variable in program.blocks[0].vars
+        if variable.type.type == _LOD_TENSOR and (variable.persistable or not only_parameters)
+    }
+    return {name: variables[name] for name in sorted(variables, key=dtypes.as_bytes)}

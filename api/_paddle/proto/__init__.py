@@ -1,0 +1,1 @@
+"""Protobuf classes for Paddle's files."""
