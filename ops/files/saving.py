@@ -94,8 +94,8 @@ def checkpoint(
             series = series_of(root, arguments)
             ctx.state["writer"] = RunWriter(series, Retention(keep), _options(arguments))
         write = functools.partial(_write_and_prune, ctx.state["writer"], Step(step, location))
-    # Another binding of this operator may have a save in flight.
-    background_saves.wait_for(os.path.dirname(location))
+    # Another binding of this operator may have a save in flight, or a failure that nobody has seen.
+    background_saves.wait_for(os.path.dirname(location), raising=True)
     saver.start(location, flat, write, background)
 
 

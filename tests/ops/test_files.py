@@ -156,6 +156,14 @@ def test_a_background_checkpoints_failure_is_raised_by_a_later_run():
         ws.run(net)
 
 
+def test_a_background_checkpoints_failure_is_raised_even_by_a_net_made_anew():
+    ws = blobnet.Workspace({"n": np.int64([1])})
+    arguments = {"db": "nowhere/%d", "db_type": "minidb", "background": True}
+    run(ws, "Checkpoint", ["n"], **arguments)
+    with pytest.raises(blobnet.Error, match="nowhere/1"):
+        run(ws, "Checkpoint", ["n"], **arguments)
+
+
 def test_checkpoints_hold_the_random_streams_and_plain_saves_do_not():
     ws, noise = blobnet.Workspace({"n": np.int64([1])}), blobnet.Net()
     noise.GaussianFill([], "shared", shape=[2])
