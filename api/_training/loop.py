@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -11,6 +10,7 @@ from blobnet._training.own_checkpoint import OwnCheckpoint
 from blobnet._training.state import TrainingState
 from blobnet.db.errors import Error
 from blobnet.db.runs import background, preemption
+from blobnet.db.runs.arguments import whole_number
 from blobnet.db.runs.checkpointer import Checkpointer
 from blobnet.db.state.files import Location
 from blobnet.runtime.executor import BoundNet
@@ -45,7 +45,7 @@ def train(
     Returns:
         The workspace.
     """
-    until = operator.index(until)
+    until = whole_number("until", until, least=0)
     ws = Workspace() if workspace is None else workspace
     proto, init_proto = _proto_of(net), NetDef() if init is None else _proto_of(init)
     BoundNet(init_proto, ws, within=None).run()

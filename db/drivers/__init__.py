@@ -36,10 +36,6 @@ def registered() -> Mapping[str, Driver]:
     return _drivers
 
 
-def exists(db_type: str) -> bool:
-    return db_type in _drivers or db_type in names()
-
-
 def names() -> list[str]:
     """Give every driver's name, those of installed packages included."""
     return list(dict.fromkeys([*_drivers, *_installed().names]))

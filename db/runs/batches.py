@@ -7,19 +7,20 @@ import numpy as np
 
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error
+from blobnet.db.runs.arguments import whole_number
 
 
 class Batches:
     """An endless iterator; see `batches`. `epoch` is that of the next batch, counted from 0."""
 
     def __init__(self, size: int, batch_size: int, seed: int, shuffle: bool, drop_last: bool):
-        if size < 1 or batch_size < 1 or seed < 0:
-            raise Error(f"Cannot make batches of {batch_size} from {size} items with seed {seed}.")
-        if drop_last and batch_size > size:
+        self._size = whole_number("size", size, least=1)
+        self._batch_size = whole_number("batch_size", batch_size, least=1)
+        self._seed = whole_number("seed", seed, least=0)
+        if drop_last and self._batch_size > self._size:
             raise Error(f"{size} items make no whole batch of {batch_size}. Pass drop_last=False.")
         self.epoch = 0
         self._position = 0
-        self._size, self._batch_size, self._seed = int(size), int(batch_size), int(seed)
         self._shuffle, self._drop_last = shuffle, drop_last
         self._order: Tensor | None = None
 

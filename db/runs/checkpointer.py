@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import operator
 import time
 import warnings
 from typing import Any, Self
@@ -11,6 +10,7 @@ from typing import Any, Self
 from blobnet.db.errors import CorruptDBError, Error, MissingDBError
 from blobnet.db.runs import background as background_saves
 from blobnet.db.runs import retention
+from blobnet.db.runs.arguments import real_number, whole_number
 from blobnet.db.runs.preemption import Preemption
 from blobnet.db.runs.series import Series, Step
 from blobnet.db.runs.writer import RunWriter
@@ -66,7 +66,9 @@ class Checkpointer:
         counts = {"every": every, "keep": keep, "keep_best": keep_best, "keep_every": keep_every}
         for name, count in counts.items():
             if count is not None:
-                _whole_number(name, count, least=0 if name == "keep_best" else 1)
+                whole_number(name, count, least=0 if name == "keep_best" else 1)
+        if every_seconds is not None:
+            every_seconds = real_number("every_seconds", every_seconds)
         if every_seconds is not None and not every_seconds >= 0:
             raise Error(f"every_seconds must be 0 or more, not {every_seconds!r}.")
         if not isinstance(location, Series):
@@ -85,6 +87,8 @@ class Checkpointer:
         self._saved_at = time.monotonic()
         # The last step that `save` was told of, and the best score up to it.
         self._progress: tuple[int, float | None] | None = None
+        # The last step that was told of or restored, with its score.
+        self._scored: dict[int, float | None] = {}
         self._preemption = Preemption() if preemptible else None
         self.should_stop = False
 
@@ -127,18 +131,19 @@ class Checkpointer:
         """Save `state` if this step is due, and tell whether it was. Raises an earlier failure."""
         if self._saver.pending is not None and self._saver.pending.is_done:
             self.wait()
-        step = _whole_number("step", step, least=0)
-        score = None if score is None else _real_number(score)
+        step = whole_number("step", step, least=0)
+        # A last, forced save of the best step must not cost it its score, and so its place.
+        score = self._scored.get(step) if score is None else real_number("score", score)
         preempted = self._preemption is not None and self._preemption.requested
         best = self._best_before(step)
         is_best = retention.beats(score, best, self._ranks_higher()) if score is not None else False
         best = score if is_best else best
         due = force or preempted or self._is_due(step) or (is_best and self._saves_best)
         if due:
-            epoch = None if epoch is None else _whole_number("epoch", epoch, least=0)
+            epoch = None if epoch is None else whole_number("epoch", epoch, least=0)
             notes = {"step": step, "epoch": epoch, "score": score, "best_score": best}
             self._save(step, state, notes, background=self._background and not preempted)
-        self._progress = step, best
+        self._progress, self._scored = (step, best), {step: score}
         self.should_stop = preempted
         return due
 
@@ -176,6 +181,7 @@ class Checkpointer:
         if self._progress is not None and self._progress[0] <= step:
             return self._progress[1]
         self.wait()
+        self._writer.note_reached(step)
         old_line = self._writer.old_line(self._series.new_step(step))
         line = [found for found in self._series.steps() if found not in old_line]
         notes = (n for found in reversed(line) if (n := self._writer.notes(found)) is not None)
@@ -225,8 +231,9 @@ class Checkpointer:
             loaded = files.fill(state, loaded, source.location, strict)
         if isinstance(state, BlobStore) and "random" in notes:
             state.restore_random_state(notes["random"])
-        self._writer.restored, self._progress = source.number, None
         epoch, score, best_score = map(notes.get, ("epoch", "score", "best_score"))
+        self._writer.note_restored(source.number)
+        self._progress, self._scored = None, {source.number: score}
         return Restored(source.number, epoch, score, best_score, loaded)
 
     def _read(self, number: int | None, convert: bool) -> tuple[Step, Any, dict[str, Any]] | None:
@@ -261,19 +268,3 @@ class Checkpointer:
             saved = [step.number for step in steps]
             raise MissingDBError(f"{self._series} has no step {number}. Its steps are {saved}.")
         return chosen
-
-
-def _whole_number(name: str, value: Any, least: int) -> int:
-    with contextlib.suppress(TypeError):
-        # `item` serves the one-element tensors in which nets and frameworks count.
-        number = operator.index(value.item() if getattr(value, "shape", None) == (1,) else value)
-        if number >= least:
-            return number
-    raise Error(f"{name} must be a whole number, {least} or more, not {value!r}.")
-
-
-def _real_number(score: Any) -> float:
-    try:
-        return float(score.item() if hasattr(score, "item") else score)
-    except (RuntimeError, TypeError, ValueError):
-        raise Error(f"score must be one number, not {score!r:.80}.") from None

@@ -1,6 +1,7 @@
 """A run's steps: a folder and a name pattern. The listing is the truth, so a run can be moved."""
 
 import contextlib
+import functools
 import itertools
 import os
 import re
@@ -74,7 +75,14 @@ class Series:
             return self._pattern.step_in(name)
         stem, _, suffix = name.partition(".")
         step = self._pattern.step_in(stem)
-        return step if step is not None and drivers.exists(suffix) else None
+        if step is not None and (suffix in drivers.registered() or suffix in self._installed):
+            return step
+        return None
+
+    @functools.cached_property
+    def _installed(self) -> list[str]:
+        # Once, since the search takes milliseconds, and a run may have a side file for each step.
+        return drivers.names()
 
     @property
     def db_type(self) -> str:
@@ -87,7 +95,8 @@ class Series:
         return self._db_type
 
     def new_step(self, number: int) -> Step:
-        suffix = f".{self.db_type.lower()}" if self._has_default_names else ""
+        driver = drivers.CAFFE2_SPELLINGS.get(self.db_type, self.db_type)
+        suffix = f".{driver}" if self._has_default_names else ""
         return Step(number, os.path.join(self.folder, self._pattern.name(number) + suffix))
 
     def claim(self) -> contextlib.AbstractContextManager[object]:

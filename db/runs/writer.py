@@ -23,9 +23,11 @@ class RunWriter:
         options: Options | Callable[[str], Options],
     ) -> None:
         self.series = series
-        # The step that training went on from, and the damaged ones that a restore passed over.
-        self.restored: int | None = None
+        # The damaged steps that a restore passed over.
         self.damaged: set[int] = set()
+        # Until the next save: the step that was restored, and the first that training then reached.
+        self._restored: int | None = None
+        self._reached: int | None = None
         self._retention = retention
         self._options = options
         self._notes: dict[Step, dict[str, Any]] = {}
@@ -39,13 +41,26 @@ class RunWriter:
     def forget(self) -> None:
         self._notes.clear()
 
+    def note_restored(self, number: int) -> None:
+        self._restored, self._reached = number, None
+
+    def note_reached(self, number: int) -> None:
+        """A step that is not due can show a rollback too: the next due one may be past them all."""
+        if self._restored is not None and self._reached is None and number >= self._restored:
+            self._reached = number
+
     def old_line(self, new: Step) -> list[Step]:
         """Give the steps that a rollback to before `new` has left behind, oldest first."""
         steps = self.series.steps()
-        if not steps or steps[-1].number < new.number:
+        earliest = new.number if self._reached is None else min(new.number, self._reached)
+        if not steps or steps[-1].number < earliest:
             return []
-        if self.restored is not None and self.restored < new.number:
-            return [step for step in steps if step.number > self.restored]
+        if self._restored is not None and self._restored <= new.number:
+            return [
+                step
+                for step in steps
+                if step.number > self._restored or (step.number == new.number and step != new)
+            ]
         later = [step for step in steps if step.number >= new.number]
         # Saving the newest step again is no rollback, and just replaces it.
         return [] if later == [new] and new.number not in self.damaged else later
@@ -60,7 +75,7 @@ class RunWriter:
             # Not sooner, so that a failed save leaves the run as it was.
             before_commit=functools.partial(self._abandon_old_line, step),
         )
-        self.restored = None
+        self._restored = self._reached = None
         self._notes.pop(step, None)
         self._prune(flat.notes.get("higher_is_better", True))
 

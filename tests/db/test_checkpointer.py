@@ -11,6 +11,7 @@ import pytest
 
 import blobnet
 from blobnet import Checkpointer
+from blobnet.db import drivers
 from blobnet.db.drivers import filesystem
 from support.processes import python, started
 from support.storage import damage
@@ -169,6 +170,48 @@ def test_after_a_rollback_the_old_line_is_set_aside_with_its_scores():
     ]
 
 
+def test_a_rollback_is_seen_even_if_the_next_due_step_is_past_the_old_line():
+    save_steps({10: 0.1, 13: 0.9})
+    with Checkpointer("run", every=10, keep=1) as run:
+        run.restore(state(), step=10)
+        for step in range(11, 21):
+            run.save(step, state(step))
+        assert run.restore().best_score == 0.1
+    assert sorted(os.listdir("run")) == ["step_00000013.minidb.abandoned", "step_00000020.minidb"]
+
+
+def test_saving_the_restored_step_again_abandons_only_later_ones():
+    save_steps({1: 0.5, 2: 0.9})
+    with Checkpointer("run") as run:
+        run.restore(state(), step=1)
+        run.save(1, state())
+        assert run.restore().score == 0.5
+    assert sorted(os.listdir("run")) == ["step_00000001.minidb", "step_00000002.minidb.abandoned"]
+
+
+def test_the_best_step_stays_the_best_when_it_is_saved_again_without_a_score():
+    with Checkpointer("run", keep=1, keep_best=1) as run:
+        run.save(1, state(), score=0.9)
+        run.save(1, state(), force=True)
+        run.save(2, state(), score=0.1)
+        assert (run.steps(), run.best) == ([1, 2], 1)
+
+
+def test_side_files_do_not_each_cost_a_search_for_drivers(monkeypatch):
+    save_steps([0])
+    for step in range(20):
+        Path(f"run/step_{step:08d}.json").touch()
+    searches, search = [], drivers.names
+    monkeypatch.setattr(drivers, "names", lambda: searches.append(1) or search())
+    assert save_steps([1, 2], keep=1).steps() == [2]
+    assert len(searches) == 1
+
+
+def test_a_run_finds_the_steps_of_a_driver_with_capitals_in_its_name(monkeypatch):
+    monkeypatch.setitem(drivers.registered(), "MyDB", drivers.named("minidb"))
+    assert save_steps([1], db_type="MyDB").steps() == [1]
+
+
 def test_looking_at_an_old_step_or_saving_one_twice_is_no_rollback():
     with Checkpointer("run") as run:
         for step in (1, 2):
@@ -275,7 +318,15 @@ def test_sigterm_forces_one_more_save_and_then_asks_the_loop_to_stop():
 
 
 @pytest.mark.parametrize(
-    "options", [{"every": 0}, {"keep": 0}, {"keep": 1.5}, {"every_seconds": -1}, {"db_type": "x"}]
+    "options",
+    [
+        {"every": 0},
+        {"keep": 0},
+        {"keep": 1.5},
+        {"every_seconds": -1},
+        {"every_seconds": "soon"},
+        {"db_type": "x"},
+    ],
 )
 def test_bad_options_are_refused_at_once(options):
     with pytest.raises(blobnet.Error, match=next(iter(options))):
