@@ -84,7 +84,7 @@ def read_state(
     convert: bool = True,
 ) -> tuple[Any, dict[str, Any]]:
     """Give a db's state and its notes."""
-    chosen = None if names is None else dict.fromkeys([names] if isinstance(names, str) else names)
+    chosen = None if names is None else _chosen(names)
     background.wait_for(location)
     with drivers.open_reader(location, db_type) as reader, trees.checking(location):
         wanted: Iterable[str] | None = chosen
@@ -93,6 +93,11 @@ def read_state(
         if tree is not None and chosen is not None:
             tree = [trees.select(tree[0], chosen, found)]
             wanted = trees.blob_names(tree[0])
+        elif chosen is not None:
+            # Without a tree, an entry's path is its one key.
+            wanted = chosen = {
+                n[0] if type(n) is tuple and len(n) == 1 else n: None for n in chosen
+            }
         loaded = Load(reader, location, None if wanted is None else set(wanted).__contains__)
         if loaded.is_empty:
             raise no_records(location)
@@ -108,10 +113,27 @@ def read_state(
         return trees.Builder(loaded.blobs, convert=convert).build((tree or whole)[0]), loaded.notes
 
 
+def _chosen(names: Iterable[Any]) -> dict[Any, None]:
+    try:
+        return dict.fromkeys([names] if isinstance(names, str) else names)
+    except TypeError:
+        raise Error(
+            f"names must be a list of keys, or of tuples of keys, not {names!r:.80}."
+        ) from None
+
+
 def fill(into: Any, state: Any, location: str, strict: bool, *, partial: bool = False) -> Any:
     """Put a loaded state into a workspace or a template: all of it, or none."""
     if isinstance(into, BlobStore):
-        into.restore(dict(_as_blobs(state, ())))
+        blobs: dict[str, object] = {}
+        for name, blob in _as_blobs(state, ()):
+            if name in blobs:
+                raise Error(
+                    f"Cannot load {location} into a workspace: two of its entries would both be "
+                    f"blob {name!r}. Load it without `into`, and name them apart."
+                )
+            blobs[name] = blob
+        into.restore(blobs)
         return into
     from blobnet.db.state.fitting import Fit
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db.errors import Error
+from blobnet.db.errors import Error, listed
 from blobnet.db.state import frameworks, paths
 from blobnet.db.state.frameworks import is_array, is_jax, is_torch
 from blobnet.db.state.paths import Path
@@ -19,6 +19,8 @@ from blobnet.db.state.stateful import Kind, Stateful, stateful
 
 # In PyTorch's optimizers, the entries that have their parameter's shape.
 _MOMENTS = ("acc_delta", "exp_avg", "exp_avg_sq", "momentum_buffer", "square_avg", "sum")
+# What its schedulers add to an optimizer's groups of parameters.
+_SCHEDULED = ("base_momentum", "initial_lr", "max_lr", "max_momentum", "min_lr", "swa_lr")
 
 
 class Fit:
@@ -142,10 +144,12 @@ class Fit:
         if not is_array(new) or _describe(old) != _describe(new):
             return self._mismatch(old, new, path)
         new = _like(old, new)
-        if is_jax(old) or not (
-            is_torch(old) or (old.flags.writeable and old.dtype.kind not in "SU")
-        ):
-            return new
+        if inside is Kind.MODULE and is_torch(old) and old.is_meta:
+            cause = "is on the meta device, which holds no values. Call `to_empty` on its module"
+            self.problems.append(f"mismatched: {paths.as_code(path)} {cause}")
+            return old
+        if not _can_be_filled(old):
+            return new.to(old.device) if is_torch(old) and not old.is_meta else new
         first = self._written.setdefault(frameworks.memory_of(old), new)
         if first is not new and not _same_bits(first, new):
             # One array stands in two places of the template, and cannot hold both values.
@@ -177,6 +181,13 @@ def _optimizer_problems(optimizer: Any, new: Any, path: Path) -> list[str]:
     if list(map(len, own)) != list(map(len, groups)):
         sizes = f"{list(map(len, own))} parameters, but {list(map(len, groups))} in the db"
         return [f"mismatched: {paths.as_code((*path, 'param_groups'))} has {sizes}"]
+    # A newer PyTorch adds settings, and so does a scheduler; only another optimizer does both.
+    settings = {key for group in new["param_groups"] for key in group}
+    lacking = optimizer.defaults.keys() - settings
+    unknown = settings.difference(_SCHEDULED, *optimizer.param_groups)
+    if lacking and unknown:
+        kinds = f"{_describe(optimizer)}, but one with {listed(sorted(unknown, key=str))} in the db"
+        return [f"mismatched: {paths.as_code(path)} is {kinds}"]
     return [
         f"mismatched: {paths.as_code((*path, 'state', number, key))} is {_describe(moment)} "
         f"in the db, but its parameter is {_describe(parameter)}"
@@ -211,6 +222,13 @@ def _describe(value: Any) -> str:
     if is_array(value):
         return f"{frameworks.type_name(value)}{list(value.shape)}"
     return "None" if value is None else f"a {type(value).__name__}"
+
+
+def _can_be_filled(array: Any) -> bool:
+    if is_torch(array):
+        steps = zip(array.shape, array.stride(), strict=True)
+        return not array.is_meta and not any(size > 1 and not stride for size, stride in steps)
+    return not is_jax(array) and array.flags.writeable and array.dtype.kind not in "SU"
 
 
 def _like(old: Any, new: Any) -> Any:

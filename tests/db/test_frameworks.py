@@ -182,3 +182,23 @@ def test_pytrees_are_restored_into_a_template(jax):
     blobnet.save("db", {"training": make(1)})
     restored = blobnet.load("db", into={"training": make(0)})["training"]
     assert jax.tree.all(jax.tree.map(lambda a, b: bool((a == b).all()), restored, make(1)))
+
+
+def test_tensors_that_cannot_hold_the_values_are_replaced(torch):
+    blobnet.save("db", {"meta": torch.arange(2.0), "expanded": torch.arange(2.0)})
+    live = {"meta": torch.empty(2, device="meta"), "expanded": torch.zeros(1).expand(2)}
+    blobnet.load("db", into=live)
+    assert [tensor.tolist() for tensor in live.values()] == [[0, 1], [0, 1]]
+
+
+def test_a_module_on_the_meta_device_is_refused(torch):
+    blobnet.save("db", torch.nn.Linear(2, 2))
+    with pytest.raises(blobnet.Error, match="meta device"):
+        blobnet.load("db", into=torch.nn.Linear(2, 2, device="meta"))
+
+
+def test_the_state_of_another_kind_of_optimizer_is_refused(torch):
+    parameters = list(torch.nn.Linear(2, 2).parameters())
+    blobnet.save("db", torch.optim.AdamW(parameters))
+    with pytest.raises(blobnet.Error, match=r"SGD, but one with .*'betas'"):
+        blobnet.load("db", into=torch.optim.SGD(parameters))

@@ -261,3 +261,24 @@ def test_batches_resume_in_mid_epoch():
     blobnet.save("db", {"data": batches})
     resumed = blobnet.load("db", into={"data": blobnet.batches(10, 3)})["data"]
     assert all(np.array_equal(next(batches), next(resumed)) for _ in range(9))
+
+
+def test_a_flat_states_entry_can_be_named_by_its_path_and_bad_names_are_refused():
+    blobnet.save("db", {"w": np.ones(1), "b": np.ones(1)})
+    assert list(blobnet.load("db", names=[("w",)])) == ["w"]
+    for names in (3, [["w"]]):
+        with pytest.raises(blobnet.Error, match="names must be"):
+            blobnet.load("db", names=names)
+
+
+def test_two_entries_never_load_as_one_blob():
+    blobnet.save("db", {"a/b": np.ones(1), "a": {"b": np.zeros(1)}})
+    with pytest.raises(blobnet.Error, match="both be blob 'a/b'"):
+        blobnet.load("db", into=(workspace := blobnet.Workspace()))
+    assert not workspace
+
+
+@pytest.mark.parametrize("bad", [{"size": 10.5}, {"size": np.arange(4)}, {"seed": None}])
+def test_batches_take_only_whole_numbers(bad):
+    with pytest.raises(blobnet.Error, match=f"{next(iter(bad))} must be a whole number"):
+        blobnet.batches(**{"size": 10, "batch_size": 2} | bad)
