@@ -77,15 +77,21 @@ def train(
         if signal is not None:
             cleanup.callback(signal.close)
 
+        # An operator numbers its checkpoints by its counter, which need not start from 0.
+        offset = 0 if own is None else own.counts_from(init_proto)
         found = run.restore(state)
         if found is not None:
             _log.info("Resuming %s from step %d.", run.location, found.step)
-        for step in range(1 + (found.step if found else 0), until + 1):
+        for step in range(1 + (found.step - offset if found else 0), until + 1):
             score = _run_step(bound, step, after_step)
             preempted = signal is not None and signal.requested
+            if preempted and checkpoint is None:
+                # The operator may still be writing to the run.
+                background.wait_for(own_ones[-1].series().folder, raising=True)
             if checkpoint is not None or preempted:
-                taken = taken_over is not None and step % taken_over.every == 0
-                run.save(step, state, score=score, force=preempted or taken or step == until)
+                number = step + offset
+                taken = taken_over is not None and number % taken_over.every == 0
+                run.save(number, state, score=score, force=preempted or taken or step == until)
             if preempted or run.should_stop:
                 run.wait()
                 run.should_stop = True

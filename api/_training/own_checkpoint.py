@@ -3,6 +3,8 @@
 import warnings
 from typing import Self, cast
 
+import numpy as np
+
 from blobnet._training.state import TrainingState
 from blobnet.db.errors import listed
 from blobnet.db.runs.checkpointer import Checkpointer
@@ -23,7 +25,7 @@ class OwnCheckpoint:
         arguments = operators[self._op.type].read_arguments(self._op)
         self.every: int = arguments["every"]
         self._arguments = cast(saving.SaveArguments, arguments)
-        self._root = workspace.root
+        self._workspace, self._root = workspace, workspace.root
 
     @classmethod
     def find(cls, net: NetDef, workspace: Workspace) -> list[Self]:
@@ -38,6 +40,14 @@ class OwnCheckpoint:
         absolute = self._arguments.get("absolute_path", False)
         location = locate(self._root, Pattern(self._arguments["db"]).name(1), absolute)
         return Series.at(run.location, None).step_at(location) == 1
+
+    def counts_from(self, init: NetDef) -> int:
+        """Give the value from which the init net, which has just run, starts the counter."""
+        for name in set(self._op.input[:1]).intersection(dataflow.written(init.op)):
+            counter = self._workspace.snapshot().get(name)
+            if isinstance(counter, np.ndarray) and counter.dtype == np.int64 and counter.size:
+                return int(counter.flat[0])
+        return 0
 
     def net_without(self) -> NetDef:
         rest = NetDef()

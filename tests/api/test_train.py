@@ -178,3 +178,21 @@ def test_a_checkpoint_operator_that_runs_too_early_is_warned_of():
     net.Add(["total", "scale"], "total")
     with pytest.warns(UserWarning, match="runs before the update of 'total'"):
         blobnet.train(net, init, until=1)
+
+
+@pytest.mark.parametrize("checkpoint", [None, "at_%d"])
+def test_an_operators_counter_need_not_start_from_zero(checkpoint):
+    init, net = counting_nets()
+    init.ConstantFill([], "iter", shape=[1], value=100)
+    net.Add(["total", "scale"], "total")
+    net.Checkpoint(["iter", "total"], db="at_%d", db_type="minidb", every=2)
+    for until in (4, 8):
+        assert blobnet.train(net, init, until=until, checkpoint=checkpoint)["total"] == 2 * until
+    assert blobnet.Checkpointer("at_%d").steps()[-1] == 108
+
+
+def test_sigterm_waits_for_an_operators_save_in_the_background(db_type):
+    init, net = counting_nets()
+    net.Checkpoint(["iter"], db="at_%d", db_type=db_type, keep=1, background=True)
+    blobnet.train(net, init, until=9, after_step=lambda _: signal.raise_signal(signal.SIGTERM))
+    assert blobnet.Checkpointer("at_%d").restore().step == 1
