@@ -30,7 +30,8 @@ class _Primitives:
         if dtype not in dtypes.CAFFE2_CODES:
             raise Error(f"A constant cannot be of type {dtype}. Feed it to the workspace instead.")
         if dtype in _FILLS:
-            made: BlobReference = net.add(_FILLS[dtype], [], out, shape=value.shape, values=value)
+            fill = _FILLS[dtype]
+            made: BlobReference = net.add(fill, [], out or 1, shape=value.shape, values=value)
         else:
             wider = self.constant(net, value.astype("f4" if dtype.kind == "f" else "i4"), None)
             made = net.Cast(wider, out, to=dtypes.CAFFE2_CODES[dtype])

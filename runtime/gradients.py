@@ -29,6 +29,7 @@ overrides: dict[str, Callable[..., list[Any]]] = {}
 
 def add_gradient_operators(net: Net, ys: Targets, skip: int) -> dict[BlobReference, Gradient]:
     ops = net.Proto().op
+    primitives().check_differentiable(ops[skip:])
     backward = Backward(ops[skip:], ys, may_keep_inputs=True)
     if backward.copies:
         forward = list(ops[skip:])
@@ -67,8 +68,11 @@ class _RuleNet(Net):
         readable = list(map(self._backward.readable, as_list(inputs)))
         return super().add(op_type, readable, outputs, **arguments)
 
-    def NextBlob(self, prefix: str = "unnamed", output_id: int | None = None) -> BlobReference:
+    def NextBlob(self, prefix: str = "unnamed") -> BlobReference:
         return super().NextBlob(_UNNAMED)
+
+    def NextName(self, prefix: str | None = None, output_id: int | None = None) -> str:
+        return self.NextBlob()
 
 
 class Backward:
@@ -94,7 +98,6 @@ class Backward:
         self._owners: dict[str, tuple[str, str]] = {}
         self._kept: dict[tuple[str, int], BlobReference] = {}
 
-        primitives().check_differentiable(ops)
         with scopes.name_scope("", reset=True):
             self._seed(ys if isinstance(ys, Mapping) else dict.fromkeys(as_list(ys)))
             for self._position in reversed(range(len(ops))):

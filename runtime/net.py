@@ -79,6 +79,7 @@ class Net:
         self._proto.name = _net_names.claim(self._proto.name)
         self._defined: set[str] = set()
         self._indexed = 0, 0
+        self._may_be_edited = False
         self._automatic: collections.Counter[str] = collections.Counter()
 
     @classmethod
@@ -92,6 +93,7 @@ class Net:
 
     def Proto(self) -> NetDef:
         """Give the net's own message. Edits to it are edits to the net."""
+        self._may_be_edited = True
         return self._proto
 
     def Name(self) -> str:
@@ -127,10 +129,10 @@ class Net:
     ) -> Any:
         """Add an operator. Gives None, one `BlobReference`, or a tuple of them."""
         if outputs is None:
-            outputs = min(1, operators[op_type].max_output) if op_type in operators else 1
-        if isinstance(outputs, int):
-            ids = range(outputs) if outputs != 1 else [None]
-            outputs = [self.NextBlob(f"{self.Name()}/{op_type}", n) for n in ids]
+            has_output = op_type not in operators or operators[op_type].max_output > 0
+            outputs = [self.NextName(op_type)] if has_output else []
+        elif isinstance(outputs, int):
+            outputs = [self.NextName(op_type, n) for n in range(outputs)]
         op = create_operator(op_type, inputs, outputs, **arguments)
         self._declare_inputs(op.input)
         self._proto.op.append(op)
@@ -170,6 +172,12 @@ class Net:
 
     def BlobIsDefined(self, blob: str) -> bool:
         """Whether the net writes this blob, or takes it as an input."""
+        if self._may_be_edited:
+            self._defined, self._indexed, self._may_be_edited = set(), (0, 0), False
+        return self._knows(blob)
+
+    def _knows(self, blob: str) -> bool:
+        """Look only at what is new. Reading the whole net for each operator would be quadratic."""
         ops, inputs = self._proto.op, self._proto.external_input
         indexed_ops, indexed_inputs = self._indexed
         if indexed_ops > len(ops) or indexed_inputs > len(inputs):
@@ -183,32 +191,40 @@ class Net:
         return blob in self._proto.external_input or any(blob in op.input for op in self._proto.op)
 
     def GetBlobRef(self, blob_name: str) -> BlobReference:
-        if not self.BlobIsDefined(blob_name):
+        if not (self._knows(blob_name) or self.BlobIsDefined(blob_name)):
             hint = did_you_mean(blob_name, self._defined)
             raise MissingBlobError(f"Net {self.Name()!r} has no blob {blob_name!r}.{hint}")
         return BlobReference(blob_name, self)
 
-    def NextBlob(self, prefix: str = "unnamed", output_id: int | None = None) -> BlobReference:
-        """Give a name that the net does not use yet: `prefix`, then `prefix_2` and so on."""
-        suffix = "" if output_id is None else f":{output_id}"
-        while True:
-            self._automatic[prefix + suffix] += 1
-            number = self._automatic[prefix + suffix]
-            name = f"{prefix}{suffix}" if number == 1 else f"{prefix}_{number}{suffix}"
-            if not self.BlobIsDefined(name):
-                return BlobReference(name, self)
+    def NextBlob(self, prefix: str = "unnamed") -> BlobReference:
+        """Give a blob that the net does not use yet: `prefix`, then `prefix_auto_0` and so on."""
+        name = self._unused(lambda n: f"{prefix}_auto_{n - 1}" if n else prefix)
+        return BlobReference(name, self)
 
     def NextScopedBlob(self, prefix: str = "unnamed") -> BlobReference:
         return self.NextBlob(scopes.current_prefix() + prefix)
 
     def NextName(self, prefix: str | None = None, output_id: int | None = None) -> str:
-        return str(self.NextBlob(f"{self.Name()}/{prefix or 'blob'}", output_id))
+        """Give an unused name, which lacks the name scope: `NET/prefix`, `NET/prefix_2`, ..."""
+        scope, net = scopes.current_prefix(), self.Name()
+        if not prefix:
+            return self._unused(lambda n: f"{net}_blob_{n}", scope)
+        stem, suffix = f"{net}/{prefix}", "" if output_id is None else f":{output_id}"
+        return self._unused(lambda n: f"{stem}_{n + 1}{suffix}" if n else stem + suffix, scope)
+
+    def _unused(self, nth_name: Callable[[int], str], scope: str = "") -> str:
+        series = scope + nth_name(0)
+        while True:
+            name = nth_name(self._automatic[series])
+            self._automatic[series] += 1
+            if not self._knows(scope + name):
+                return name
 
     # Inputs and outputs
 
     def _declare_inputs(self, names: Iterable[str]) -> None:
         for name in names:
-            if not self.BlobIsDefined(name):
+            if not self._knows(name):
                 self._proto.external_input.append(name)
 
     def AddExternalInput(self, *inputs: str) -> Any:

@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from blobnet.runtime import gradients
 from blobnet.runtime.net import Net
+from blobnet.runtime.primitives import primitives
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.references import BlobReference, Gradient, GradientSlice
 
@@ -14,9 +15,12 @@ Maker: TypeAlias = Callable[[OperatorDef, list[Any]], tuple[Any, Sequence[Any]]]
 
 
 class GradientRegistry:
+    _makers: ClassVar[dict[str, Maker]] = {}
+
     @classmethod
     def RegisterGradient(cls, op_type: str) -> Callable[[Maker], Maker]:
         def register(maker: Maker) -> Maker:
+            cls._makers[op_type] = maker
             gradients.overrides[op_type] = functools.partial(_apply, maker)
             return maker
 
@@ -26,6 +30,7 @@ class GradientRegistry:
     def GetBackwardPass(
         cls, operators: Sequence[OperatorDef], ys: gradients.Targets
     ) -> tuple[list[OperatorDef], dict[BlobReference, Gradient]]:
+        primitives().check_differentiable(operators)
         backward = gradients.Backward(operators, ys)
         return list(backward.ops), backward.gradient_map(None)
 
@@ -33,10 +38,18 @@ class GradientRegistry:
     def GetGradientForOp(
         cls, op: OperatorDef, g_output: Sequence[Any]
     ) -> tuple[list[OperatorDef], list[Gradient | None]]:
+        if op.type in cls._makers:
+            made, below = cls._makers[op.type](op, list(g_output))
+            return _listed(made), list(below)
         given = {y: dy for y, dy in zip(op.output, g_output, strict=False) if dy is not None}
-        ops, found = cls.GetBackwardPass([op], given)
+        backward = gradients.Backward([op], given)
+        found = backward.gradient_map(None)
         # What flows to an input that is listed twice is already added up.
-        return ops, [found.pop(BlobReference(name), None) for name in op.input]
+        return list(backward.ops), [found.pop(BlobReference(name), None) for name in op.input]
+
+
+def _listed(made: OperatorDef | Sequence[OperatorDef] | None) -> list[OperatorDef]:
+    return [made] if isinstance(made, OperatorDef) else list(made or ())
 
 
 def _apply(
@@ -57,12 +70,20 @@ def _apply(
     def meant(name: str) -> BlobReference:
         return blobs.get(name) or BlobReference(name)
 
-    for step in [made] if isinstance(made, OperatorDef) else made or ():
+    for step in _listed(made):
         read = list(map(meant, step.input))
         for name in step.output:
             is_new = name not in blobs and (name in results or name in above)
             blobs[name] = net.NextBlob() if is_new else meant(name)
-        net.add(step.type, read, list(map(meant, step.output)), arg=step.arg, name=step.name)
+        net.add(
+            step.type,
+            read,
+            list(map(meant, step.output)),
+            name=step.name,
+            device_option=step.device_option if step.HasField("device_option") else None,
+            arg=step.arg,
+            engine=step.engine or None,
+        )
     return [
         dx and (GradientSlice(*map(meant, dx)) if isinstance(dx, tuple) else meant(dx))
         for dx in below

@@ -98,3 +98,23 @@ def test_inference_gives_what_it_can_and_forgets_what_is_overwritten():
     net = small_net()
     net.Relu("unknown", "é/h")
     assert sorted(net.infer({"x": np.ones(2, "f4")})) == ["x", "é/c", "é/y"]
+
+
+def test_unnamed_outputs_get_caffe2s_names_inside_the_name_scope():
+    net = blobnet.Net()
+    n = net.Name()
+    with blobnet.core.NameScope("s"):
+        made = [net.Relu("x"), net.Relu("x"), net.Relu("x", 1), *net.Split("x", 2)]
+    assert made == [f"s/{n}/{op}" for op in ("Relu", "Relu_2", "Relu:0", "Split:0", "Split:1")]
+    assert net.Relu("x") == f"{n}/Relu"
+    assert [net.NextBlob("k"), net.NextBlob("k")] == ["k", "k_auto_0"]
+    assert [net.NextName(), net.NextName()] == [f"{n}_blob_0", f"{n}_blob_1"]
+
+
+def test_a_blob_renamed_in_the_proto_is_known_by_its_new_name():
+    net = blobnet.Net()
+    net.Relu("x", "old")
+    net.Relu("x", "other")
+    net.Proto().op[0].output[0] = "new"
+    net.AddExternalOutput("new")
+    assert not net.BlobIsDefined("old")
