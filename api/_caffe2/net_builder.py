@@ -7,7 +7,7 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Self, TypeVar
 
 from blobnet._caffe2 import core
@@ -30,7 +30,9 @@ class NetBuilder:
 
     def __init__(self, name: str | None = None, initial_scope: Iterable[str] | None = None) -> None:
         self.name = name or "net_builder"
-        self._visible = set(initial_scope or ())
+        self._initial_scope = set(initial_scope or ())
+        self._used: set[str] = set()
+        self._scanned = 0
         self._children: list[Any] = []
         self._net: Net | None = None
         self._stop_blob: BlobReference | None = None
@@ -45,8 +47,6 @@ class NetBuilder:
 
     def __enter__(self) -> Self:
         self._parent = _current.get()
-        if self._parent is not None:
-            self._visible.update(self._parent._visible, self._parent._blobs())
         _current.set(self)
         return self
 
@@ -66,13 +66,22 @@ class NetBuilder:
         """Hand the finished block to the one around it."""
         parent.add(self)
 
-    def _blobs(self) -> Iterator[str]:
+    def _visible(self) -> set[str]:
+        """Give the blobs that the blocks around this one have used so far."""
+        if self._parent is None:
+            return self._initial_scope
+        return self._initial_scope.union(self._parent._visible(), self._parent._blobs())
+
+    def _blobs(self) -> set[str]:
         """Give the blobs used so far, but for those that are local to an If or a While."""
-        for child in self._children:
+        for child in self._children[self._scanned :]:
             if isinstance(child, Net):
-                yield from (name for op in child.Proto().op for name in (*op.input, *op.output))
+                self._used.update(n for op in child.Proto().op for n in (*op.input, *op.output))
             elif isinstance(child, NetBuilder) and not isinstance(child, _Operator):
-                yield from child._blobs()
+                self._used.update(child._blobs())
+        # The last child may still grow.
+        self._scanned = max(0, len(self._children) - 1)
+        return self._used
 
     def add(self, child: Child) -> Child:
         """Append a net, a step or a builder. Operators that follow a net are added to it."""
@@ -214,7 +223,7 @@ class _IfNet(_Operator):
 
     def build(self, otherwise: Net | None = None) -> None:
         self.net, self.has_else = Net(self.name), otherwise is not None
-        add_if_op(self.net, self._condition, self._visible, self._body(), otherwise)
+        add_if_op(self.net, self._condition, self._visible(), self._body(), otherwise)
 
     def _finish(self) -> None:
         self.build()
@@ -239,7 +248,7 @@ class _WhileNet(_Operator):
                 "`ops.WhileNet` needs an `ops.Condition` block, whose last operator gives one bool."
             )
         condition = BlobReference(tested[-1].output[0])
-        add_while_op(self.net, condition, self._visible, self._body(), self.test)
+        add_while_op(self.net, condition, self._visible(), self._body(), self.test)
 
 
 class _Condition(_Nested):
