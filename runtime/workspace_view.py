@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from blobnet.db.errors import Error
+from blobnet.db.proto.blob_pb2 import PROTO_CPU, DeviceOption
 from blobnet.db.records import single
 from blobnet.runtime.blob import Empty
 from blobnet.runtime.tensor_view import TensorView
@@ -19,7 +20,12 @@ class BlobView:
         self._owner = owner
         self._name = name
 
-    def feed(self, arg: object, device_option: object = None) -> bool:
+    def feed(self, arg: object, device_option: DeviceOption | None = None) -> bool:
+        if getattr(device_option, "device_type", PROTO_CPU) != PROTO_CPU:
+            raise Error(
+                f"Cannot feed blob {self._name!r} to a GPU, since blobnet runs on CPUs. "
+                "Remove the device option."
+            )
         if not isinstance(arg, np.ndarray | str | bytes):
             raise Error(
                 f"Cannot feed blob {self._name!r} with {type(arg).__name__}. "
@@ -85,8 +91,8 @@ class WorkspaceView:
             self.native.blob(name).value = Empty.UNSET
         return BlobView(self.native, name)
 
-    def feed_blob(self, name: str, arg: object, device_option: object = None) -> bool:
-        return BlobView(self.native, name).feed(arg)
+    def feed_blob(self, name: str, arg: object, device_option: DeviceOption | None = None) -> bool:
+        return BlobView(self.native, name).feed(arg, device_option)
 
     def fetch_blob(self, name: str) -> Any:
         return BlobView(self.native, name).fetch()
@@ -95,7 +101,10 @@ class WorkspaceView:
         return name in self.native
 
     def remove_blob(self, name: str) -> bool:
-        existed = name in self.native
-        if existed:
-            del self.native[name]
-        return existed
+        """Remove a blob of this workspace. One that belongs to its parent stays."""
+        own, parent = self.native, self.native.parent
+        inherited = parent is not None and name in parent and own.blob(name) is parent.blob(name)
+        if inherited or name not in own:
+            return False
+        del own[name]
+        return True

@@ -41,10 +41,13 @@ class DataType:
 
 
 def CreateOperator(
-    operator_type: str, inputs: Names, outputs: Names, name: str = "", **arguments: Any
+    operator_type: str, inputs: Names, outputs: Names, *fields: Any, **arguments: Any
 ) -> OperatorDef:
-    """Make an operator, checking nothing."""
-    return definitions.create_operator(operator_type, inputs, outputs, name, **arguments)
+    """Make an operator, checking nothing.
+
+    `fields` are `name`, `control_input`, `device_option`, `arg` and `engine`, which may be named.
+    """
+    return definitions.create_operator(operator_type, inputs, outputs, *fields, **arguments)
 
 
 def IsOperator(op_type: str) -> bool:

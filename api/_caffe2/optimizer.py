@@ -16,11 +16,28 @@ from blobnet.db.proto.blob_pb2 import TensorProto
 from blobnet.runtime import scopes
 from blobnet.runtime.net import Net
 from blobnet.runtime.references import BlobReference, Gradient, GradientSlice, scoped
-from blobnet.runtime.schema import operators
 
 AnyOptimizer = TypeVar("AnyOptimizer", bound="Optimizer")
 
 _ITERATION = "optimizer_iteration"
+# Caffe2 acts on these, so ignoring one would train another model than the script meant. It hands
+# all other options to LearningRate, which ignores those that it does not know.
+_LACKING_OPTIONS = (
+    "allow_lr_injection",
+    "counter_halflife",
+    "ema_options",
+    "enableRAdam",
+    "lars",
+    "output_effective_lr",
+    "output_effective_lr_and_update",
+    "pruning_options",
+    "rowWise",
+    "sparse_dedup_aggregator",
+    "swa_options",
+    "use_lr_adaption",
+    "use_smart_decay",
+    "weight_scale",
+)
 
 
 class AuxOptimizerParams(NamedTuple):
@@ -47,14 +64,14 @@ class Optimizer(abc.ABC):
     _instances: ClassVar[dict[str, Iterator[int]]] = collections.defaultdict(itertools.count)
 
     def __init__(self, signed_rate: float, policy: str, schedule: dict[str, Any]) -> None:
-        # An ignored option would train another model than the script meant.
-        known = {*operators["LearningRate"].signature.arguments, "engine"}
-        if unknown := [name for name, value in schedule.items() if value and name not in known]:
-            raise Error(f"blobnet's {type(self).__name__} has no option {listed(unknown)}.")
+        if lacking := [name for name in _LACKING_OPTIONS if schedule.pop(name, None)]:
+            raise Error(
+                f"blobnet's {type(self).__name__} has no option {listed(lacking)}. Take it out."
+            )
         kind = type(self).__name__
         self._name = f"{kind}_{next(self._instances[kind])}"
         self._signed_rate = signed_rate
-        self._schedule = {"policy": policy, **{k: v for k, v in schedule.items() if k in known}}
+        self._schedule = {"policy": policy, **schedule}
         self._multiplier: BlobReference | None = None
         self._state = AuxOptimizerParams([], [])
 

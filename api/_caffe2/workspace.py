@@ -10,7 +10,7 @@ from blobnet._caffe2 import _extension, utils
 from blobnet._caffe2._objects import Workspace, as_message
 from blobnet.db import dtypes
 from blobnet.db.errors import Error, did_you_mean, listed
-from blobnet.db.proto.blob_pb2 import PROTO_CUDA, TensorProto
+from blobnet.db.proto.blob_pb2 import PROTO_CUDA, DeviceOption, TensorProto
 from blobnet.runtime import inference
 from blobnet.runtime.executor import BoundNet
 from blobnet.runtime.net import Net
@@ -100,10 +100,10 @@ def CreateBlob(name: str) -> bool:
     return True
 
 
-def FeedBlob(name: str, arr: Any, device_option: object = None) -> bool:
+def FeedBlob(name: str, arr: Any, device_option: DeviceOption | None = None) -> bool:
     if isinstance(arr, TensorProto):
         arr = utils.Caffe2TensorToNumpyArray(arr)
-    return Workspace.current.feed_blob(_name(name), arr)
+    return Workspace.current.feed_blob(_name(name), arr, device_option)
 
 
 def FetchBlob(name: str) -> Any:
@@ -178,11 +178,11 @@ def CreateNet(
     return True
 
 
-def GetNetName(net: Net | NetDef | str) -> str:
-    return net if isinstance(net, str) else as_message(NetDef, net).name
+def GetNetName(net: Net | NetDef | str | bytes) -> str:
+    return _name(net) if isinstance(net, str | bytes) else as_message(NetDef, net).name
 
 
-def RunNet(name: Net | NetDef | str, num_iter: int = 1, allow_fail: bool = False) -> bool:
+def RunNet(name: Net | NetDef | str | bytes, num_iter: int = 1, allow_fail: bool = False) -> bool:
     nets, name = Workspace.current.nets, GetNetName(name)
     if name not in nets:
         hint = did_you_mean(name, nets) or " Call CreateNet first, or use RunNetOnce."

@@ -178,6 +178,49 @@ def test_an_optimizers_option_that_we_lack_is_not_ignored():
         optimizer.SgdOptimizer(0.1, lars=0.5)
 
 
+def test_an_optimizers_option_that_caffe2_ignores_only_warns():
+    model = model_helper.ModelHelper()
+    model.AddGradientOperators(
+        [model.Copy(model.create_param("w", [1], Initializer("ConstantFill")))]
+    )
+    optimizer.build_sgd(model, 0.5, weight_decay=0.004)
+    with pytest.warns(UserWarning, match="weight_decay"):
+        assert blobnet.train(model.net, model.param_init_net, until=2)["w"] == -1
+
+
+def test_an_operators_fields_may_be_given_by_position():
+    op = core.CreateOperator("Relu", "x", "y", "name", ["c"], core.DeviceOption(0, random_seed=3))
+    assert (op.name, op.control_input, op.device_option.random_seed) == ("name", ["c"], 3)
+
+
+def test_one_operators_gradient_is_what_its_rule_gives():
+    registry = core.GradientRegistry
+
+    @registry.RegisterGradient("MadeByHand")
+    def _(op, above):
+        return core.CreateOperator("Negative", above, "dx"), ["dx"]
+
+    ops, below = registry.GetGradientForOp(core.CreateOperator("MadeByHand", "x", "y"), ["dy"])
+    assert (ops[0].output, below) == (["dx"], ["dx"])
+    stop = core.CreateOperator("StopGradient", "x", "y")
+    assert registry.GetGradientForOp(stop, ["dy"]) == ([], [None])
+
+
+def test_a_child_workspace_removes_only_its_own_blobs():
+    parent = workspace.C.Workspace()
+    child = workspace.C.Workspace(parent)
+    parent.create_blob("theirs")
+    child.create_blob("own")
+    child.remove_blob("theirs")
+    child.remove_blob("own")
+    assert list(child.blobs) == list(parent.blobs) == ["theirs"]
+
+
+def test_a_feed_to_a_gpu_is_refused():
+    with pytest.raises(blobnet.Error, match="'x' to a GPU"):
+        workspace.FeedBlob("x", np.ones(1), core.DeviceOption(workspace.GpuDeviceType))
+
+
 @pytest.fixture
 def trained():
     model = model_helper.ModelHelper()
