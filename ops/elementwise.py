@@ -47,6 +47,7 @@ class Broadcast(TypedDict, total=False):
     """The arguments that choose Caffe2's older broadcasting over NumPy's."""
 
     broadcast: bool
+    align: bool
     axis: int
     axis_str: str
     order: Literal["NCHW", "NHWC"]
@@ -56,7 +57,8 @@ BROADCASTING = """
 
 The inputs broadcast as in NumPy. With `broadcast`, the result has the shape of `a` instead, and `b`
 must match a run of its dimensions: the last ones, or those from `axis`, or from the letter
-`axis_str` of `order`. Leading and trailing dimensions of 1 in `b` match anything."""
+`axis_str` of `order`. Leading and trailing dimensions of 1 in `b` match anything. With `align`,
+the input with fewer dimensions starts at the other's `axis`, and dimensions of 1 broadcast."""
 
 
 def aligned_shapes(a: Shape, b: Shape, how: Broadcast) -> tuple[Shape, Shape]:
@@ -64,10 +66,21 @@ def aligned_shapes(a: Shape, b: Shape, how: Broadcast) -> tuple[Shape, Shape]:
     if how.get("broadcast"):
         return a, _placed_within(a, b, how)
     ndim = max(len(a), len(b))
+    if how.get("align"):
+        a, b = (_starting_at(how.get("axis", 0), shape, ndim) for shape in (a, b))
     a, b = (1,) * (ndim - len(a)) + a, (1,) * (ndim - len(b)) + b
     if any(m != n and 1 not in (m, n) for m, n in zip(a, b, strict=True)):
         raise Error("the shapes of its inputs do not broadcast")
     return a, b
+
+
+def _starting_at(axis: int, shape: Shape, ndim: int) -> Shape:
+    if len(shape) == ndim:
+        return shape
+    padded = (1,) * min(axis, ndim) + shape + (1,) * ndim
+    if not 0 <= axis <= ndim or any(dim != 1 for dim in padded[ndim:]):
+        raise Error(f"shape {list(shape)} does not fit in {ndim} dimensions from axis {axis} on")
+    return padded[:ndim]
 
 
 def _placed_within(a: Shape, b: Shape, how: Broadcast) -> Shape:

@@ -9,6 +9,7 @@ import numpy as np
 from blobnet.ops.common import as_matrix, axis_index, matrix_shape, same_shapes
 from blobnet.ops.exponentials import EXP_COST, ONE, ZERO, exp_of_negative
 from blobnet.ops.losses import LEAST_PROBABILITY, check_labels, check_one_each
+from blobnet.ops.shapes.copying import copy_view
 from blobnet.runtime import (
     BlobReference,
     Error,
@@ -30,7 +31,18 @@ def softmax(x: Floats, *, axis: int = 1, out: Tensor) -> Launches:
     yield _softmax_launch(x, axis, out)[0]
 
 
+@operator("AxisSoftmax")
+def axis_softmax(x: Floats, *, axis: int = -1, out: Tensor) -> Launches:
+    """Turn `x` into probabilities that add up to 1 along `axis` alone."""
+    x, out = np.moveaxis(x, axis, -1), np.moveaxis(out, axis, -1)
+    logits, probabilities = allocate(x.shape, x.dtype), allocate(x.shape, x.dtype)
+    yield copy_view(x, logits)
+    yield _softmax_launch(logits, -1, probabilities)[0]
+    yield copy_view(probabilities, out)
+
+
 @softmax.infer
+@axis_softmax.infer
 def _(x: TensorSpec, *, axis: int) -> TensorSpec:
     axis_index(axis, x.ndim)
     return x

@@ -152,27 +152,32 @@ class OpVersion:
 
     def upgraded(self, op: OperatorDef) -> OperatorDef:
         """Give an operator of today's version that behaves as `op` did in its own."""
-        current = self.version_id()
-        if op.op_version == current:
+        if op.op_version == self.version_id():
             return op
-        if not 0 <= op.op_version < current:
+        stored = {argument.name: stored_value(argument) for argument in op.arg}
+        arguments = self.upgraded_arguments(stored, op.op_version)
+        upgraded = OperatorDef()
+        upgraded.CopyFrom(op)
+        upgraded.op_version = self.version_id()
+        del upgraded.arg[:]
+        upgraded.arg.extend(make_argument(k, v) for k, v in arguments.items() if v is not None)
+        return upgraded
+
+    def upgraded_arguments(self, arguments: dict[str, Any], saved_at: int) -> dict[str, Any]:
+        """Give the arguments with which today's version behaves as version `saved_at` did."""
+        current = self.version_id()
+        if not 0 <= saved_at <= current:
             raise Error(
-                f"it was saved at version {op.op_version}, and this program has version {current}. "
+                f"it was saved at version {saved_at}, and this program has version {current}. "
                 "Update blobnet, or the code that declares the operator"
             )
-        arguments = {argument.name: stored_value(argument) for argument in op.arg}
-        for version, checkpoint in enumerate(self._checkpoints[op.op_version :], op.op_version + 1):
+        for version, checkpoint in enumerate(self._checkpoints[saved_at:], saved_at + 1):
             changed = checkpoint._apply(arguments)
             if changed is None:
                 raise Error(
-                    f"it was saved at version {op.op_version}, and its old behaviour cannot be "
+                    f"it was saved at version {saved_at}, and its old behaviour cannot be "
                     f"kept past version {version} ({checkpoint.note()}). To accept the new "
                     f"behaviour, build the net again or set its op_version to {current}"
                 )
             arguments = changed
-        upgraded = OperatorDef()
-        upgraded.CopyFrom(op)
-        upgraded.op_version = current
-        del upgraded.arg[:]
-        upgraded.arg.extend(make_argument(k, v) for k, v in arguments.items() if v is not None)
-        return upgraded
+        return arguments

@@ -31,6 +31,7 @@ class Transposes(TypedDict, total=False):
 class Flattening(Transposes, total=False):
     axis_a: int
     axis_b: int
+    keep_axes: bool
 
 
 class Stacking(Transposes, total=False):
@@ -102,7 +103,8 @@ def matmul(
     """Multiply two matrices, transposing each first if `trans_a` or `trans_b` says so.
 
     The inputs are flattened to matrices at `axis_a` and `axis_b`, both 1 by default. Caffe2's
-    backward passes add a third input, `like`, whose shape the output then takes.
+    backward passes add a third input, `like`, whose shape the output then takes. With `keep_axes`,
+    the output's rows and columns have the axes that were flattened into them.
     """
     yield from _flattened(a.shape, b.shape, how).forward(a, b, out)
 
@@ -112,6 +114,11 @@ def _(
     a: TensorSpec, b: TensorSpec, like: TensorSpec | None, **how: Unpack[Flattening]
 ) -> TensorSpec:
     y = TensorSpec(_flattened(a.shape, b.shape, how).shape, a.dtype)
+    if how.get("keep_axes"):
+        axis_a, axis_b = how.get("axis_a", 1), how.get("axis_b", 1)
+        rows = a.shape[axis_a:] if how.get("trans_a") else a.shape[:axis_a]
+        columns = b.shape[:axis_b] if how.get("trans_b") else b.shape[axis_b:]
+        y = TensorSpec(rows + columns, a.dtype)
     if like is not None and like.size != y.size:
         raise Error(f"the product is {y}, which cannot take the third input's shape")
     return y if like is None else TensorSpec(like.shape, y.dtype)

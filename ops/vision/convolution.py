@@ -41,6 +41,7 @@ class TransposeArguments(ConvArguments, total=False):
     adj_h: int
     adj_w: int
     adjs: Sequence[int]
+    output_sizes: Sequence[int]
 
 
 class _Convolution:
@@ -141,6 +142,10 @@ def conv(
     number for each side (`kernel_h` and `kernel_w`; `pad_t`, `pad_l`, `pad_b` and `pad_r`).
     `legacy_pad` 1 does not pad, 2 pads to `ceil(size / stride)` outputs, and 3 rounds the number of
     outputs up, as Caffe does. With `no_gradient_to_input`, `x` gets no gradient.
+
+    `same_pad` replaces the pads as `legacy_pad` 2 does, but never crops. `rounding` says how the
+    number of strides that fit is rounded: "down", which is the default, "up", or "toward_zero",
+    which gives one output even where the window is a little too large.
     """
     yield from _direct(x.shape, w.shape, how).responses(x, w, b, out)
 
@@ -160,7 +165,8 @@ def conv_transpose(
     """Spread each pixel of `x` over a window of the output, as Conv's gradient does, and add `b`.
 
     `w` is `[C, M / group, *kernel]`, or `[C, *kernel, M / group]` when `order` is "NHWC". The
-    window is given as for Conv. Padding shortens the output, and `adj` lengthens it at the end.
+    window is given as for Conv. Padding shortens the output, and `adj` lengthens it at the end,
+    as does `output_sizes`, which gives the lengths themselves.
     """
     yield from _transposed(x.shape, w.shape, how).images(x, w, b, out)
 

@@ -30,6 +30,7 @@ from blobnet.runtime import (
 class PoolArguments(WindowArguments, total=False):
     global_pooling: bool
     count_include_pad: bool
+    count_even_pad: bool
 
 
 @operator("MaxPool")
@@ -50,6 +51,7 @@ def max_pool(x: Floats, *, out: Tensor, **arguments: Unpack[PoolArguments]) -> L
 def average_pool(x: Floats, *, out: Tensor, **arguments: Unpack[PoolArguments]) -> Launches:
     """Give the mean of each window. Padding counts, as zeros, only with `count_include_pad`.
 
+    `count_even_pad` counts it too, but no more of it after the image than there is before.
     The window is given as for Conv. With `global_pooling`, it is the whole image.
     """
     count, axes = _window(x.shape, arguments).planes(x.shape)
@@ -130,15 +132,16 @@ def _is_whole(axes: Sequence[Axis]) -> bool:
     return all(axis.is_tiled and axis.count == 1 for axis in axes)
 
 
-def _inside(axis: Axis) -> Tensor:
+def _inside(axis: Axis, margin: int = 0) -> Tensor:
     taps = axis.taps()
-    return (taps >= 0) & (taps < axis.size)
+    return (taps >= -margin) & (taps < axis.size + margin)
 
 
 def _shares(axes: Sequence[Axis], arguments: PoolArguments) -> Tensor:
     """Give, for each window of a plane, the weight of one element in its mean."""
     with_padding = arguments.get("count_include_pad", False)
-    counts = [(_inside(axis) | with_padding).sum(axis=0) for axis in axes]
+    evenly = arguments.get("count_even_pad", False)
+    counts = [(_inside(axis, axis.before * evenly) | with_padding).sum(axis=0) for axis in axes]
     divisors = functools.reduce(np.multiply.outer, counts).ravel()
     return np.asarray(1 / np.maximum(divisors, 1), np.float32)
 

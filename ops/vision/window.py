@@ -34,6 +34,8 @@ class WindowArguments(TypedDict, total=False):
     pad_r: int
     pads: Sequence[int]
     legacy_pad: Literal[0, 1, 2, 3]
+    same_pad: bool
+    rounding: Literal["down", "toward_zero", "up"]
     order: Literal["NCHW", "NHWC"]
 
 
@@ -99,7 +101,8 @@ class Window:
                 count = 1 - (span - size - 2 * before) // stride
                 count -= before > 0 and (count - 1) * stride >= size + before
             else:
-                count = 1 + (before + size + after - span) // stride
+                room = before + size + after - span
+                count = 1 + _steps(room, stride, arguments.get("rounding", "down"))
             if count < 1:
                 raise Error(
                     f"a window of {span} does not fit in {size} elements "
@@ -113,13 +116,19 @@ class Window:
         """Put one window on a larger image for each pixel of `images`, as ConvTranspose does."""
         given = _read(images, arguments)
         extras = _per_axis(arguments, "adj", len(given), default=0, least=0)
+        wanted = _per_axis(arguments, "output_size", len(given), default=0, least=0)
         axes = []
-        for (count, kernel, stride, dilation, before, after), adj in zip(
-            given, extras, strict=True
+        for (count, kernel, stride, dilation, before, after), adj, size in zip(
+            given, extras, wanted, strict=True
         ):
             if adj > stride:
                 raise Error(f"`adj` cannot exceed the stride, but {adj} exceeds {stride}")
-            size = (count - 1) * stride + (kernel - 1) * dilation + 1 + adj - before - after
+            least = (count - 1) * stride + (kernel - 1) * dilation + 1 - before - after
+            if size and not least <= size < least + stride:
+                raise Error(
+                    f"the output's size must be {least} to {least + stride - 1}, not {size}"
+                )
+            size = size or least + adj
             if size < 0:
                 raise Error(f"the padding, {before + after} in all, is larger than the output")
             axes.append(Axis(size, count, -before, kernel, stride, dilation))
@@ -188,6 +197,14 @@ def is_channels_last(arguments: Mapping[str, Any]) -> bool:
     return arguments.get("order") == "NHWC"
 
 
+def _steps(room: int, stride: int, rounding: str) -> int:
+    """Tell how many windows follow the first, when it leaves `room` elements, perhaps below 0."""
+    if rounding == "down":
+        return room // stride
+    room += stride - 1 if rounding == "up" else 0
+    return room // stride if room >= 0 else -(-room // stride)
+
+
 def _cut(x: Tensor, last_axes: list[slice]) -> Tensor:
     whole = [slice(None)] * (x.ndim - len(last_axes))
     return x[tuple(whole + last_axes)]
@@ -205,6 +222,12 @@ def _read(images: Shape, arguments: Mapping[str, Any]) -> list[tuple[int, ...]]:
     pads = _per_axis(arguments, "pad", 2 * rank, default=0, least=None, sides="tlbr")
     if any(pads) and arguments.get("legacy_pad") in (_LegacyPad.VALID, _LegacyPad.SAME):
         raise Error("`legacy_pad` 1 and 2 choose the padding themselves. Remove it, or the pads")
+    if arguments.get("same_pad"):
+        needed = [
+            max((size - 1) // step * step + (taps - 1) * gap + 1 - size, 0)
+            for size, taps, step, gap in zip(sizes, kernel, stride, dilation, strict=True)
+        ]
+        pads = [total // 2 for total in needed] + [total - total // 2 for total in needed]
     return list(zip(sizes, kernel, stride, dilation, pads[:rank], pads[rank:], strict=True))
 
 

@@ -1,0 +1,104 @@
+"""How a translation is declared, and how one of Paddle's operators is read for it."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from blobnet._paddle.proto.paddle_pb2 import OpDesc
+from blobnet._paddle.translation.attributes import attributes_of
+from blobnet.db.errors import Error
+from blobnet.runtime.arguments import make_argument, read_argument
+from blobnet.runtime.versions import OpVersion, Update, Upgrade
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    function: Callable[..., str]
+    slots: tuple[str, ...]
+    output: str
+    keeps_sequences: bool
+    history: OpVersion = dataclasses.field(default_factory=OpVersion)
+
+    def inputs(self, op: OpDesc) -> list[str]:
+        """Give the variables in the operator's input slots, in the order of `slots`."""
+        given = _by_slot(op.inputs)
+        names: list[str] = []
+        for slot in self.slots:
+            names += given.pop(slot[:-1], []) if slot.endswith("*") else [_one(given, slot)]
+        if given:
+            raise Error(f"it has an input in slot {next(iter(given))!r}, which is not supported")
+        if not names:
+            raise Error("it has no input")
+        return names
+
+    def result(self, op: OpDesc) -> str:
+        """Give the variable in the operator's main output slot. Inference needs no other."""
+        return _one(_by_slot(op.outputs), self.output)
+
+    def attributes(self, op: OpDesc, version: int) -> dict[str, Any]:
+        """Give the attributes that the function asks for, as today's version would have them."""
+        given = self.history.upgraded_arguments(attributes_of(op), version)
+        found = {}
+        for name, wanted in inspect.signature(self.function).parameters.items():
+            if wanted.kind is not wanted.KEYWORD_ONLY:
+                continue
+            if name in given:
+                found[name] = _typed(name, given[name], wanted.annotation)
+            elif wanted.default is wanted.empty:
+                raise Error(f"it lacks the attribute {name!r}")
+        return found
+
+
+rules: dict[str, Rule] = {}
+
+
+def translates(
+    *op_types: str, slots: str = "X", output: str = "Out", keeps_sequences: bool = False
+) -> Callable[[_Function], _Function]:
+    """Declare a function that adds our operators for one of Paddle's, and returns the result.
+
+    It takes the `Builder`, then the variables in `slots`, of which the last may end in `*` to hold
+    any number, and then the attributes, as typed keywords. With `keeps_sequences`, the result's
+    rows are cut into sequences as those of the first input are.
+    """
+
+    def declare(function: _Function) -> _Function:
+        for op_type in op_types:
+            rules[op_type] = Rule(function, tuple(slots.split()), output, keeps_sequences)
+        return function
+
+    return declare
+
+
+def changed(op_type: str, note: str, *updates: Update, upgrade: Upgrade | None = None) -> None:
+    """Record the step to the next version of one of Paddle's operators."""
+    rules[op_type].history.add(note, updates, upgrade)
+
+
+def histories() -> dict[str, OpVersion]:
+    """Give the history of each of Paddle's operators that we run, if it is past version 0."""
+    return {name: rule.history for name, rule in rules.items() if rule.history.version_id()}
+
+
+def _by_slot(slots: Iterable[OpDesc.Var]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for slot in slots:
+        if slot.arguments:
+            found.setdefault(slot.parameter, []).extend(slot.arguments)
+    return found
+
+
+def _one(given: dict[str, list[str]], slot: str) -> str:
+    names = given.pop(slot, [])
+    if len(names) != 1:
+        raise Error(f"slot {slot!r} must hold one variable, not {len(names)}")
+    return names[0]
+
+
+def _typed(name: str, value: Any, annotation: Any) -> Any:
+    if value is None or (isinstance(value, list) and None in value):
+        raise Error(f"attribute {name!r} has no value of a type that blobnet reads")
+    return read_argument(make_argument(name, value), annotation)

@@ -1,0 +1,58 @@
+"""Operators that move elements without computing."""
+
+from collections.abc import Sequence
+
+from blobnet._paddle.translation.builder import Builder
+from blobnet._paddle.translation.rules import translates
+from blobnet.db.errors import Error
+from blobnet.db.proto.blob_pb2 import TensorProto
+
+
+@translates("reshape2", slots="X ShapeTensor*", keeps_sequences=True)
+def reshape2(net: Builder, x: str, *sizes: str, shape: Sequence[int] | None = None) -> str:
+    if sizes:
+        # Each may be a scalar or a vector of one, and int32 or int64.
+        longs = [net.add("Cast", size, to=TensorProto.INT64) for size in sizes]
+        vectors = [net.add("FlattenToVec", size) for size in longs]
+        return net.add("Reshape", x, net.add("Concat", *vectors, axis=0))
+    if shape is None:
+        raise Error("it lacks the attribute 'shape'")
+    return net.add("Reshape", x, shape=shape)
+
+
+@translates("flatten_contiguous_range", keeps_sequences=True)
+def flatten(net: Builder, x: str, *, start_axis: int = 1, stop_axis: int = 1) -> str:
+    return net.add("MergeAxes", x, first=start_axis, last=stop_axis)
+
+
+@translates("transpose2")
+def transpose2(net: Builder, x: str, *, axis: Sequence[int]) -> str:
+    if not axis and net.dims(x):
+        raise Error("`axis` must name each axis of its input")
+    return net.add("Transpose", x, axes=axis)
+
+
+@translates("concat", slots="X*", keeps_sequences=True)
+def concat(net: Builder, *parts: str, axis: int = 0) -> str:
+    return net.add("Concat", *parts, axis=axis)
+
+
+@translates("shape", slots="Input")
+def shape(net: Builder, x: str) -> str:
+    return net.add("Cast", net.add("Shape", x), to=TensorProto.INT32)
+
+
+@translates("slice", slots="Input")
+def slice_axes(
+    net: Builder,
+    x: str,
+    *,
+    axes: Sequence[int],
+    starts: Sequence[int],
+    ends: Sequence[int],
+    decrease_axis: Sequence[int] = (),
+) -> str:
+    if not len(axes) == len(starts) == len(ends):
+        raise Error("`axes`, `starts` and `ends` must be equally long")
+    box = net.add("SliceAxes", x, axes=axes, starts=starts, ends=ends)
+    return net.add("Squeeze", box, dims=decrease_axis) if decrease_axis else box

@@ -1,0 +1,162 @@
+"""Operators on images, all of which have their channels first."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+from blobnet._paddle.translation.builder import Builder
+from blobnet._paddle.translation.rules import changed, translates
+from blobnet.db.errors import Error
+from blobnet.runtime.versions import new_argument
+
+_Layout: TypeAlias = Literal["NCHW", "AnyLayout"]
+_Algorithm: TypeAlias = Literal["EXPLICIT", "VALID", "SAME"]
+
+
+@translates("conv2d", "depthwise_conv2d", slots="Input Filter", output="Output")
+def conv2d(
+    net: Builder,
+    x: str,
+    w: str,
+    *,
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (0, 0),
+    padding_algorithm: _Algorithm = "EXPLICIT",
+    dilations: Sequence[int] = (1, 1),
+    groups: int = 1,
+    data_format: _Layout = "NCHW",
+) -> str:
+    window = _window(_kernel(net, w), strides, paddings, padding_algorithm, dilations)
+    return net.add("Conv", x, w, group=groups, rounding="toward_zero", **window)
+
+
+for _type in ("conv2d", "depthwise_conv2d"):
+    changed(
+        _type,
+        "Let cuDNN add to a gradient in place.",
+        new_argument("use_addto", "Whether the backward pass adds to its output.", False),
+    )
+
+
+@translates("conv2d_transpose", slots="Input Filter", output="Output")
+def conv2d_transpose(
+    net: Builder,
+    x: str,
+    w: str,
+    *,
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (0, 0),
+    padding_algorithm: _Algorithm = "EXPLICIT",
+    dilations: Sequence[int] = (1, 1),
+    groups: int = 1,
+    output_padding: Sequence[int] = (),
+    output_size: Sequence[int] = (),
+    data_format: _Layout = "NCHW",
+) -> str:
+    window = _window(_kernel(net, w), strides, paddings, padding_algorithm, dilations)
+    if output_size:
+        window["output_sizes"] = _pair("`output_size`", output_size)
+    elif output_padding:
+        window["adjs"] = _pair("`output_padding`", output_padding, least=0)
+    return net.add("ConvTranspose", x, w, group=groups, **window)
+
+
+changed(
+    "conv2d_transpose",
+    "Let the output be lengthened.",
+    new_argument("output_padding", "What is added at the end of each spatial axis.", []),
+)
+changed(
+    "conv2d_transpose",
+    "Let oneDNN compute in other types.",
+    new_argument("force_fp32_output", "Whether oneDNN gives float32 all the same.", False),
+    new_argument("mkldnn_data_type", "The type in which oneDNN computes.", "float32"),
+)
+
+
+@translates("batch_norm", slots="X Scale Bias Mean Variance", output="Y", keeps_sequences=True)
+def batch_norm(
+    net: Builder, *inputs: str, epsilon: float = 1e-5, data_layout: _Layout = "NCHW"
+) -> str:
+    return net.add("SpatialBN", *inputs, is_test=True, epsilon=epsilon)
+
+
+@translates("pool2d")
+def pool2d(
+    net: Builder,
+    x: str,
+    *,
+    pooling_type: Literal["max", "avg"],
+    ksize: Sequence[int],
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (0, 0),
+    padding_algorithm: _Algorithm = "EXPLICIT",
+    global_pooling: bool = False,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    adaptive: bool = False,
+    data_format: _Layout = "NCHW",
+) -> str:
+    pool = "MaxPool" if pooling_type == "max" else "AveragePool"
+    if adaptive and pooling_type == "max":
+        raise Error("adaptive max pooling is not supported, since Paddle computes it wrongly")
+    if global_pooling or (adaptive and tuple(ksize) == (1, 1)):
+        return net.add(pool, x, global_pooling=True)
+    if adaptive:
+        return net.add("AdaptiveAveragePool", x, sizes=_pair("`ksize`", ksize))
+    window = _window(_pair("`ksize`", ksize), strides, paddings, padding_algorithm)
+    rounding = "up" if ceil_mode else "toward_zero"
+    return net.add(pool, x, rounding=rounding, count_even_pad=not exclusive, **window)
+
+
+@translates("nearest_interp_v2")
+def nearest_interp_v2(
+    net: Builder,
+    x: str,
+    *,
+    scale: Sequence[float] = (),
+    out_h: int = 0,
+    out_w: int = 0,
+    align_corners: bool = True,
+    interp_method: Literal["nearest"] = "nearest",
+    data_layout: _Layout = "NCHW",
+) -> str:
+    if not scale:
+        sizes = _pair("`out_h` and `out_w`", (out_h, out_w))
+        return net.add("ResizeNearest", x, sizes=sizes, align_corners=align_corners)
+    if len(scale) != 2 or not all(factor > 0 for factor in scale):
+        raise Error(f"`scale` must be two positive numbers, not {list(scale)}")
+    return net.add(
+        "ResizeNearest", x, height_scale=scale[0], width_scale=scale[1], align_corners=align_corners
+    )
+
+
+def _kernel(net: Builder, w: str) -> Sequence[int]:
+    return _pair(f"the sizes of {w!r} after its first two", net.dims(w)[2:])
+
+
+def _window(
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    algorithm: _Algorithm,
+    dilations: Sequence[int] = (1, 1),
+) -> dict[str, Any]:
+    window: dict[str, Any] = {"kernels": kernel, "strides": _pair("`strides`", strides)}
+    if algorithm == "SAME":
+        # Paddle ignores the dilations here.
+        return window | {"same_pad": True}
+    window["dilations"] = _pair("`dilations`", dilations)
+    if algorithm == "VALID":
+        return window
+    match paddings:
+        case [height, width]:
+            return window | {"pads": (height, width, height, width)}
+        case [top, bottom, left, right]:
+            return window | {"pads": (top, left, bottom, right)}
+    raise Error(f"`paddings` must be two or four numbers, not {list(paddings)}")
+
+
+def _pair(what: str, values: Sequence[int], least: int = 1) -> Sequence[int]:
+    if len(values) != 2 or min(values) < least:
+        raise Error(f"{what} must be two numbers of {least} or more, not {list(values)}")
+    return values
