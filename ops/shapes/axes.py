@@ -30,7 +30,7 @@ def slice_axes(
     x: Tensor, *, axes: Sequence[int], starts: Sequence[int], ends: Sequence[int], out: Tensor
 ) -> Launches:
     """Cut each of the `axes` of `x` from its start up to its end, as Python's slices do."""
-    yield copy_view(x[(*_cuts(x.ndim, axes, starts, ends), ...)], out)
+    yield copy_view(x[tuple(_cuts(x.ndim, axes, starts, ends))] if axes else x, out)
 
 
 @slice_axes.infer

@@ -78,6 +78,7 @@ def _scales(how: Resizing) -> list[np.float32]:
 def _sources(old: int, new: int, scale: np.float32 | None, align_corners: bool) -> Tensor:
     """Give each new pixel's old one. The rounding is that of float32, as in trained models."""
     places = np.arange(new, dtype=np.float32)
+    found: Tensor
     if align_corners:
         found = (places * np.float32((old - 1) / max(new - 1, 1))).astype(np.float64) + 0.5
     else:

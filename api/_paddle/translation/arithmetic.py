@@ -29,7 +29,11 @@ def matmul(
     transpose_Y: bool = False,
     alpha: float = 1.0,
 ) -> str:
-    product = _product(net, x, y, transpose_X, transpose_Y)
+    if transpose_X and transpose_Y and _are_vectors(net, x, y):
+        # Unlike matmul_v2, it transposes a vector too: here into a column and a row.
+        product = net.add("Mul", net.add("ExpandDims", x, dims=[1]), y)
+    else:
+        product = _product(net, x, y, transpose_X, transpose_Y)
     return product if alpha == 1 else net.add("Scale", product, scale=alpha)
 
 
@@ -40,17 +44,20 @@ changed(
 )
 
 
-@translates("matmul_v2", slots="X Y", keeps_sequences=True)
+@translates("matmul_v2", slots="X Y")
 def matmul_v2(net: Builder, x: str, y: str, *, trans_x: bool = False, trans_y: bool = False) -> str:
-    product = _product(net, x, y, trans_x, trans_y)
-    of_vectors = len(net.dims(x)) == len(net.dims(y)) == 1
-    return net.add("Squeeze", product, dims=[0]) if of_vectors else product
+    return _product(net, x, y, trans_x, trans_y)
 
 
 def _product(net: Builder, x: str, y: str, transpose_x: bool, transpose_y: bool) -> str:
     if net.is_stored_matrix(y) and not transpose_x:
         return _layer(net, x, y if transpose_y else net.add("Transpose", y), axis=-1)
-    return net.add("BatchMatMul", x, y, trans_a=transpose_x, trans_b=transpose_y, broadcast=True)
+    product = net.add("BatchMatMul", x, y, trans_a=transpose_x, trans_b=transpose_y, broadcast=True)
+    return net.add("Squeeze", product, dims=[0]) if _are_vectors(net, x, y) else product
+
+
+def _are_vectors(net: Builder, x: str, y: str) -> bool:
+    return len(net.dims(x)) == len(net.dims(y)) == 1
 
 
 def _layer(net: Builder, x: str, w: str, axis: int) -> str:

@@ -40,11 +40,13 @@ class Builder:
 
     def assign(self, variable: str, value: str, sequences: Sequences | None) -> None:
         """Make `value`, which is the last operator's output or another variable, this variable."""
+        self.define(variable, sequences)
+        if value == variable:
+            return
         # Few of our operators run in place, and none for all shapes. The passes drop the copy.
         if value in self.tensors or variable in self.net.op[-1].input:
             self.add("Copy", value)
         self.net.op[-1].output[0] = variable
-        self.define(variable, sequences)
 
     def define(self, variable: str, sequences: Sequences | None) -> None:
         if variable not in self.tensors:
@@ -54,6 +56,12 @@ class Builder:
         self.sequences.pop(variable, None)
         if sequences is not None:
             self.sequences[variable] = sequences
+
+    def cut_like(self, value: str, variable: str) -> str:
+        """Note that the rows of a translation's result are cut as those of `variable` are."""
+        if variable in self.sequences:
+            self.sequences[value] = self.sequences[variable]
+        return value
 
     def dims(self, variable: str) -> Sequence[int]:
         """Give the declared sizes. Only a parameter's are sure to be the real ones."""

@@ -20,9 +20,10 @@ def reshape2(net: Builder, x: str, *sizes: str, shape: Sequence[int] | None = No
     return net.add("Reshape", x, shape=shape)
 
 
-@translates("flatten_contiguous_range", keeps_sequences=True)
+@translates("flatten_contiguous_range")
 def flatten(net: Builder, x: str, *, start_axis: int = 1, stop_axis: int = 1) -> str:
-    return net.add("MergeAxes", x, first=start_axis, last=stop_axis)
+    merged = net.add("MergeAxes", x, first=start_axis, last=stop_axis)
+    return net.cut_like(merged, x) if start_axis or not stop_axis else merged
 
 
 @translates("transpose2")
@@ -32,9 +33,10 @@ def transpose2(net: Builder, x: str, *, axis: Sequence[int]) -> str:
     return net.add("Transpose", x, axes=axis)
 
 
-@translates("concat", slots="X*", keeps_sequences=True)
+@translates("concat", slots="X*")
 def concat(net: Builder, *parts: str, axis: int = 0) -> str:
-    return net.add("Concat", *parts, axis=axis)
+    whole = net.add("Concat", *parts, axis=axis)
+    return net.cut_like(whole, parts[0]) if axis else whole
 
 
 @translates("shape", slots="Input")
@@ -55,4 +57,6 @@ def slice_axes(
     if not len(axes) == len(starts) == len(ends):
         raise Error("`axes`, `starts` and `ends` must be equally long")
     box = net.add("SliceAxes", x, axes=axes, starts=starts, ends=ends)
-    return net.add("Squeeze", box, dims=decrease_axis) if decrease_axis else box
+    if decrease_axis:
+        box = net.add("Squeeze", box, dims=decrease_axis)
+    return box if 0 in axes else net.cut_like(box, x)

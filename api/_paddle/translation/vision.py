@@ -80,7 +80,7 @@ def batch_norm(
     return net.add("SpatialBN", *inputs, is_test=True, epsilon=epsilon)
 
 
-@translates("pool2d")
+@translates("pool2d", keeps_sequences=True)
 def pool2d(
     net: Builder,
     x: str,
