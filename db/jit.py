@@ -1,14 +1,15 @@
 """Kernels: numba functions that release the GIL, and import numba only when first used."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any, overload
 
 from blobnet.db import threads
 
-# Waking a thread costs about as much as this many simple operations on elements.
-_WORK_PER_THREAD = 1 << 17
+# In simple operations on elements: what it costs to hand work to a thread that is already waiting
+# in compiled code, and to one that Python must wake.
+_WORTH_A_PART = 1 << 13
+_WORTH_WAKING_A_THREAD = 1 << 18
 
 # Sums may be reordered and fused, which lets loops vectorize. NaN and infinity keep their meaning.
 _REORDERING = {"reassoc", "contract", "nsz"}
@@ -47,22 +48,39 @@ class Kernel:
     def __call__(self, *args: Any) -> Any:
         return self.compiled(*args)
 
-    def bind(self, *args: Any) -> Callable[[], object]:
+    def bind(self, *args: Any) -> "KernelLaunch":
         """Give a launch that calls `kernel(*args)`."""
-        return functools.partial(self.compiled, *args)
+        return KernelLaunch(self, args)
 
-    def over(self, count: int, *args: Any, cost: int = 1) -> Callable[[], object]:
+    def over(self, count: int, *args: Any, cost: int = 1) -> "KernelLaunch":
         """Give a launch that calls `kernel(start, stop, *args)` on ranges that cover `count`.
 
         `cost` is the number of simple operations for each of the `count` items. The ranges run on
         several threads when that pays, so an item's result must not depend on its range.
         """
-        parts = min(threads.available(), count, count * cost // _WORK_PER_THREAD)
-        if parts <= 1:
-            return self.bind(0, count, *args)
-        edges = [count * part // parts for part in range(parts + 1)]
-        calls = [self.bind(start, stop, *args) for start, stop in itertools.pairwise(edges)]
-        return functools.partial(threads.run, calls)
+        return KernelLaunch(self, args, int(count), int(count * cost))
+
+
+class KernelLaunch:
+    """A kernel with its arguments. If it raises, it must do so before it changes an input."""
+
+    def __init__(
+        self, kernel: Kernel, args: tuple[Any, ...], count: int | None = None, work: int = 0
+    ) -> None:
+        self.kernel, self.args, self.count, self.work = kernel, args, count, work
+        self.parts = max(1, min(threads.available(), count or 1, work // _WORTH_A_PART))
+
+    def __call__(self) -> None:
+        parts = min(self.parts, self.work // _WORTH_WAKING_A_THREAD)
+        if parts > 1:
+            threads.run([functools.partial(self.part, number, parts) for number in range(parts)])
+        else:
+            self.part(0, 1)
+
+    def part(self, number: int, parts: int) -> None:
+        count = self.count
+        span = () if count is None else (count * number // parts, count * (number + 1) // parts)
+        self.kernel.compiled(*span, *self.args)
 
 
 @overload

@@ -7,7 +7,7 @@ import itertools
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 Result = TypeVar("Result")
@@ -45,10 +45,15 @@ def run(
     # Popped, so that the list does not keep what the first tasks hold alive.
     job = _Job(itertools.chain((first.pop(0) for _ in range(len(first))), rest), in_order)
     try:
-        _pool.invite(job.work, helpers)
+        offer([job.work] * helpers)
         job.work()
     finally:
         job.finish()
+
+
+def offer(works: Sequence[Callable[[], None]]) -> None:
+    """Hand work to free threads, without waiting. It may start late, or never."""
+    _pool.invite(works)
 
 
 class _Job(Generic[Result]):
@@ -115,13 +120,14 @@ class _Pool:
         self._invitations: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._size = 0
 
-    def invite(self, work: Callable[[], None], helpers: int) -> None:
-        # Python refuses new threads during shutdown; the caller then works alone.
-        with contextlib.suppress(RuntimeError):
-            while self._size < helpers:
+    def invite(self, works: Sequence[Callable[[], None]]) -> None:
+        while self._size < len(works):
+            try:
                 threading.Thread(target=self._serve, name="blobnet", daemon=True).start()
-                self._size += 1
-        for _ in range(min(helpers, self._size)):
+            except RuntimeError:  # Python is shutting down, and the caller works alone.
+                break
+            self._size += 1
+        for work in works[: self._size]:
             # The context carries NumPy's error state and the limit on threads.
             self._invitations.put(functools.partial(contextvars.copy_context().run, work))
 

@@ -17,18 +17,34 @@ class Empty(enum.Enum):
     UNSET = "has never been set"
 
 
+class Room:
+    """Memory that blobs take turns in, when no two of them are needed at the same time."""
+
+    def __init__(self) -> None:
+        self._memory: Tensor = np.empty(0, np.uint8)
+
+    def take(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
+        size = math.prod(shape) * dtype.itemsize
+        if size > len(self._memory):
+            # Those who took the smaller memory keep it.
+            self._memory = allocate((size,), np.uint8)
+        return np.ndarray(shape, dtype, self._memory)
+
+
 class Blob:
     """Holds a tensor, `bytes`, another object such as a reader, or one of `Empty`.
 
-    A tensor is C-contiguous, writable, in native byte order, and shares memory with no other blob.
+    A tensor is C-contiguous, writable, in native byte order, and shares memory with no other blob,
+    unless the blob has been given a `room`.
     """
 
-    __slots__ = ("feeds", "value")
+    __slots__ = ("feeds", "room", "value")
 
     def __init__(self) -> None:
         self.value: Any = Empty.ABSENT
         # How often `feed` has been called, since the value's identity does not tell.
         self.feeds = 0
+        self.room: Room | None = None
 
     @property
     def exists(self) -> bool:
@@ -37,6 +53,12 @@ class Blob:
     def holds(self, shape: tuple[int, ...], dtype: DType) -> bool:
         value = self.value
         return type(value) is np.ndarray and value.shape == shape and value.dtype == dtype
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
+        """Give memory for an operator's output."""
+        if self.room is None or dtype == dtypes.STRING:
+            return allocate(shape, dtype)
+        return self.room.take(shape, dtype)
 
     def feed(self, value: object) -> None:
         """Copy `value` in. The old buffer is kept if it fits, so that nets stay bound to it."""

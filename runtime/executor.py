@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import threading
+from typing import TYPE_CHECKING, NoReturn, cast
 
 import numpy as np
 import xxhash
@@ -15,6 +16,7 @@ from blobnet.runtime.context import Context
 from blobnet.runtime.dataflow import walk, written
 from blobnet.runtime.definitions import blame
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
+from blobnet.runtime.replay import StepError, run_steps, stretches
 from blobnet.runtime.schema import operators
 from blobnet.runtime.steps import CallStep, LaunchStep, Step
 
@@ -36,6 +38,8 @@ class BoundNet:
         self.steps: list[Step] = []
         self._ops: list[OperatorDef] = []
         self._defined: set[str] = set()
+        # Its launches have scratch memory, so threads take turns.
+        self._running = threading.RLock()
         # A stream's key must be the same in the next process, and a net's name may not be.
         lineage = xxhash.xxh3_64((within or "").encode())
         for op in net.op:
@@ -46,6 +50,7 @@ class BoundNet:
                 self._bind(op, device, None if within is None else lineage.hexdigest())
             except Error as error:
                 raise self._blame(len(self.steps), error) from None
+        self._stretches = list(stretches(self.steps))
         unwritten = set(net.external_output) - self._defined - set(net.external_input)
         if unwritten:
             raise Error(
@@ -76,14 +81,25 @@ class BoundNet:
 
     def run(self, iterations: int = 1) -> None:
         # Overflow and NaN are values like any other in a net, as they are in its kernels.
-        with np.errstate(all="ignore"):
-            for _ in range(iterations):
-                for step in self.steps:
-                    try:
-                        step.run()
-                    except Exception as error:
-                        cause = error.__cause__ if isinstance(error, Error) else error
-                        raise self._blame(self.steps.index(step), error) from cause
+        with self._running, np.errstate(all="ignore"):
+            try:
+                for _ in range(iterations):
+                    for stretch in self._stretches:
+                        stretch.run()
+            except StepError as failure:
+                self._raise(failure)
+
+    def run_range(self, start: int, end: int) -> None:
+        with self._running, np.errstate(all="ignore"):
+            try:
+                run_steps(self.steps[start:end])
+            except StepError as failure:
+                self._raise(failure)
+
+    def _raise(self, failure: StepError) -> NoReturn:
+        error = cast(Exception, failure.__cause__)
+        cause = error.__cause__ if isinstance(error, Error) else error
+        raise self._blame(self.steps.index(failure.step), error) from cause
 
     def _blame(self, position: int, error: Exception) -> Error:
         op = self._ops[position]

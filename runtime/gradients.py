@@ -16,7 +16,7 @@ from blobnet.runtime.net import Net
 from blobnet.runtime.primitives import primitives
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.references import BlobReference, Gradient, GradientSlice, Names, as_list
-from blobnet.runtime.schema import schema_of
+from blobnet.runtime.schema import MANY, operators, schema_of
 
 Targets: TypeAlias = Iterable[str] | Mapping[str, Gradient | str | None]
 
@@ -104,6 +104,7 @@ class Backward:
                 self._visit(ops[self._position])
             for name in list(self._terms):
                 self._total(name)
+        self._drop_unread_results()
         self._names = self._choose_names()
         rename_blobs(self._net.Proto(), self._names)
         self.ops = self._net.Proto().op
@@ -213,6 +214,23 @@ class Backward:
         if isinstance(gradient, GradientSlice):
             return primitives().densify(self._net, gradient, like)
         return gradient
+
+    def _drop_unread_results(self) -> None:
+        """A gradient that StopGradient ends, such as that of the data, need not be computed."""
+        needed: set[str] = {
+            b for g in self._found.values() for b in (g if isinstance(g, tuple) else [g])
+        }
+
+        def is_idle(name: str) -> bool:
+            return name.startswith(_UNNAMED) and name not in needed
+
+        for op in reversed(self._net.Proto().op):
+            schema = operators.get(op.type)
+            # Only optional outputs: an operator such as Split means something else with fewer.
+            if schema is not None and schema.max_output != MANY:
+                while len(op.output) > schema.min_output and is_idle(op.output[-1]):
+                    del op.output[-1]
+            needed.update(op.input)
 
     def _choose_names(self) -> dict[str, str]:
         made = self._net.Proto()

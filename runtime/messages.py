@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
@@ -28,6 +28,7 @@ def parse(kind: type[M], data: bytes, source: str) -> M:
     try:
         if _CONTROL_BYTE.search(data):
             message.ParseFromString(data)
+            _refuse_invalid_text(message)
         else:
             text = data.decode("utf-8-sig")
             _refuse_deep_nesting(text)
@@ -38,6 +39,17 @@ def parse(kind: type[M], data: bytes, source: str) -> M:
             "It must be a whole binary protobuf message, or the text form in UTF-8."
         ) from error
     return message
+
+
+def _refuse_invalid_text(message: Message) -> None:
+    """The binary parser lets it pass, and hands it out as bytes where all expect a string."""
+    for field, value in message.ListFields():
+        items: Any = [value] if isinstance(value, str | bytes | Message) else value
+        if field.type == field.TYPE_MESSAGE:
+            for item in items:
+                _refuse_invalid_text(item)
+        elif field.type == field.TYPE_STRING and any(isinstance(item, bytes) for item in items):
+            raise DecodeError(f"a field {field.name!r} is not valid UTF-8")
 
 
 def _refuse_deep_nesting(text: str) -> None:

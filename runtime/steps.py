@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from blobnet.db.errors import Error
-from blobnet.runtime.blob import Blob, allocate
+from blobnet.runtime.blob import Blob
 from blobnet.runtime.context import Context
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schema import Schema
@@ -81,6 +81,7 @@ class LaunchStep(Step):
     def __init__(self, op: OperatorDef, schema: Schema, context: Context) -> None:
         super().__init__(op, schema, context)
         self.launches: Sequence[Launch] = ()
+        self.reads_sizes = any(declared.decides_shapes for declared in self._declared)
         self._planned_for: list[Any] | None = None
         self._sizes: list[tuple[Tensor, bytes]] = []
         self._buffers: list[Tensor] = []
@@ -129,4 +130,4 @@ class LaunchStep(Step):
                 )
             if current.size == spec.size:
                 return current.reshape(spec.shape)
-        return allocate(spec.shape, spec.dtype)
+        return blob.allocate(spec.shape, spec.dtype)

@@ -15,6 +15,7 @@ from blobnet.db.errors import Error, MissingBlobError, did_you_mean
 from blobnet.runtime.blob import Blob, Empty
 from blobnet.runtime.executor import BoundNet
 from blobnet.runtime.net import Net
+from blobnet.runtime.profiles import Profile
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.streams import Streams
 
@@ -51,6 +52,13 @@ class Workspace(MutableMapping[str, Any]):
     def run(self, net: Net | NetDef, iterations: int = 1) -> None:
         """Run a net. A `Net` is bound at its first run here, and again only after it changes."""
         self.bind(net).run(iterations)
+
+    def profile(self, net: Net | NetDef, iterations: int = 1) -> Profile:
+        """Run a net, timing each operator by itself.
+
+        These runs count like any other. Run the net once before, or compiling is timed too.
+        """
+        return Profile(self.bind(net), net.Proto() if isinstance(net, Net) else net, iterations)
 
     def bind(self, net: Net | NetDef) -> BoundNet:
         if isinstance(net, NetDef):

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from blobnet.db.drivers import filesystem
 from blobnet.db.drivers.base import Buffer, Put, Record, Writer
@@ -31,12 +31,7 @@ class MiniDB(LocalDriver):
 
     def recognizes_file(self, path: str) -> bool:
         with _Reader(path) as reader:
-            start = reader.read(0, _SMALLEST_READ)
-        if len(start) < _SIZES.size:
-            return not start
-        key_size, value_size = _SIZES.unpack_from(start)
-        fits = min(key_size, value_size) > 0 and key_size + value_size < reader.capacity
-        return fits or MAGIC in start
+            return reader.is_plausible()
 
 
 class _Writer(Writer):
@@ -85,6 +80,14 @@ class _Writer(Writer):
 
 
 class _Reader(FileReader):
+    def is_plausible(self) -> bool:
+        start = self.read(0, _SMALLEST_READ)
+        if len(start) < _SIZES.size:
+            return not start
+        key_size, value_size = _SIZES.unpack_from(start)
+        fits = min(key_size, value_size) > 0 and key_size + value_size < self.capacity
+        return fits or MAGIC in start
+
     def position(self, record: Record) -> bytes:
         return _OFFSET.pack(record.place - len(record.key) - _SIZES.size) + record.key
 
@@ -124,3 +127,24 @@ class _Reader(FileReader):
                 "was, so the db has changed. Put the old db back."
             )
         return offset
+
+
+class BytesReader(_Reader):
+    """A minidb that is already in memory."""
+
+    def __init__(self, data: bytes, name: str) -> None:
+        self.path, self.capacity, self._data = name, len(data), data
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self._data[offset : offset + size]
+
+    def read_into(self, record: Record, offset: int, buffer: memoryview) -> None:
+        start = record.place + offset
+        buffer[:] = memoryview(self._data)[start : start + len(buffer)]
+
+    def close(self) -> None:
+        pass
+
+
+def to_bytes(records: Iterable[tuple[bytes, bytes]]) -> bytes:
+    return b"".join(_SIZES.pack(len(key), len(value)) + key + value for key, value in records)

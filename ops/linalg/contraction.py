@@ -22,7 +22,7 @@ from blobnet.runtime import Launch, Launches, Shape, Tensor
 # With no more rows or columns than this, packing the other operand costs more than it saves.
 _THIN = 3
 # The cycles of work that pay for one more thread's packing.
-_WORTH_SHARING = 1 << 18
+_WORTH_SHARING = 1 << 16
 
 
 def contract(

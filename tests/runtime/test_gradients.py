@@ -89,3 +89,10 @@ def test_a_rule_in_caffe2s_form_takes_part_in_sums():
     net.Add([net.Cube("x"), net.Cube("x")], "y")
     names, values = differentiate(net, ["y"], x=2)
     assert (names["x"], values["x"]) == ("x_grad", 24)
+
+
+def test_a_gradient_that_is_stopped_is_not_computed():
+    net = blobnet.Net()
+    net.FC([net.StopGradient("data", "data"), "w", "b"], "y")
+    assert set(net.AddGradientOperators(["y"])) == {"y", "w", "b"}
+    assert list(net.Proto().op[-1].output) == ["w_grad", "b_grad"]

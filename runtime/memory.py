@@ -1,0 +1,32 @@
+"""A memory plan: blobs that are never needed at the same time take turns in the same memory."""
+
+import collections
+from collections.abc import Collection
+
+from blobnet.runtime import dataflow
+from blobnet.runtime.blob import Room
+from blobnet.runtime.proto.net_pb2 import NetDef
+
+
+def plan_rooms(net: NetDef, keep: Collection[str]) -> dict[str, Room]:
+    """Give a room for each blob that lives within one run, and is not to be kept.
+
+    The plan needs no sizes, so it holds for any shapes. The room that was freed last is taken
+    first, since it is the likeliest to be in the cache.
+    """
+    lasting = {*keep, *dataflow.read_before_written(net.op, wary=True)}
+    last_use = {
+        name: position
+        for position, op in enumerate(net.op)
+        for name in (*dataflow.read_by(op), *dataflow.written([op]))
+    }
+    rooms: dict[str, Room] = {}
+    free: list[Room] = []
+    freed_after: dict[int, list[Room]] = collections.defaultdict(list)
+    for position, op in enumerate(net.op):
+        for name in op.output:
+            if name not in lasting and name not in rooms:
+                rooms[name] = free.pop() if free else Room()
+                freed_after[last_use[name]].append(rooms[name])
+        free += freed_after.pop(position, ())
+    return rooms

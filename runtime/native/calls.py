@@ -1,0 +1,109 @@
+"""Lays a kernel's arguments out in memory, so that compiled code can call it.
+
+A numba function takes its arguments flattened into machine words. A small adapter, made once for
+each list of word types, reads them from a table and makes the call.
+"""
+
+import functools
+import struct
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from llvmlite import ir
+
+from blobnet.db.jit import Kernel
+
+_WORD, _STATUS, _POINTER = ir.IntType(64), ir.IntType(32), ir.IntType(8).as_pointer()
+# adapter(function, words, start, stop) gives the function's status, which is 0 unless it raised.
+ADAPTER = ir.FunctionType(_STATUS, [_WORD] * 4)
+_RESULT_WORDS = 8
+
+_making = threading.Lock()
+
+
+def lay_out(
+    kernel: Kernel, args: tuple[Any, ...], ranged: bool
+) -> tuple[int, int, list[int]] | None:
+    """Give the adapter, the function and the words; or None if only Python can make this call.
+
+    The words hold addresses, so the caller must keep `args` alive.
+    """
+    try:
+        words = list(_words(args))
+    except TypeError:
+        return None
+    types = tuple(map(numba.typeof, (0, 0, *args) if ranged else args))
+    entry = _entry(kernel, types, ranged)
+    return None if entry is None or entry[2] != len(words) else (*entry[:2], words)
+
+
+def _words(value: Any) -> Iterator[int]:
+    if isinstance(value, np.ndarray):
+        # With no owner, the kernel also counts no references, over which threads would contend.
+        yield from (
+            0,
+            0,
+            value.size,
+            value.itemsize,
+            value.ctypes.data,
+            *value.shape,
+            *value.strides,
+        )
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _words(item)
+    elif isinstance(value, float):
+        yield struct.unpack("=q", struct.pack("=d", value))[0]
+    elif isinstance(value, np.float32):
+        yield int(value.view(np.uint32))
+    elif isinstance(value, int | np.integer | np.bool_):
+        yield (int(value) + 2**63) % 2**64 - 2**63
+    else:
+        raise TypeError(type(value))
+
+
+@functools.cache
+def _entry(kernel: Kernel, types: tuple[Any, ...], ranged: bool) -> tuple[int, int, int] | None:
+    dispatcher: Any = kernel.compiled
+    # Without one, numba's compiler is switched off.
+    compiled = getattr(dispatcher, "overloads", {}).get(types)
+    if compiled is None or compiled.signature.return_type != numba.none:
+        return None
+    parameters = compiled.target_context.get_arg_packer(types).argument_types
+    function = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    kinds = tuple(_POINTER if isinstance(kind, ir.PointerType) else kind for kind in parameters)
+    with _making:
+        return _adapter(kinds, ranged), function, len(kinds) - 2 * ranged
+
+
+@functools.cache
+def _adapter(kinds: tuple[Any, ...], ranged: bool) -> int:
+    name = f"adapter{_adapter.cache_info().currsize}"
+    module = ir.Module(name)
+    adapter = ir.Function(module, ADAPTER, name)
+    builder = ir.IRBuilder(adapter.append_basic_block())
+    function, table, *values = adapter.args
+    values = values if ranged else []
+    for offset, kind in enumerate(kinds[len(values) :]):
+        address = builder.add(table, _WORD(8 * offset))
+        values.append(builder.load(builder.inttoptr(address, kind.as_pointer())))
+    # numba's functions first take where to put their result, and where to put their exception.
+    unused = builder.bitcast(builder.alloca(_WORD, _RESULT_WORDS), _POINTER)
+    callee = ir.FunctionType(_STATUS, [_POINTER, _POINTER, *kinds]).as_pointer()
+    builder.ret(builder.call(builder.inttoptr(function, callee), [unused, unused, *values]))
+    with numba.core.compiler_lock.global_compiler_lock:
+        _engine().add_module(llvm.parse_assembly(str(module)))
+        _engine().finalize_object()
+        return int(_engine().get_function_address(name))
+
+
+@functools.cache
+def _engine() -> Any:
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        opt=0, jit=True
+    )
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)

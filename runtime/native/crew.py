@@ -1,0 +1,113 @@
+"""The loop in which threads work through a list of launches together.
+
+Each launch has parts, and starts when all parts of the one before are done. A thread takes its own
+part first and then any that nobody has taken, so the caller alone can finish if no helper comes.
+Counts only grow from run to run, so a helper that comes late finds its run done, and leaves.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+
+from blobnet.db.dtypes import Tensor
+from blobnet.db.jit import kernel
+from blobnet.runtime.native.calls import ADAPTER
+
+intrinsic: Callable[[Callable[..., Any]], Callable[..., int]] = extending.intrinsic
+
+# The columns of the table of launches.
+ADAPTER_AT, FUNCTION_AT, WORDS_AT, COUNT, PARTS, STATE_AT = range(6)
+# Each launch has a count of finished parts, and then for each part the last run that took it.
+# Before them stands the launch and part that failed, as 1 + launch * MOST_PARTS + part.
+FAILURE = 0
+MOST_PARTS = 1 << 16
+
+# About ten microseconds, after which a waiting thread lets others have its core.
+_SPINS = 1 << 13
+
+
+def _element(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.gep(
+        context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]]
+    )
+
+
+@intrinsic
+def _read(typing_context: Any, state: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(_element(context, builder, signature, args), "acquire", 8)
+
+    return types.int64(state, types.int64), generate
+
+
+@intrinsic
+def _replace(typing_context: Any, state: Any, at: Any, old: Any, new: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = _element(context, builder, signature, args)
+        return builder.extract_value(builder.cmpxchg(element, args[2], args[3], "seq_cst"), 1)
+
+    return types.boolean(state, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def _count_one(typing_context: Any, state: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = _element(context, builder, signature, args)
+        return builder.atomic_rmw("add", element, ir.IntType(64)(1), "seq_cst")
+
+    return types.int64(state, types.int64), generate
+
+
+@intrinsic
+def _call(
+    typing_context: Any, adapter: Any, function: Any, words: Any, start: Any, stop: Any
+) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.call(builder.inttoptr(args[0], ADAPTER.as_pointer()), args[1:])
+
+    return types.int32(*[types.int64] * 5), generate
+
+
+@intrinsic
+def _yield_the_core(typing_context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(32), [])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, "sched_yield"), [])
+
+    return types.int32(), generate
+
+
+@kernel
+def work(launches: Tensor, state: Tensor, run: int, thread: int, crew: int) -> int:
+    """Take part in run number `run`, counted from 1. Thread 0 is the caller's. Gives FAILURE."""
+    for number in range(len(launches)):
+        count, parts, finished = (
+            launches[number, COUNT],
+            launches[number, PARTS],
+            launches[number, STATE_AT],
+        )
+        # A launch of one part stays with the caller, whose cache has its data.
+        for turn in range(parts if parts > 1 or thread == 0 else 0):
+            part = (thread * parts // crew + turn) % parts
+            taken = finished + 1 + part
+            if _read(state, taken) == run - 1 and _replace(state, taken, run - 1, run):
+                start, stop = count * part // parts, count * (part + 1) // parts
+                adapter, function = launches[number, ADAPTER_AT], launches[number, FUNCTION_AT]
+                # numba's status is -2 for a function that gives None.
+                status = _call(adapter, function, launches[number, WORDS_AT], start, stop)
+                if status != 0 and status != -2:
+                    _replace(state, FAILURE, 0, 1 + number * MOST_PARTS + part)
+                _count_one(state, finished)
+        spins = 0
+        while _read(state, finished) < run * parts:
+            spins += 1
+            if spins > _SPINS:
+                _yield_the_core()
+            if thread and _read(state, FAILURE):
+                break
+        if _read(state, FAILURE):
+            break
+    return int(_read(state, FAILURE))

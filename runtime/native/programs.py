@@ -1,0 +1,73 @@
+"""A run of kernel launches, as tables that `crew.work` follows."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from blobnet.db import threads
+from blobnet.db.jit import KernelLaunch
+from blobnet.runtime.native import calls, crew
+
+# Waking a helper costs the caller about as much as this many simple operations.
+_WORTH_A_HELPER = 1 << 18
+_WORDS_PER_CACHE_LINE = 8
+
+
+class Call(NamedTuple):
+    launch: KernelLaunch
+    adapter: int
+    function: int
+    words: list[int]
+
+
+def as_call(launch: object) -> Call | None:
+    """Give a launch in the form that a program takes, if it has one."""
+    if not isinstance(launch, KernelLaunch):
+        return None
+    found = calls.lay_out(launch.kernel, launch.args, launch.count is not None)
+    return None if found is None else Call(launch, *found)
+
+
+class Program:
+    """One thread at a time may run it. After a failure, it must not run again."""
+
+    def __init__(self, given: Sequence[Call]) -> None:
+        self._launches = [call.launch for call in given]
+        shared = sum(launch.work for launch in self._launches if launch.parts > 1)
+        self._crew = (
+            max(launch.parts for launch in self._launches) if shared > _WORTH_A_HELPER else 1
+        )
+        self._words = np.array([word for call in given for word in call.words], np.int64)
+        rows, words_at, state_at = [], self._words.ctypes.data, _WORDS_PER_CACHE_LINE
+        for launch, adapter, function, words in given:
+            parts = min(launch.parts, self._crew)
+            rows.append((adapter, function, words_at, launch.count or 0, parts, state_at))
+            words_at += self._words.itemsize * len(words)
+            state_at += max(1 + parts, _WORDS_PER_CACHE_LINE)
+        self._table, self._state = np.array(rows, np.int64), np.zeros(state_at, np.int64)
+        self._work = functools.partial(crew.work.compiled, self._table, self._state)
+        self._runs = 0
+        # Which launch raised, if one did.
+        self.failed = 0
+
+    def __call__(self) -> None:
+        try:
+            self._runs += 1
+            if self._crew > 1:
+                helpers = range(1, min(self._crew, threads.available()))
+                threads.offer([functools.partial(self._help, self._runs, n) for n in helpers])
+            failure = self._work(self._runs, 0, self._crew)
+        except BaseException:
+            # After a Ctrl-C, helpers would wait for ever for the caller's launches.
+            self._state[crew.FAILURE] = 1
+            raise
+        if failure:
+            self.failed, part = divmod(failure - 1, crew.MOST_PARTS)
+            # Kernels raise before they write, so Python can repeat the call and get the exception.
+            self._launches[self.failed].part(part, self._table[self.failed, crew.PARTS])
+            raise RuntimeError("a kernel failed, and did not when it was run again")
+
+    def _help(self, run: int, thread: int) -> None:
+        self._work(run, thread, self._crew)

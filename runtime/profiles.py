@@ -1,0 +1,89 @@
+"""Where a net's time goes, operator by operator."""
+
+import dataclasses
+import json
+import os
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from blobnet.db.drivers import explaining
+from blobnet.db.errors import listed
+from blobnet.runtime.executor import BoundNet
+from blobnet.runtime.proto.net_pb2 import NetDef
+
+
+@dataclasses.dataclass
+class OperatorProfile:
+    """One operator's totals. `bytes` counts the tensors that it read and wrote."""
+
+    position: int
+    type: str
+    outputs: tuple[str, ...]
+    calls: int = 0
+    seconds: float = 0.0
+    bytes: int = 0
+
+
+class _Event(NamedTuple):
+    operator: OperatorProfile
+    start: float
+    seconds: float
+    bytes: int
+
+
+class Profile:
+    """`operators` are in the net's order. Printed, it is a table with the slowest first."""
+
+    def __init__(self, bound: BoundNet, net: NetDef, iterations: int) -> None:
+        self.operators = [
+            OperatorProfile(n, op.type, tuple(op.output)) for n, op in enumerate(net.op)
+        ]
+        self._events: list[_Event] = []
+        origin = time.perf_counter()
+        for _ in range(iterations):
+            for total, step in zip(self.operators, bound.steps, strict=True):
+                start = time.perf_counter()
+                bound.run_range(total.position, total.position + 1)
+                seconds = time.perf_counter() - start
+                size = sum(
+                    getattr(blob.value, "nbytes", 0) for blob in (*step.inputs, *step.outputs)
+                )
+                total.calls += 1
+                total.seconds += seconds
+                total.bytes += size
+                self._events.append(_Event(total, start - origin, seconds, size))
+
+    def __repr__(self) -> str:
+        from rich.console import Console
+        from rich.table import Column, Table
+        from rich.text import Text
+
+        figures = (Column(title, justify="right") for title in ("Calls", "ms", "Share", "MB"))
+        table = Table("#", "Operator", "Outputs", *figures, box=None)
+        whole = sum(op.seconds for op in self.operators) or 1
+        for op in sorted(self.operators, key=lambda op: -op.seconds):
+            cells = op.position, op.type, listed(op.outputs), op.calls
+            times = f"{1e3 * op.seconds:.3f}", f"{op.seconds / whole:.1%}", f"{op.bytes / 1e6:.3f}"
+            table.add_row(*(Text(str(cell)) for cell in (*cells, *times)))
+        console = Console(width=120, color_system=None)
+        with console.capture() as printed:
+            console.print(table)
+        return printed.get()
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write every call as JSON, for Perfetto or chrome://tracing."""
+        events = [
+            {
+                "name": event.operator.type,
+                "ph": "X",
+                "ts": 1e6 * event.start,
+                "dur": 1e6 * event.seconds,
+                "pid": os.getpid(),
+                "tid": 0,
+                "args": {"outputs": event.operator.outputs, "bytes": event.bytes},
+            }
+            for event in self._events
+        ]
+        with explaining("write", os.fspath(path)):
+            Path(path).write_text(json.dumps({"traceEvents": events}))
