@@ -13,6 +13,11 @@ from blobnet.db.errors import CorruptDBError as CorruptDBError
 from blobnet.db.errors import Error as Error
 
 if TYPE_CHECKING:
+    from blobnet._packs.reading import read_pack as read_pack
+    from blobnet._serving.checkpoints import load_checkpoint as load_checkpoint
+    from blobnet._serving.packing import pack as pack
+    from blobnet._serving.predictor import Predictor as Predictor
+    from blobnet._serving.sequences import LoDTensor as LoDTensor
     from blobnet._training import train as train
     from blobnet.db.runs.batches import batches as batches
     from blobnet.db.runs.checkpointer import Checkpointer as Checkpointer
@@ -26,12 +31,17 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Checkpointer": "blobnet.db.runs.checkpointer",
+    "LoDTensor": "blobnet._serving.sequences",
     "Net": "blobnet.runtime.net",
+    "Predictor": "blobnet._serving.predictor",
     "TensorSpec": "blobnet.runtime.types",
     "Workspace": "blobnet.runtime.workspace",
     "batches": "blobnet.db.runs.batches",
     "load": "blobnet.db.state.files",
+    "load_checkpoint": "blobnet._serving.checkpoints",
     "operator": "blobnet.runtime.schema",
+    "pack": "blobnet._serving.packing",
+    "read_pack": "blobnet._packs.reading",
     "save": "blobnet.db.state.files",
     "train": "blobnet._training",
     "verify": "blobnet.db.state.files",

@@ -24,7 +24,7 @@ class Sequences(NamedTuple):
 
     @property
     def lengths(self) -> str:
-        """The int32 blob in which the predictor feeds the lengths of the last level that is left."""
+        """The int32 blob in which the predictor feeds the lengths of the last level left."""
         return f"{self.input}@lengths{self.pooled}"
 
 
@@ -40,3 +40,5 @@ class Model:
     starts: Sequence[int] | None = None
     # For each value that carries an input's sequences, if that input is fed with any.
     sequences: dict[str, Sequences] = dataclasses.field(default_factory=dict)
+    # An optimized model owes only its outputs, so its other values may share memory.
+    is_optimized: bool = False

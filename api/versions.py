@@ -5,6 +5,7 @@ A change is declared beside its operator:
     shift.changed("Add a rate.", new_argument("rate", "Multiplies the shift.", default=1.0))
 """
 
+from blobnet._paddle.translation import histories as _histories_of_paddles
 from blobnet.runtime.passes.registry import PassVersionChecker
 from blobnet.runtime.schema import operators as _operators
 from blobnet.runtime.versions import (
@@ -43,5 +44,6 @@ __all__ = [
 
 
 def get_op_version_map() -> dict[str, OpVersion]:
-    """Give the history of each operator that has changed. The others are at version 0."""
-    return {name: op.version for name, op in _operators.items() if op.version.version_id()}
+    """Give the history of each operator that has changed, Paddle's too. Others are at 0."""
+    ours = {name: op.version for name, op in _operators.items() if op.version.version_id()}
+    return _histories_of_paddles() | ours

@@ -43,3 +43,7 @@ def test_the_caffe2_script_predicts_from_its_export():
     output = run("caffe2_convnet.py")
     assert "step_0600.minidb" in output
     assert accuracy_in(output) >= 94
+
+
+def test_a_trained_net_predicts_from_its_pack():
+    assert accuracy_in(run("pack_and_predict.py")) >= 94

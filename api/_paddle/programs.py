@@ -45,6 +45,10 @@ def dtype_of(tensor: TensorDesc) -> DType | None:
     return dtypes.named(_ELEMENTS.get(tensor.data_type, ""))
 
 
+def code_of(dtype: DType) -> int:
+    return next(code for code, name in _ELEMENTS.items() if name == dtype.name)
+
+
 def tensors_of(program: ProgramDesc, *, only_parameters: bool = False) -> dict[str, TensorDesc]:
     """Give the tensor variables, sorted by name as they are in a combined file of parameters."""
     variables = {

@@ -1,0 +1,1 @@
+"""MegEngine Lite's packs: a model and its settings in one file."""

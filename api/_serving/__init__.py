@@ -1,0 +1,1 @@
+"""`Predictor`, and the models that it serves, whatever format they came in."""

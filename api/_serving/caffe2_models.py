@@ -1,0 +1,111 @@
+"""A Caffe2 net with its parameters, which come from an init net, a db or a mapping."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from blobnet._models import Model, Port
+from blobnet.db.errors import Error, listed
+from blobnet.runtime import dataflow, exported, inference, messages
+from blobnet.runtime.executor import refuse_unknown_operators
+from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
+from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
+from blobnet.runtime.workspace import Workspace
+
+_TOUCH_FILES = {"Checkpoint", "CreateDB", "DBExists", "Load", "Save", "Snapshot"}
+# Every input of these but the first is a parameter.
+_LAYERS = ("Conv", "FC", "LayerNorm", "PRelu", "SpatialBN")
+# What an init net may fill beyond what its own size explains.
+_MOST_FILLED = 1 << 30
+
+
+def from_nets(first: NetDef, second: NetDef, source: str) -> Model:
+    """Take an init net and a predict net, in either order."""
+    is_init = [not dataflow.read_before_written(net.op) for net in (first, second)]
+    init, net = (first, second) if is_init == [True, False] else (second, first)
+    refuse_unknown_operators(NetDef(name=source, op=_types_of([init, net])))
+    _refuse_operators(init, {*_TOUCH_FILES, "Python", "While"}, source)
+    filled = sum(spec.size * spec.dtype.itemsize for spec in inference.infer([init], {}).values())
+    if filled > _MOST_FILLED + 8 * init.ByteSize():
+        raise Error(
+            f"Cannot load {source}: its init net fills {filled} bytes, far more than it holds. "
+            "If that is meant, run it yourself, and pass the workspace as the parameters."
+        )
+    workspace = Workspace()
+    workspace.run(init)
+    return from_blobs(net, workspace.snapshot(), source)
+
+
+def from_export(blobs: Mapping[str, Any], source: str) -> Model:
+    """Take the blobs of a db that `predictor_exporter` wrote."""
+    if not isinstance(blobs.get(exported.META_BLOB), bytes):
+        raise Error(f"Cannot load {source}: the db holds no net. Give the net, and then this db.")
+    meta = messages.parse(MetaNetDef, blobs[exported.META_BLOB], source)
+    net = exported.net_in(meta, exported.PREDICT_NET, source)
+    net.external_output[:] = exported.blobs_in(meta, exported.OUTPUTS)
+    return from_blobs(net, blobs, source, exported.blobs_in(meta, exported.INPUTS))
+
+
+def from_blobs(
+    net: NetDef, blobs: Mapping[str, Any], source: str, inputs: Sequence[str] | None = None
+) -> Model:
+    if not net.op:
+        raise Error(f"Cannot load {source}: it holds no operators, so it may be no model at all.")
+    refuse_unknown_operators(NetDef(name=source, op=_types_of([net])))
+    _refuse_operators(net, _TOUCH_FILES, source)
+    read = dataflow.read_before_written(net.op)
+    declared = {name: position for position, name in enumerate(net.external_input)}
+    in_order = sorted(read, key=lambda name: declared.get(name, len(declared)))
+    if inputs is None:
+        weights = parameters_of(net)
+        unfilled = [name for name in in_order if name not in blobs and name not in weights]
+        inputs = unfilled or _placeholders(in_order, blobs, weights)
+    if absent := [name for name in read if name not in blobs and name not in inputs]:
+        raise Error(
+            f"Cannot load {source}: its parameters lack {listed(absent)}. "
+            "Give the init net or the db that was saved with this net."
+        )
+    first_outputs = {op.output[0] for op in net.op if op.output}
+    unread = [name for name in dataflow.written_and_not_read(net.op) if name in first_outputs]
+    outputs = list(net.external_output) or unread
+    parameters = {
+        name: blobs[name] for name in (*read, *outputs) if name in blobs and name not in inputs
+    }
+    return Model(source, net, list(map(Port, inputs)), outputs, parameters)
+
+
+def parameters_of(net: NetDef) -> set[str]:
+    """Give the blobs that can only be parameters."""
+    weights = {name for op in net.op if op.type.startswith(_LAYERS) for name in op.input[1:]}
+    return weights.intersection(dataflow.read_before_written(net.op))
+
+
+def _placeholders(names: Sequence[str], blobs: Mapping[str, Any], weights: set[str]) -> list[str]:
+    """Exporters list the inputs first, and fill each with a lone zero."""
+    candidates = [name for name in names if name not in weights]
+    lone_zeros = itertools.takewhile(lambda name: _is_lone_zero(blobs[name]), candidates)
+    return list(lone_zeros) or candidates[:1]
+
+
+def _is_lone_zero(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.size <= 1 and not value.any()
+
+
+def _types_of(nets: Iterable[NetDef]) -> list[OperatorDef]:
+    return [OperatorDef(type=op.type) for net in nets for op in dataflow.walk(net.op)]
+
+
+def _refuse_operators(net: NetDef, types: set[str], source: str) -> None:
+    """A model is data. It must not read or write the files of whoever opens it."""
+    found = {
+        op.type
+        for op in dataflow.walk(net.op)
+        if op.type in types or any(argument.name == "to_file" for argument in op.arg)
+    }
+    if found:
+        raise Error(
+            f"Cannot load {source}: a served model may not hold {listed(sorted(found))}. "
+            "Take that out, and give any db as the parameters."
+        )

@@ -1,0 +1,118 @@
+"""`load_checkpoint`: PaddleHub's function, for its checkpoints and for runs of ours."""
+
+import logging
+import os
+from collections.abc import Mapping, MutableMapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from blobnet import _files
+from blobnet._paddle import checkpoints, parameters, programs
+from blobnet._paddle.proto.paddle_pb2 import TensorDesc
+from blobnet._serving import caffe2_models
+from blobnet.db.errors import Error
+from blobnet.db.runs.checkpointer import Checkpointer
+from blobnet.runtime import dataflow, messages
+from blobnet.runtime.net import Net
+from blobnet.runtime.proto.net_pb2 import NetDef
+from blobnet.runtime.workspace import Workspace
+
+_log = logging.getLogger("blobnet")
+_NO_SCORE = -999
+
+
+class Progress(NamedTuple):
+    found: bool = False
+    epoch: int = 1
+    step: int = 0
+    best_score: float = _NO_SCORE
+
+
+class _Variables(NamedTuple):
+    """What a program takes from a checkpoint, and which of those it cannot do without."""
+
+    wanted: Mapping[str, TensorDesc | None]
+    needed: set[str]
+
+
+def load_checkpoint(
+    folder: str | os.PathLike[str],
+    ws: MutableMapping[str, Any],
+    program: str | os.PathLike[str] | bytes | Net | NetDef | None = None,
+) -> Progress:
+    """Load a folder's latest checkpoint into a workspace: all of it, or none.
+
+    With `program`, a Paddle program or a net, only its variables are loaded, and any that are
+    missing are named. Gives `(found, epoch, step, best_score)`, or `(False, 1, 0, -999)`.
+    """
+    variables = None if program is None else _variables_of(program)
+    staged, path = Workspace(), Path(folder)
+    if os.path.lexists(path / checkpoints.META):
+        progress, source = _read_paddle_hubs(path, staged, variables), str(path)
+    else:
+        found, source = Checkpointer(folder).restore(staged), os.fspath(folder)
+        progress = (
+            Progress()
+            if found is None
+            else Progress(
+                True,
+                1 if found.epoch is None else found.epoch,
+                found.step,
+                _NO_SCORE if found.best_score is None else found.best_score,
+            )
+        )
+    if not progress.found:
+        _log.info("There is no checkpoint in %s, so training starts afresh.", source)
+        return progress
+    blobs = (
+        staged.snapshot() if variables is None else _chosen(staged.snapshot(), variables, source)
+    )
+    if isinstance(ws, Workspace):
+        ws.restore(blobs)
+        if not os.path.lexists(path / checkpoints.META):
+            ws.restore_random_state(staged.random_state())
+    else:
+        ws.update(blobs)
+    _log.info(
+        "Loaded %d blobs from %s: epoch %d, step %d, best score %s.",
+        len(blobs),
+        source,
+        *progress[1:],
+    )
+    return progress
+
+
+def _read_paddle_hubs(folder: Path, into: Workspace, variables: _Variables | None) -> Progress:
+    meta = checkpoints.read_meta(folder)
+    if not meta.latest_model_dir:
+        return Progress()
+    source, tensors = checkpoints.read_tensors(folder, meta, variables and variables.wanted)
+    if not tensors and variables is None:
+        raise Error(f"Cannot load {source}: it holds no tensors. Use another copy.")
+    into.restore(tensors)
+    # A score of 0 is not written, and so cannot be told from none.
+    return Progress(True, meta.current_epoch, meta.global_step, meta.best_score or _NO_SCORE)
+
+
+def _variables_of(program: Any) -> _Variables:
+    if isinstance(program, str | os.PathLike | bytes):
+        source = "the given program" if isinstance(program, bytes) else os.fspath(program)
+        data = program if isinstance(program, bytes) else _files.read(Path(program))
+        programs.refuse_json(data, source)
+        if found := programs.as_program(data):
+            wanted = programs.tensors_of(found, only_parameters=True)
+            return _Variables(wanted, set(wanted))
+        program = messages.parse(NetDef, data, source)
+    net = program.Proto() if isinstance(program, Net) else program
+    if not isinstance(net, NetDef) or not net.op:
+        raise Error("`program` must be a Paddle program or a net, or the path or bytes of one.")
+    # A net does not say which of its inputs are fed, so only weights are known to be needed.
+    return _Variables(
+        dict.fromkeys(dataflow.read_before_written(net.op)), caffe2_models.parameters_of(net)
+    )
+
+
+def _chosen(blobs: Mapping[str, Any], variables: _Variables, source: str) -> dict[str, Any]:
+    wanted = variables.wanted.items()
+    present = {name: about for name, about in wanted if name in blobs or name in variables.needed}
+    return parameters.chosen(blobs, present, source)

@@ -1,0 +1,179 @@
+"""What goes into a model and comes out of it, checked against what its files declare."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from blobnet._models import Model, Port, Sequences
+from blobnet._packs.settings import Entry, Ports
+from blobnet._serving.sequences import LoDTensor
+from blobnet.db import dtypes
+from blobnet.db.dtypes import Tensor
+from blobnet.db.errors import Error, did_you_mean, listed
+from blobnet.runtime import dataflow, inference
+from blobnet.runtime.types import Shape, TensorSpec
+
+
+class Feeds:
+    """One call's checked inputs: the blobs to feed, and each input's LoD."""
+
+    def __init__(self) -> None:
+        self.blobs: dict[str, Tensor] = {}
+        self.lods: dict[str, list[list[int]]] = {}
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return tuple(array.shape for array in self.blobs.values())
+
+
+class Interface:
+    """A model's own sizes are hints. Those of a pack's info are checked, but for the batch."""
+
+    def __init__(self, model: Model, io: Ports, *, loddable: bool, batch_size: int | None) -> None:
+        self._source, self._loddable = model.source, loddable
+        self._sequences = model.sequences
+        read = set(dataflow.read_before_written(model.net.op))
+        self._needed = {cut for cut in model.sequences.values() if cut.lengths in read}
+        self._inputs = self._by_name(io.inputs, [port.name for port in model.inputs], "input")
+        self._outputs = self._by_name(io.outputs, model.outputs, "output")
+        self.ports = [self._declared(port) for port in model.inputs]
+        self.planned = self._planned(batch_size)
+        if self.planned is not None and self._outputs:
+            specs = inference.infer(
+                [model.net], inference.specs_of(model.parameters) | self.planned
+            )
+            for name in (name for name in self._outputs if name in specs):
+                self._check_output(
+                    name, specs[name], [spec.shape for spec in self.planned.values()]
+                )
+
+    def _by_name(
+        self, entries: Sequence[Entry], names: Sequence[str], noun: str
+    ) -> dict[str, Entry]:
+        found: dict[str, Entry] = {}
+        for entry in entries:
+            if entry.name not in names:
+                raise Error(
+                    f"The info of {self._source} lists the {noun} {entry.name!r:.80}, but the "
+                    f"model's are {listed(names)}.{did_you_mean(entry.name, names)}"
+                )
+            if found.setdefault(entry.name, entry) != entry:
+                raise Error(
+                    f"The info of {self._source} lists {entry.name!r} twice. Merge the two."
+                )
+        return found
+
+    def _declared(self, port: Port) -> Port:
+        entry = self._inputs.get(port.name, Entry(port.name))
+        if entry.dtype is not None and port.dtype is not None and entry.dtype != port.dtype:
+            raise Error(
+                f"The info of {self._source} gives input {port.name!r} the dtype {entry.dtype}, "
+                f"but the model takes {port.dtype}."
+            )
+        dtype = port.dtype if entry.dtype is None else entry.dtype
+        return Port(port.name, dtype, port.shape if entry.shape is None else entry.shape)
+
+    def _planned(self, batch_size: int | None) -> dict[str, TensorSpec] | None:
+        """Give the inputs to prepare for, if all their sizes are known."""
+        specs = {}
+        for name, dtype, shape in self.ports:
+            if shape and batch_size is not None:
+                shape = (batch_size, *shape[1:])
+            if shape is None or None in shape or self._needed:
+                return None
+            specs[name] = TensorSpec(cast(Shape, shape), np.float32 if dtype is None else dtype)
+        return specs
+
+    def take(self, inputs: Sequence[Any], dims: Sequence[Any] | None) -> Feeds:
+        names = [port.name for port in self.ports]
+        if len(inputs) != len(names):
+            raise Error(
+                f"{self._source} takes {len(names)} inputs, {listed(names)}, not {len(inputs)}."
+            )
+        if dims is not None and not any(isinstance(each, Sequence | None) for each in dims):
+            dims = [dims]
+        if dims is not None and len(dims) != len(names):
+            raise Error(f"`dims` needs a shape for each of the inputs {listed(names)}.")
+        feeds = Feeds()
+        for port, given, shape in zip(self.ports, inputs, dims or [None] * len(names), strict=True):
+            if isinstance(given, LoDTensor):
+                if not self._loddable:
+                    raise Error(
+                        f"Input {port.name!r} has sequences. Load the model with loddable=True."
+                    )
+                given.check(port.name)
+                feeds.lods[port.name], given = [list(level) for level in given.lod], given.values
+            feeds.blobs[port.name] = self._array(port, given, shape)
+        for cut in sorted(self._needed):
+            lod = feeds.lods.get(cut.input, [])
+            if len(lod) <= cut.pooled:
+                raise Error(
+                    f"{self._source} pools the sequences of input {cut.input!r}, which needs an "
+                    f"LoD of {cut.pooled + 1} or more levels. Give a blobnet.LoDTensor"
+                    f"{'' if self._loddable else ', and load the model with loddable=True'}."
+                )
+            feeds.blobs[cut.lengths] = np.diff(lod[-1 - cut.pooled]).astype(np.int32)
+        return feeds
+
+    def _array(self, port: Port, given: Any, dims: Sequence[int] | None) -> Tensor:
+        name, dtype, shape = port
+        try:
+            array = np.asarray(given)
+            # Python's numbers have no type of their own, so they take the model's.
+            if not hasattr(given, "dtype") and (dtype is not None or array.dtype.kind == "f"):
+                array = array.astype(np.float32 if dtype is None else dtype, casting="same_kind")
+            array = array if dims is None else array.reshape(dims)
+        except (TypeError, ValueError) as error:
+            raise Error(f"Cannot use what was given as input {name!r}: {error}.") from error
+        found = f"Input {name!r} of {self._source} is {dtypes.describe(array)}"
+        if dtype is not None and dtypes.stored_as(array.dtype) != dtype:
+            raise Error(f"{found}, and must be {dtype}. Convert it with `astype`.")
+        is_checked = name in self._inputs and self._inputs[name].shape is not None
+        if shape and not _fits(array.shape, shape if is_checked else (None,) * len(shape)):
+            raise Error(f"{found}, and must have the shape {_shown(shape)}.")
+        return array
+
+    def explain(self, error: Error, feeds: Feeds) -> Error:
+        """Put the inputs, the likeliest cause, before an operator's failure."""
+        inputs = (
+            f"{name!r} {dtypes.describe(feeds.blobs[name])}"
+            + (f" (declared {_shown(shape)})" if shape else "")
+            for name, _, shape in self.ports
+        )
+        return Error(f"{self._source} cannot run on the input {', '.join(inputs)}.\n{error}")
+
+    def give(self, name: str, value: Any, feeds: Feeds) -> Any:
+        """Give an output as the caller gets it."""
+        entry = self._outputs.get(name)
+        if entry is not None and isinstance(value, np.ndarray):
+            self._check_output(name, TensorSpec.of(value), feeds.shapes)
+            if entry.io_type == "shape":
+                return value.shape
+        return self.with_sequences(name, value, feeds.lods)
+
+    def with_sequences(self, name: str, value: Any, lods: Mapping[str, list[list[int]]]) -> Any:
+        cut = self._sequences.get(name, Sequences(""))
+        lod = lods.get(cut.input, [])
+        return LoDTensor(value, lod[: len(lod) - cut.pooled]) if len(lod) > cut.pooled else value
+
+    def _check_output(self, name: str, found: TensorSpec, inputs: Sequence[Shape]) -> None:
+        dtype, shape = self._outputs[name].dtype, self._outputs[name].shape
+        is_declared_batch = list(inputs) == [port.shape for port in self.ports]
+        if (dtype is not None and dtype != found.dtype) or (
+            shape is not None and not _fits(found.shape, shape, batch_too=is_declared_batch)
+        ):
+            declared = f"{'' if dtype is None else dtype}{'' if shape is None else _shown(shape)}"
+            raise Error(
+                f"Output {name!r} of {self._source} is {found}, but its info declares {declared}. "
+                "Mend the info, and pack it again."
+            )
+
+
+def _fits(shape: Shape, declared: Sequence[int | None], *, batch_too: bool = False) -> bool:
+    pairs = list(zip(shape, declared, strict=False))[0 if batch_too else 1 :]
+    return len(shape) == len(declared) and all(wanted in (None, size) for size, wanted in pairs)
+
+
+def _shown(shape: Sequence[int | None]) -> list[int]:
+    return [-1 if size is None else size for size in shape]

@@ -1,0 +1,60 @@
+"""From a model's files to the net that will run, as a pack's info and the caller say."""
+
+import dataclasses
+
+import numpy as np
+
+from blobnet._models import Model
+from blobnet._packs import container, payloads, reading, settings
+from blobnet._packs.settings import Options, Settings
+from blobnet._serving import sources
+from blobnet._serving.sources import Part
+from blobnet.db.errors import Error
+from blobnet.runtime import passes
+from blobnet.runtime.passes.registry import passes as registered
+
+_WITHOUT_INFO = Settings(options=Options(var_sanity_check_first_run=False))
+
+
+def open_model(
+    model: Part,
+    params: Part | None,
+    optimize: bool | None,
+    quantification: bool | None,
+    device: str | None,
+    key: bytes | None,
+) -> tuple[Model, Settings]:
+    chosen = _WITHOUT_INFO
+    if isinstance(model.content, bytes) and model.content.startswith(container.MAGIC):
+        pack = reading.open_pack(model.content, model.name, key)
+        model = Part(model.name, pack.payload)
+        chosen = _WITHOUT_INFO if pack.info is None else settings.parse(pack.info, model.name)
+    reasons = chosen.refusals(device)
+    if isinstance(model.content, bytes) and payloads.is_megengine_graph(model.content):
+        reasons.append(sources.MEGENGINE_REFUSAL)
+    if reasons:
+        raise Error(f"Cannot load {model.name}: {'. Also, '.join(reasons)}.")
+    chosen.warn_of_what_has_no_effect(model.name)
+    if quantification is None and chosen.has_compression:
+        quantification = True
+    return _optimized(
+        sources.open_model(model, params, quantification), chosen.options, optimize
+    ), chosen
+
+
+def _optimized(model: Model, options: Options, optimize: bool | None) -> Model:
+    names = ["drop_no_ops"] * (options.graph_opt_level == 1)
+    names += ["fold_constants", "fold_batch_norm"] * options.weight_preprocess
+    runs_all = optimize or (optimize is None and options.graph_opt_level >= 2)
+    if not (runs_all or (optimize is None and names)):
+        return model
+    chosen = None if runs_all else [registered[name] for name in names]
+    tensors = {name: x for name, x in model.parameters.items() if isinstance(x, np.ndarray)}
+    try:
+        net, constants = passes.optimize(model.net, tensors, model.outputs, chosen)
+    except Error as error:
+        raise Error(f"Cannot load {model.source}.\n{error}") from error.__cause__
+    others = {name: blob for name, blob in model.parameters.items() if name not in tensors}
+    return dataclasses.replace(
+        model, net=net, parameters=others | constants, starts=None, is_optimized=True
+    )

@@ -1,0 +1,63 @@
+"""`pack`: writes a model and its settings as one file."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from blobnet import _files
+from blobnet._packs import container, payloads, reading, settings
+from blobnet._serving import sources
+from blobnet._serving.sources import ModelSource, ParametersSource, Part
+from blobnet.db.drivers import explaining
+from blobnet.db.drivers.staging import write_atomically
+from blobnet.db.errors import Error
+
+
+def pack(
+    path: str | os.PathLike[str],
+    model: ModelSource,
+    params: ParametersSource = None,
+    info: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+) -> None:
+    """Write an unencrypted pack of any model that `Predictor.load` takes, or of a MegEngine graph.
+
+    `info` is the settings, or a JSON file of them. `valid`, `name` and `version` are filled in if
+    they are left out. Each key's type is checked now, and its meaning when the pack is loaded.
+    """
+    target, name = os.fspath(path), Path(path).stem
+    text = None
+    if info is not None:
+        version = ".".join(map(str, reading.NEWEST_KNOWN))
+        whole = {"valid": True, "name": name, "version": version, **_as_mapping(info, target)}
+        name = str(whole["name"])
+        try:
+            text = json.dumps(whole, indent=1, allow_nan=False).encode()
+        except (RecursionError, TypeError, ValueError) as error:
+            raise Error(f"The info for {target} cannot be written as JSON: {error}.") from error
+        if valid := reading.checked_info(json.loads(text), name, target):
+            settings.parse(valid, target)
+    payload = _payload(*sources.find(model, params))
+    plain, parser = container.PLAIN, container.DEFAULT_PARSER
+    data = container.build(container.Container(name, plain, parser, plain, text, payload))
+    with explaining("write", target):
+        write_atomically(target, data)
+
+
+def _as_mapping(info: Any, target: str) -> Mapping[str, Any]:
+    if isinstance(info, str | os.PathLike):
+        info = reading.parse_info(_files.read(Path(info)), os.fspath(info), "Mend the file.")
+    if not isinstance(info, Mapping):
+        raise Error(f"The info for {target} must be a mapping, not a {type(info).__name__}.")
+    return info
+
+
+def _payload(model: Part, params: Part | None) -> bytes:
+    if isinstance(model.content, bytes) and model.content.startswith(container.MAGIC):
+        model = Part(model.name, reading.open_pack(model.content, model.name, None).payload)
+    if isinstance(model.content, bytes) and payloads.is_megengine_graph(model.content):
+        if params is not None:
+            raise Error(f"{model.name} holds its own parameters. Leave out {params.name}.")
+        return model.content
+    return sources.as_payload(model, params, sources.open_model(model, params, None))

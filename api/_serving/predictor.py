@@ -1,0 +1,266 @@
+"""`Predictor`: loads a trained model, and runs it."""
+
+import contextlib
+import operator
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from blobnet._models import Model
+from blobnet._packs.settings import Settings
+from blobnet._serving import opening, sources
+from blobnet._serving.interface import Feeds, Interface
+from blobnet._serving.sessions import Session, Sessions
+from blobnet._serving.sources import ModelSource, ParametersSource, Part
+from blobnet.db import threads as thread_pool
+from blobnet.db.errors import Error, MissingBlobError, did_you_mean
+from blobnet.runtime import dataflow
+
+# Planning runs the model on zeros, and a file's word alone justifies no more of them than this.
+_MOST_PLANNED_ELEMENTS = 1 << 22
+
+
+class Predictor:
+    """Serves a model. Make one with `load` or `from_bytes`.
+
+    Attributes:
+        inputs: The names of the inputs, in the order in which `predict` takes them.
+        outputs: The names of the outputs, in the order in which it gives them.
+        extra_info: That key of a pack's info, parsed; or None.
+    """
+
+    @classmethod
+    def load(
+        cls,
+        model: ModelSource,
+        params: ParametersSource = None,
+        optimize: bool | None = None,
+        quantification: bool | None = None,
+        batch_size: int | None = None,
+        loddable: bool = False,
+        threads: int | None = None,
+        *,
+        device: str | None = None,
+        key: bytes | None = None,
+    ) -> Self:
+        """Load a Paddle model, a Caffe2 net with its init net or db, an exported db, or a pack.
+
+        What is given here wins over a pack's info.
+
+        Args:
+            model: A folder, a file, or a net.
+            params: Paddle's combined parameters, an init net, a db, or a mapping of blobs.
+            optimize: Whether to run the passes; by default they are run.
+            quantification: Whether the parameters are paddle-mobile's 8-bit ones. By default their
+                sizes tell.
+            batch_size: Prepare for this batch now, if the model declares its other sizes.
+            loddable: Take and give `LoDTensor`s.
+            threads: The most threads that one call may use.
+            device: "CPU" runs a pack that asks for another device.
+            key: The key of an encrypted pack.
+        """
+        opened = opening.open_model(
+            *sources.find(model, params), optimize, quantification, device, key
+        )
+        return cls(*opened, batch_size, loddable, threads)
+
+    @classmethod
+    def from_bytes(
+        cls,
+        model: bytes,
+        params: bytes | None = None,
+        optimize: bool | None = None,
+        quantification: bool | None = None,
+        batch_size: int | None = None,
+        loddable: bool | None = None,
+        threads: int | None = None,
+        *,
+        device: str | None = None,
+        key: bytes | None = None,
+    ) -> Self:
+        """As `load`, from the files' bytes. Unless `loddable` is false, it takes `LoDTensor`s."""
+        parts = (
+            Part.of_buffer(model, "the model's buffer"),
+            None if params is None else Part.of_buffer(params, "the parameters' buffer"),
+        )
+        opened = opening.open_model(*parts, optimize, quantification, device, key)
+        return cls(*opened, batch_size, loddable is not False, threads)
+
+    def __init__(
+        self,
+        model: Model,
+        settings: Settings,
+        batch_size: int | None,
+        loddable: bool,
+        threads: int | None,
+    ) -> None:
+        options = settings.options
+        batch_size = None if batch_size is None else _positive("batch_size", batch_size)
+        self.inputs, self.outputs = [port.name for port in model.inputs], list(model.outputs)
+        self.extra_info = settings.extra_info
+        self._source = model.source
+        self._starts = model.starts or range(len(model.net.op) + 1)
+        self._interface = Interface(model, settings.IO, loddable=loddable, batch_size=batch_size)
+        self._loaded: Sessions | None = Sessions(model, reuse=not options.force_dynamic_alloc)
+        # The session that `feed` and `run_range` work in, and the one that `fetch` shows.
+        self._stepping: Session | None = None
+        self._shown: tuple[Session, str | None] | None = None
+        self._is_unchecked = options.var_sanity_check_first_run
+        self._has_one_shape = options.const_shape or options.comp_node_seq_record_level == 2
+        planned = self._interface.planned
+        self._shapes = None if planned is None else tuple(spec.shape for spec in planned.values())
+        from_file = settings.device.number_threads
+        self.threads = threads if threads is not None or from_file is None else max(1, from_file)
+        if batch_size is not None or options.fake_next_exec or self._has_one_shape:
+            self._plan(is_asked_for=batch_size is not None, must_say=options.fake_next_exec)
+
+    def _plan(self, is_asked_for: bool, must_say: bool) -> None:
+        specs = self._interface.planned
+        if specs is not None and (
+            is_asked_for or sum(s.size for s in specs.values()) <= _MOST_PLANNED_ELEMENTS
+        ):
+            self.predict(*(np.zeros(spec.shape, spec.dtype) for spec in specs.values()))
+            self._shown = None
+        elif must_say:
+            warnings.warn(
+                f"{self._source} sets options.fake_next_exec, but its inputs' sizes are unknown or "
+                "too large to warm up with. Declare them in IO.inputs.",
+                stacklevel=4,
+            )
+
+    def __repr__(self) -> str:
+        return f"<Predictor of {self._source!r}: {self.inputs} to {self.outputs}>"
+
+    @property
+    def _sessions(self) -> Sessions:
+        if self._loaded is None:
+            raise Error(f"This predictor has been cleared. Load {self._source} again.")
+        return self._loaded
+
+    @property
+    def threads(self) -> int | None:
+        """The most threads that one call may use; None for all the cores."""
+        return self._threads
+
+    @threads.setter
+    def threads(self, threads: int | None) -> None:
+        self._threads = None if threads is None else _positive("threads", threads)
+        # Work is divided among threads when it is planned.
+        self._sessions.forget()
+        if self._stepping is not None:
+            self._stepping.rebind()
+
+    def _limited(self) -> contextlib.AbstractContextManager[None]:
+        return thread_pool.limited_to(self._threads or thread_pool.available())
+
+    def clear(self) -> None:
+        """Free the parameters and the buffers. Results that were handed out stay valid."""
+        self._loaded = self._stepping = self._shown = None
+
+    def predict(self, *inputs: Any, dims: Sequence[Any] | None = None) -> list[Any]:
+        """Give the outputs, as new arrays. Several threads may call this at once.
+
+        With `dims`, the inputs are flat values, and it is their shape or a list of their shapes.
+        """
+        sessions, feeds = self._sessions, self._take(inputs, dims)
+        with sessions.borrow(feeds.shapes) as session, self._limited():
+            session.feed(feeds)
+            try:
+                if self._is_unchecked:
+                    session.run_checking_inputs()
+                else:
+                    session.bound().run()
+            except Error as error:
+                raise self._interface.explain(error, feeds) from error.__cause__
+            self._is_unchecked, self._shapes = False, self._shapes or feeds.shapes
+            self._shown = session, self.outputs[-1] if self.outputs else None
+            return [
+                self._interface.give(name, session.workspace[name], feeds) for name in self.outputs
+            ]
+
+    def _take(self, inputs: Sequence[Any], dims: Sequence[Any] | None) -> Feeds:
+        feeds = self._interface.take(inputs, dims)
+        if self._has_one_shape and self._shapes not in (None, feeds.shapes):
+            raise Error(
+                f"{self._source} is packed with const_shape, for inputs of the shapes "
+                f"{self._shapes}, and cannot take {feeds.shapes}."
+            )
+        return feeds
+
+    # Running part of the program
+
+    def feed(self, *inputs: Any, dims: Sequence[Any] | None = None) -> None:
+        """Set the inputs for `run_range`, and leave every other value as it is."""
+        feeds, session = self._take(inputs, dims), self._stepping_session()
+        with session.lock:
+            session.feed(feeds)
+        self._shown = session, self._shown[1] if self._shown else None
+
+    def run_range(self, start: int = 0, end: int = -1) -> None:
+        """Run the operators from `start` up to `end`; a negative `end` means through the last.
+
+        With `optimize=False` they are counted as in the file, Paddle's feeds and fetches included.
+        """
+        count, session = len(self._starts) - 1, self._stepping_session()
+        end = count if end < 0 else end
+        if not 0 <= start < end <= count:
+            raise Error(
+                f"Cannot run operators {start} to {end} of {self._source}, which has {count}."
+            )
+        if len(session.feeds.blobs) < len(self.inputs):
+            raise Error(f"{self._source} has no inputs yet. Call `feed` first.")
+        with session.lock, self._limited():
+            session.bound().run_range(self._starts[start], self._starts[end])
+        made = [op.output[0] for op in self._sessions.net.op[: self._starts[end]] if op.output]
+        latest = self.outputs if end == count else [*self.inputs, *made]
+        self._shown = session, latest[-1] if latest else None
+
+    def fetch(self, name: str | None = None) -> Any:
+        """Give a copy of any value; without a name, of the one that was computed last."""
+        session, latest = self._shown or (self._stepping_session(), None)
+        name = name or latest or self.outputs[-1]
+        if name in session.rooms:
+            session = self._with_every_value(session)
+        with session.lock:
+            if name in session.workspace:
+                return self._interface.with_sequences(
+                    name, session.workspace[name], session.feeds.lods
+                )
+        known = [*self.inputs, *dataflow.written(self._sessions.net.op)]
+        if name in known:
+            raise Error(f"{name!r} has not been computed yet. Call `feed` and `run_range` first.")
+        raise MissingBlobError(
+            f"{self._source} has no value {name!r}.{did_you_mean(name, known)} "
+            "If the passes have fused it away, load the model with optimize=False."
+        )
+
+    def _with_every_value(self, session: Session) -> Session:
+        """Repeat a session's run, if its values have overwritten each other."""
+        if not session.rooms:
+            return session
+        whole = self._sessions.make()
+        with session.lock:
+            whole.feed(session.feeds)
+            whole.workspace.update(
+                {name: session.workspace.view(name) for name in session.feeds.blobs}
+            )
+        with self._limited():
+            whole.bound().run()
+        return whole
+
+    def _stepping_session(self) -> Session:
+        """Go on from the values that are shown, which `predict` then leaves alone."""
+        if self._shown is not None and self._stepping is None:
+            self._stepping = self._with_every_value(self._shown[0])
+            self._sessions.withdraw(self._stepping)
+        self._stepping = self._stepping or self._sessions.make()
+        return self._stepping
+
+
+def _positive(name: str, value: Any) -> int:
+    with contextlib.suppress(TypeError):
+        if operator.index(value) > 0:
+            return operator.index(value)
+    raise Error(f"{name} must be a whole number, 1 or more, not {value!r}.")

@@ -1,0 +1,43 @@
+"""`LoDTensor`: rows that are cut into sequences."""
+
+import dataclasses
+import itertools
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from blobnet.db.dtypes import Tensor
+from blobnet.db.errors import Error
+
+
+@dataclasses.dataclass(init=False, eq=False)
+class LoDTensor:
+    """Values, and for each level the offsets at which its sequences start, and then their end.
+
+    `[[0, 3, 4, 9]]` cuts nine rows into three sequences. With more levels, each one cuts the
+    sequences of the next.
+    """
+
+    values: Tensor
+    lod: list[list[int]]
+
+    def __init__(self, values: Any, lod: Iterable[Iterable[int]]) -> None:
+        self.values = np.asarray(values)
+        try:
+            self.lod = [list(map(operator.index, level)) for level in lod]
+        except TypeError:
+            raise Error(
+                "`lod` must be a list of lists of offsets, such as [[0, 3, 4, 9]]."
+            ) from None
+
+    def check(self, name: str) -> None:
+        counts = [*(len(level) - 1 for level in self.lod[1:]), len(np.atleast_1d(self.values))]
+        for depth, (level, count) in enumerate(zip(self.lod, counts, strict=False)):
+            is_rising = all(a <= b for a, b in itertools.pairwise(level))
+            if not (level and level[0] == 0 and level[-1] == count and is_rising):
+                raise Error(
+                    f"Level {depth} of the LoD of input {name!r} is {level!r:.80}. It must be "
+                    f"offsets, not lengths, that rise from 0 to {count}."
+                )

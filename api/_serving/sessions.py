@@ -1,0 +1,110 @@
+"""A model's net, bound to blobs of its own. Calls that overlap each take another."""
+
+import contextlib
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+import xxhash
+
+from blobnet._models import Model
+from blobnet._serving.interface import Feeds
+from blobnet.db.errors import Error
+from blobnet.runtime import dataflow
+from blobnet.runtime.blob import Room
+from blobnet.runtime.executor import BoundNet
+from blobnet.runtime.memory import plan_rooms
+from blobnet.runtime.proto.net_pb2 import NetDef
+from blobnet.runtime.types import Shape
+from blobnet.runtime.workspace import Workspace
+
+# Idle sessions are kept for this many sets of input shapes, each with its plan and its buffers.
+_SHAPES_KEPT = 4
+
+
+class Session:
+    """`rooms` has the blobs that share memory, whose values are gone by the end of a run."""
+
+    def __init__(self, net: NetDef, parameters: Workspace, rooms: Mapping[str, Room]) -> None:
+        self.rooms = rooms
+        self.lock = threading.RLock()
+        self.feeds = Feeds()
+        self.workspace = Workspace()
+        self._net = net
+        self._bound: BoundNet | None = None
+        written = set(dataflow.written(net.op))
+        for name in parameters:
+            if name in written:
+                self.workspace[name] = parameters.view(name)
+            else:
+                self.workspace.link(name, parameters.blob(name))
+        for name, room in rooms.items():
+            self.workspace.blob(name).room = room
+
+    def feed(self, feeds: Feeds) -> None:
+        self.workspace.update(feeds.blobs)
+        self.feeds = feeds
+
+    def rebind(self) -> None:
+        self._bound = None
+
+    def bound(self) -> BoundNet:
+        self._bound = self._bound or BoundNet(self._net, self.workspace)
+        return self._bound
+
+    def run_checking_inputs(self) -> None:
+        """Run the net, and refuse any operator that changes a blob which it should only read."""
+        for position, op in enumerate(self._net.op):
+            before = self._digests(set(op.input) - set(dataflow.written([op])))
+            self.bound().run_range(position, position + 1)
+            if changed := [n for n, digest in self._digests(before).items() if digest != before[n]]:
+                raise Error(f"Operator {position}, {op.type}, changed its input {changed[0]!r}.")
+
+    def _digests(self, names: Iterable[str]) -> dict[str, int]:
+        values = {name: self.workspace.blob(name).value for name in names}
+        return {
+            name: xxhash.xxh3_64_intdigest(value.reshape(-1).view(np.uint8).data)
+            for name, value in values.items()
+            if isinstance(value, np.ndarray) and value.dtype != object
+        }
+
+
+class Sessions:
+    def __init__(self, model: Model, *, reuse: bool) -> None:
+        self.net = model.net
+        self._outputs = model.outputs
+        self._shares_memory = reuse and model.is_optimized
+        self._parameters = Workspace()
+        self._parameters.restore(model.parameters)
+        self._reuse = reuse
+        self._lock = threading.Lock()
+        # The shapes that were used last come last.
+        self._idle: dict[tuple[Shape, ...], list[Session]] = {}
+
+    def make(self, *, shares_memory: bool = False) -> Session:
+        rooms = plan_rooms(self.net, self._outputs) if shares_memory else {}
+        return Session(self.net, self._parameters, rooms)
+
+    @contextlib.contextmanager
+    def borrow(self, shapes: tuple[Shape, ...]) -> Iterator[Session]:
+        with self._lock:
+            idle = self._idle.get(shapes)
+            session = idle.pop() if idle else None
+        session = session or self.make(shares_memory=self._shares_memory)
+        with session.lock:
+            yield session
+        with self._lock:
+            if self._reuse:
+                self._idle[shapes] = [*self._idle.pop(shapes, []), session]
+            if len(self._idle) > _SHAPES_KEPT:
+                del self._idle[next(iter(self._idle))]
+
+    def withdraw(self, session: Session) -> None:
+        """Keep a session from other calls."""
+        with self._lock:
+            for idle in self._idle.values():
+                idle[:] = [other for other in idle if other is not session]
+
+    def forget(self) -> None:
+        with self._lock:
+            self._idle.clear()

@@ -1,0 +1,199 @@
+"""Finds a model's files, and tells their format from what they hold."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from blobnet import _files
+from blobnet._models import Model
+from blobnet._packs import payloads
+from blobnet._paddle import parameters, programs
+from blobnet._paddle.proto.paddle_pb2 import ProgramDesc
+from blobnet._paddle.translation import translate
+from blobnet._serving import caffe2_models
+from blobnet.db import drivers
+from blobnet.db.drivers import minidb
+from blobnet.db.errors import Error, listed
+from blobnet.db.records import single
+from blobnet.db.records.reading import Load
+from blobnet.db.state import files
+from blobnet.runtime import messages
+from blobnet.runtime.definitions import without_source_lines
+from blobnet.runtime.net import Net
+from blobnet.runtime.proto.net_pb2 import NetDef
+from blobnet.runtime.workspace import Workspace
+
+ModelSource: TypeAlias = str | os.PathLike[str] | Net | NetDef
+ParametersSource: TypeAlias = ModelSource | Mapping[str, Any] | None
+
+MEGENGINE_REFUSAL = (
+    "it holds a MegEngine graph, which blobnet can show and extract but cannot run; "
+    "run it with MegEngine Lite"
+)
+_MODEL_NAMES = ("__model__", "model", "predict_net.pb", "predict_net.pbtxt", "*.pdmodel", "*.json")
+_PARAMETER_NAMES = ("params", "__params__", "init_net.pb", "init_net.pbtxt")
+
+
+@dataclasses.dataclass
+class Part:
+    """A model or its parameters: a file's bytes, a net or blobs; or None, for a folder."""
+
+    name: str
+    content: bytes | NetDef | Mapping[str, Any] | None
+    path: Path | None = None
+
+    @classmethod
+    def of_buffer(cls, buffer: Any, name: str) -> "Part":
+        try:
+            return cls(name, buffer if type(buffer) is bytes else memoryview(buffer).tobytes())
+        except TypeError:
+            raise Error(
+                f"{name} must be bytes, not {type(buffer).__name__}. For a path, use load."
+            ) from None
+
+
+def find(model: ModelSource, params: ParametersSource) -> tuple[Part, Part | None]:
+    if isinstance(model, str | os.PathLike) and not drivers.recognize(os.fspath(model)):
+        path = Path(model)
+        model = _model_in(path) if os.path.isdir(path) else _with_suffix(path)
+    found = _part(model, "the given net")
+    if params is None and found.path is not None and found.path.name not in _PARAMETER_NAMES:
+        is_conventional = found.path.name in _MODEL_NAMES
+        nearby = [found.path.with_name(name) for name in _PARAMETER_NAMES if is_conventional]
+        params = next(filter(os.path.isfile, [found.path.with_suffix(".pdiparams"), *nearby]), None)
+    return found, None if params is None else _part(params, "the given parameters")
+
+
+def _with_suffix(path: Path) -> Path:
+    """Paddle's users name a model by the prefix that its files share."""
+    program = Path(f"{path}.pdmodel")
+    return program if not os.path.exists(path) and os.path.exists(program) else path
+
+
+def _model_in(folder: Path) -> Path:
+    for pattern in _MODEL_NAMES:
+        found = [path for path in sorted(folder.glob(pattern)) if not path.name.startswith(".")]
+        if len(found) > 1:
+            raise Error(f"{folder} holds {listed(path.name for path in found)}. Name one of them.")
+        if found:
+            return found[0]
+    raise Error(
+        f"Cannot load {folder}: it holds none of {listed(_MODEL_NAMES[:-1])}. Name the file."
+    )
+
+
+def _part(given: object, name: str) -> Part:
+    if isinstance(given, Net | NetDef):
+        net = NetDef()
+        net.CopyFrom(given.Proto() if isinstance(given, Net) else given)
+        return Part(name, net)
+    if isinstance(given, Mapping):
+        blobs = given.snapshot() if isinstance(given, Workspace) else given
+        return Part(name, Workspace(blobs).snapshot())
+    if not isinstance(given, str | os.PathLike):
+        raise Error(
+            f"A model is loaded from a path or a net, not from {type(given).__name__}. "
+            "For bytes, use from_bytes."
+        )
+    path = Path(given)
+    if not os.path.isdir(path):
+        return Part(str(path), _files.read(path), path)
+    is_db = drivers.recognize(str(path))
+    return Part(str(path), files.load(path, into=Workspace()).snapshot() if is_db else None, path)
+
+
+def open_model(model: Part, params: Part | None, quantification: bool | None) -> Model:
+    model, params = _unwrapped(model, params)
+    if program := _as_program(model):
+        made = translate(program, model.name)
+        if params is not None and isinstance(params.content, Mapping):
+            variables = programs.tensors_of(program, only_parameters=True)
+            made.parameters = parameters.chosen(params.content, variables, params.name)
+        else:
+            made.parameters = parameters.read(_layout(program, model, params), quantification)
+        return made
+    first, second = _as_caffe2(model), None if params is None else _as_caffe2(params)
+    if quantification:
+        raise Error(
+            f"Cannot load {model.name} with 8-bit parameters: only Paddle's models have them. "
+            "Leave out `quantification`, and a pack's `has_compression`."
+        )
+    if isinstance(first, Mapping):
+        first, second = (second, first) if isinstance(second, NetDef) else (first, None)
+    if isinstance(first, Mapping):
+        return caffe2_models.from_export(first, model.name)
+    source = (
+        model.name
+        if params is None or params.name == model.name
+        else f"{model.name} with {params.name}"
+    )
+    if isinstance(second, NetDef):
+        return caffe2_models.from_nets(first, second, source)
+    return caffe2_models.from_blobs(first, second or {}, source)
+
+
+def as_payload(model: Part, params: Part | None, opened: Model) -> bytes:
+    """Give the two buffers that `open_model` turns into `opened`, joined."""
+    model, params = _unwrapped(model, params)
+    if program := _as_program(model):
+        # The files as they are: 8-bit parameters stay small, and operators keep their places.
+        assert isinstance(model.content, bytes)
+        if params is not None and isinstance(params.content, Mapping):
+            return payloads.join(model.content, parameters.to_bytes(opened.parameters))
+        return payloads.join(
+            model.content, b"".join(data for _, data, _ in _layout(program, model, params))
+        )
+    net = without_source_lines(opened.net)
+    net.external_input[:] = [*(port.name for port in opened.inputs), *opened.parameters]
+    net.external_output[:] = opened.outputs
+    records = (
+        (name.encode(), single.serialize(name, blob)) for name, blob in opened.parameters.items()
+    )
+    return payloads.join(net.SerializeToString(), minidb.to_bytes(records))
+
+
+def _unwrapped(model: Part, params: Part | None) -> tuple[Part, Part | None]:
+    if not (isinstance(model.content, bytes) and payloads.is_ours(model.content)):
+        return model, params
+    if params is not None:
+        raise Error(f"{model.name} holds its own parameters. Leave out {params.name}.")
+    first, second = payloads.split(model.content, model.name)
+    return Part(model.name, bytes(first)), Part(model.name, bytes(second)) if second else None
+
+
+def _as_program(model: Part) -> ProgramDesc | None:
+    if not isinstance(model.content, bytes):
+        return None
+    if payloads.is_megengine_graph(model.content):
+        raise Error(f"Cannot load {model.name}: {MEGENGINE_REFUSAL}.")
+    programs.refuse_json(model.content, model.name)
+    return programs.as_program(model.content)
+
+
+def _layout(program: ProgramDesc, model: Part, params: Part | None) -> parameters.Layout:
+    variables = programs.tensors_of(program, only_parameters=True)
+    if params is not None and isinstance(params.content, bytes):
+        return parameters.combined(params.content, params.name, variables)
+    folder = model.path and model.path.parent if params is None else params.path
+    if folder is None and variables:
+        raise Error(f"Cannot load {model.name}: a Paddle program needs its file of parameters too.")
+    return parameters.in_folder(folder or Path(), variables)
+
+
+def _as_caffe2(part: Part) -> NetDef | Mapping[str, Any]:
+    content = part.content
+    if content is None:
+        raise Error(f"Cannot load {part.name}: the folder holds no db. Name the file.")
+    if not isinstance(content, bytes):
+        return content
+    # A large net can look like the start of a minidb, so the stricter parser goes first.
+    try:
+        return messages.parse(NetDef, content, part.name)
+    except Error as error:
+        if (reader := minidb.BytesReader(content, part.name)).is_plausible():
+            return Load(reader, part.name).blobs
+        raise Error(
+            f"{error} Nor is it a Paddle program, a db or a pack; it may be cut or damaged."
+        ) from None
