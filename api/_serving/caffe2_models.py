@@ -61,7 +61,7 @@ def from_blobs(
     if inputs is None:
         weights = parameters_of(net)
         unfilled = [name for name in in_order if name not in blobs and name not in weights]
-        inputs = unfilled or _placeholders(in_order, blobs, weights)
+        inputs = unfilled or _placeholders(net, in_order, blobs)
     if absent := [name for name in read if name not in blobs and name not in inputs]:
         raise Error(
             f"Cannot load {source}: its parameters lack {listed(absent)}. "
@@ -82,11 +82,20 @@ def parameters_of(net: NetDef) -> set[str]:
     return weights.intersection(dataflow.read_before_written(net.op))
 
 
-def _placeholders(names: Sequence[str], blobs: Mapping[str, Any], weights: set[str]) -> list[str]:
+def _placeholders(net: NetDef, names: Sequence[str], blobs: Mapping[str, Any]) -> list[str]:
     """Exporters list the inputs first, and fill each with a lone zero."""
+    weights = parameters_of(net)
     candidates = [name for name in names if name not in weights]
-    lone_zeros = itertools.takewhile(lambda name: _is_lone_zero(blobs[name]), candidates)
-    return list(lone_zeros) or candidates[:1]
+    if lone_zeros := list(itertools.takewhile(lambda n: _is_lone_zero(blobs[n]), candidates)):
+        return lone_zeros
+    # Nets translated from Caffe may list the scales and shifts of their channels before the input.
+    broadcast = {
+        name
+        for op in net.op
+        if any(argument.name == "broadcast" and argument.i for argument in op.arg)
+        for name in op.input[1:]
+    }
+    return sorted(candidates, key=broadcast.__contains__)[:1]
 
 
 def _is_lone_zero(value: object) -> bool:

@@ -91,7 +91,9 @@ class Interface:
             raise Error(
                 f"{self._source} takes {len(names)} inputs, {listed(names)}, not {len(inputs)}."
             )
-        if dims is not None and not any(isinstance(each, Sequence | None) for each in dims):
+        if dims is not None and not (
+            np.iterable(dims) and any(each is None or np.iterable(each) for each in dims)
+        ):
             dims = [dims]
         if dims is not None and len(dims) != len(names):
             raise Error(f"`dims` needs a shape for each of the inputs {listed(names)}.")
@@ -119,10 +121,7 @@ class Interface:
     def _array(self, port: Port, given: Any, dims: Sequence[int] | None) -> Tensor:
         name, dtype, shape = port
         try:
-            array = np.asarray(given)
-            # Python's numbers have no type of their own, so they take the model's.
-            if not hasattr(given, "dtype") and (dtype is not None or array.dtype.kind == "f"):
-                array = array.astype(np.float32 if dtype is None else dtype, casting="same_kind")
+            array = np.asarray(given) if hasattr(given, "dtype") else _from_python(given, dtype)
             array = array if dims is None else array.reshape(dims)
         except (TypeError, ValueError) as error:
             raise Error(f"Cannot use what was given as input {name!r}: {error}.") from error
@@ -168,6 +167,19 @@ class Interface:
                 f"Output {name!r} of {self._source} is {found}, but its info declares {declared}. "
                 "Mend the info, and pack it again."
             )
+
+
+def _from_python(given: Any, dtype: dtypes.DType | None) -> Tensor:
+    """Python's numbers have no type of their own, so they take the model's."""
+    array = np.asarray(given)
+    if dtype is None:
+        return array.astype(np.float32) if array.dtype.kind == "f" else array
+    if dtype.kind in "iu" and (array.dtype.kind in "iu" or not array.size):
+        converted = array.astype(dtype)
+        if (misfits := array[converted != array]).size:
+            raise ValueError(f"the model takes {dtype}, which cannot hold {misfits[0]}")
+        return converted
+    return array.astype(dtype, casting="same_kind")
 
 
 def _fits(shape: Shape, declared: Sequence[int | None], *, batch_too: bool = False) -> bool:

@@ -1,6 +1,7 @@
 """`Predictor`: loads a trained model, and runs it."""
 
 import contextlib
+import numbers
 import operator
 import warnings
 from collections.abc import Sequence
@@ -114,14 +115,19 @@ class Predictor:
         from_file = settings.device.number_threads
         self.threads = threads if threads is not None or from_file is None else max(1, from_file)
         if batch_size is not None or options.fake_next_exec or self._has_one_shape:
-            self._plan(is_asked_for=batch_size is not None, must_say=options.fake_next_exec)
+            self._plan(batch_size or 1, must_say=options.fake_next_exec)
 
-    def _plan(self, is_asked_for: bool, must_say: bool) -> None:
-        specs = self._interface.planned
-        if specs is not None and (
-            is_asked_for or sum(s.size for s in specs.values()) <= _MOST_PLANNED_ELEMENTS
-        ):
-            self.predict(*(np.zeros(spec.shape, spec.dtype) for spec in specs.values()))
+    def _plan(self, batch_size: int, must_say: bool) -> None:
+        specs, most = self._interface.planned, batch_size * _MOST_PLANNED_ELEMENTS
+        if specs is not None and sum(spec.size for spec in specs.values()) <= most:
+            try:
+                zeros = [np.zeros(spec.shape, spec.dtype) for spec in specs.values()]
+            except (MemoryError, ValueError) as error:
+                raise Error(
+                    f"Cannot plan {self._source} for a batch of {batch_size}: {error}. "
+                    "Give a smaller `batch_size`."
+                ) from error
+            self.predict(*zeros)
             self._shown = None
         elif must_say:
             warnings.warn(
@@ -204,6 +210,8 @@ class Predictor:
         With `optimize=False` they are counted as in the file, Paddle's feeds and fetches included.
         """
         count, session = len(self._starts) - 1, self._stepping_session()
+        if not all(isinstance(index, numbers.Integral) for index in (start, end)):
+            raise Error(f"`start` and `end` must be whole numbers, not {start!r} and {end!r}.")
         end = count if end < 0 else end
         if not 0 <= start < end <= count:
             raise Error(
@@ -243,9 +251,7 @@ class Predictor:
         whole = self._sessions.make()
         with session.lock:
             whole.feed(session.feeds)
-            whole.workspace.update(
-                {name: session.workspace.view(name) for name in session.feeds.blobs}
-            )
+            whole.workspace.update(session.inputs())
         with self._limited():
             whole.bound().run()
         return whole

@@ -24,7 +24,14 @@ class LoDTensor:
     lod: list[list[int]]
 
     def __init__(self, values: Any, lod: Iterable[Iterable[int]]) -> None:
-        self.values = np.asarray(values)
+        try:
+            self.values = np.asarray(values)
+        except (TypeError, ValueError) as error:
+            raise Error(
+                f"`values` must be one array, with the sequences' rows end to end: {error}"
+            ) from error
+        if self.values.dtype.kind == "f" and not hasattr(values, "dtype"):
+            self.values = self.values.astype(np.float32)
         try:
             self.lod = [list(map(operator.index, level)) for level in lod]
         except TypeError:

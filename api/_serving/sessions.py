@@ -9,6 +9,7 @@ import xxhash
 
 from blobnet._models import Model
 from blobnet._serving.interface import Feeds
+from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error
 from blobnet.runtime import dataflow
 from blobnet.runtime.blob import Room
@@ -32,9 +33,10 @@ class Session:
         self.workspace = Workspace()
         self._net = net
         self._bound: BoundNet | None = None
-        written = set(dataflow.written(net.op))
+        self._written = set(dataflow.written(net.op))
+        self._overwritten: dict[str, Tensor] = {}
         for name in parameters:
-            if name in written:
+            if name in self._written:
                 self.workspace[name] = parameters.view(name)
             else:
                 self.workspace.link(name, parameters.blob(name))
@@ -44,6 +46,12 @@ class Session:
     def feed(self, feeds: Feeds) -> None:
         self.workspace.update(feeds.blobs)
         self.feeds = feeds
+        if self.rooms:
+            self._overwritten = {n: x.copy() for n, x in feeds.blobs.items() if n in self._written}
+
+    def inputs(self) -> dict[str, Tensor]:
+        """Give what was fed, though the caller or the net may have changed those arrays since."""
+        return {name: self.workspace.view(name) for name in self.feeds.blobs} | self._overwritten
 
     def rebind(self) -> None:
         self._bound = None

@@ -264,3 +264,53 @@ def test_inner_values_share_memory_and_can_still_be_fetched():
     assert_close(predictor.predict(x), Predictor.load(net, optimize=False).predict(x))
     assert len(set(predictor._shown[0].rooms.values())) == 3
     assert predictor.fetch("a").tolist() == [-1, -2]
+
+
+def test_an_inner_value_is_right_though_the_net_overwrites_its_input():
+    net = blobnet.Net()
+    net.Scale("x", "x", scale=2.0).Negative([], "a").Tanh([], "b").Sigmoid([], "c")
+    net.Add(["c", "b"], "d").Negative([], "y")
+    predictor, x = Predictor.load(net), np.float32([1, 2])
+    predictor.predict(x)
+    x[:] = 0
+    assert predictor.fetch("a").tolist() == [-2, -4]
+
+
+def test_a_channels_scale_that_is_listed_first_is_not_taken_for_the_input():
+    net = blobnet.Net()
+    net.Mul(["data", "scale"], "y", broadcast=1, axis=1)
+    net.Proto().external_input[:] = ["scale", "data"]
+    predictor = Predictor.load(net, {"scale": np.float32([2, 3]), "data": np.zeros(1, "f4")})
+    assert predictor.inputs == ["data"]
+    assert predictor.predict([[1.0, 1.0]])[0].tolist() == [[2, 3]]
+
+
+def test_pythons_integers_take_the_models_type_only_if_they_fit():
+    net = blobnet.Net()
+    net.Copy("x", "y")
+    blobnet.pack("model.lite", net, info={"IO": {"inputs": [{"name": "x", "dtype": "uint8"}]}})
+    predictor = Predictor.load("model.lite")
+    assert_close(predictor.predict([0, 255], dims=2), [np.uint8([0, 255])])
+    with pytest.raises(blobnet.Error, match=r"'x'.*uint8, which cannot hold 300"):
+        predictor.predict([1, 300])
+
+
+def test_sequences_may_be_made_of_pythons_floats():
+    x, expected = recorded("mlp")
+    flat = LoDTensor(x.tolist(), [[0, len(x)]])
+    assert_close(Predictor.load(*MLP, loddable=True).predict(flat), expected)
+    with pytest.raises(blobnet.Error, match="end to end"):
+        LoDTensor([[1.0, 2.0], [3.0]], [[0, 2, 3]])
+
+
+def test_arguments_that_cannot_be_met_are_named():
+    with pytest.raises(blobnet.Error, match="smaller `batch_size`"):
+        Predictor.load(*MLP, batch_size=2**55)
+    with pytest.raises(blobnet.Error, match="whole numbers"):
+        Predictor.load(*MLP).run_range(0, None)
+
+
+def test_batch_size_does_not_vouch_for_the_other_sizes_that_a_file_declares():
+    inputs = [{"name": "data", "shape": [1, 2, 2**20, 2**20]}]
+    blobnet.pack("model.lite", *small_model(), info={"IO": {"inputs": inputs}})
+    assert not Predictor.load("model.lite", batch_size=2)._sessions._idle
