@@ -40,14 +40,27 @@ class _DType:
         return np.dtype(self._order + self._code)
 
 
+class _Allowance:
+    """A pickle can refer to the same bytes again and again, and each array copies them."""
+
+    def __init__(self, size: int) -> None:
+        self._left = size
+
+    def spend(self, size: int) -> None:
+        self._left -= size
+        if self._left < 0:
+            raise pickle.UnpicklingError("its arrays are larger than the file")
+
+
 class _Array:
     tensor: Tensor
 
-    def __init__(self, *placeholder: object) -> None:
-        pass
+    def __init__(self, allowance: _Allowance) -> None:
+        self._allowance = allowance
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         _, shape, kind, is_fortran, data = state
+        self._allowance.spend(len(data))
         dtype, data = kind.build(), data.encode("latin1") if isinstance(data, str) else data
         stored = dtypes.stored_as(dtype)
         if stored is None:
@@ -56,16 +69,19 @@ class _Array:
         self.tensor = values.astype(stored, order="C")
 
 
-def _encode(text: str, encoding: str) -> bytes:
+def _encode(text: str, encoding: str) -> str:
+    """Leave the copy to the array, which accounts for it."""
     if encoding != "latin1":
         raise pickle.UnpicklingError(f"it asks for the encoding {encoding!r:.40}")
-    return text.encode("latin1")
+    return text
 
 
+_ARRAY_MAKERS = (
+    "numpy.core.multiarray._reconstruct",
+    "numpy._core.multiarray._reconstruct",
+    "numpy.ndarray",
+)
 _ALLOWED = {
-    "numpy.core.multiarray._reconstruct": _Array,
-    "numpy._core.multiarray._reconstruct": _Array,
-    "numpy.ndarray": _Array,
     "numpy.dtype": _DType,
     "_codecs.encode": _encode,
     "__builtin__.bytes": lambda: b"",
@@ -80,7 +96,15 @@ class _ForbiddenError(Exception):
 
 
 class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: bytes) -> None:
+        super().__init__(io.BytesIO(data), encoding="latin1")
+        self._allowance = _Allowance(len(data))
+
     def find_class(self, module: str, name: str) -> Any:
+        # The unpickler keeps what it is given, so a reference to it would hold the file in a cycle.
+        allowance = self._allowance
+        if f"{module}.{name}" in _ARRAY_MAKERS:
+            return lambda *placeholder: _Array(allowance)
         if f"{module}.{name}" not in _ALLOWED:
             raise _ForbiddenError(f"{module}.{name}")
         return _ALLOWED[f"{module}.{name}"]
@@ -91,7 +115,7 @@ def read(path: Path) -> dict[str, Tensor]:
     try:
         with warnings.catch_warnings(action="ignore"):
             _check_claims(data)
-            state = _Unpickler(io.BytesIO(data), encoding="latin1").load()
+            state = _Unpickler(data).load()
         if not isinstance(state, dict):
             raise pickle.UnpicklingError(f"it holds a {type(state).__name__}, not a dict of arrays")
         splits = state.pop(_SPLIT_ARRAYS, {})

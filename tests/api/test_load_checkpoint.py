@@ -139,3 +139,12 @@ def test_damage_is_refused_whole_or_loads(file):
             raise
 
     assert refusals_under_damage(Path(file), attempt) > 30
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_pickle_cannot_multiply_its_bytes_but_may_tie_weights(protocol):
+    w = np.ones(1000, "f4")
+    assert_same(checkpoint_of(pickle.dumps({"a": w, "b": w}, protocol)), {"a": w, "b": w})
+    call = w.__reduce__()
+    with pytest.raises(blobnet.Error, match="larger than the file"):
+        checkpoint_of(pickle.dumps({str(n): Runs(*call) for n in range(100)}, protocol))
