@@ -88,8 +88,9 @@ def parse_info(text: bytes, source: str, advice: str) -> Any:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value:
+        if key in found and found[key] != value:
             raise ValueError(f"the key {key!r:.80} has two values")
+        found[key] = value
     return found
 
 

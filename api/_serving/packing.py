@@ -25,8 +25,13 @@ def pack(
 
     `info` is the settings, or a JSON file of them. `valid`, `name` and `version` are filled in if
     they are left out. Each key's type is checked now, and its meaning when the pack is loaded.
+    A pack that is packed again keeps its info, unless another is given.
     """
     target, name = os.fspath(path), Path(path).stem
+    part, parameters = sources.find(model, params)
+    if isinstance(part.content, bytes) and part.content.startswith(container.MAGIC):
+        inner = reading.open_pack(part.content, part.name, None)
+        part, info = Part(part.name, inner.payload), inner.info if info is None else info
     text = None
     if info is not None:
         version = ".".join(map(str, reading.NEWEST_KNOWN))
@@ -38,7 +43,7 @@ def pack(
             raise Error(f"The info for {target} cannot be written as JSON: {error}.") from error
         if valid := reading.checked_info(json.loads(text), name, target):
             settings.parse(valid, target)
-    payload = _payload(*sources.find(model, params))
+    payload = _payload(part, parameters)
     plain, parser = container.PLAIN, container.DEFAULT_PARSER
     data = container.build(container.Container(name, plain, parser, plain, text, payload))
     with explaining("write", target):
@@ -54,8 +59,6 @@ def _as_mapping(info: Any, target: str) -> Mapping[str, Any]:
 
 
 def _payload(model: Part, params: Part | None) -> bytes:
-    if isinstance(model.content, bytes) and model.content.startswith(container.MAGIC):
-        model = Part(model.name, reading.open_pack(model.content, model.name, None).payload)
     if isinstance(model.content, bytes) and payloads.is_megengine_graph(model.content):
         if params is not None:
             raise Error(f"{model.name} holds its own parameters. Leave out {params.name}.")

@@ -297,3 +297,16 @@ def test_an_extracted_payload_runs_and_notices_damage():
 def test_damaged_packs_of_megengines_are_refused_or_open(name):
     Path(name).write_bytes((PACKED / name).read_bytes())
     assert refusals_under_damage(Path(name), lambda: blobnet.read_pack(name), trials=600) > 100
+
+
+def test_a_value_that_is_not_a_number_is_no_repeated_key():
+    info = with_info(b'{"valid": true, "name": "m", "version": "1.0.0", "extra_info": NaN}')
+    assert np.isnan(info["extra_info"])
+
+
+def test_a_pack_that_is_packed_again_keeps_its_info_unless_another_is_given():
+    packed(extra_info="first")
+    blobnet.pack("again.lite", "model.lite")
+    assert Predictor.load("again.lite").extra_info == "first"
+    blobnet.pack("again.lite", "model.lite", info={"extra_info": "second"})
+    assert Predictor.load("again.lite").extra_info == "second"
