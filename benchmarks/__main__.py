@@ -1,0 +1,52 @@
+"""Runs every race, or those that are named, and exits with 1 if a target is missed."""
+
+import argparse
+import dataclasses
+import json
+import logging
+import sys
+import warnings
+from pathlib import Path
+
+from benchmarks import formats, growth, inference, states, training
+from benchmarks.racing import Row, report
+
+RACES = {
+    race.__name__: race
+    for race in (
+        formats.large_tensors,
+        formats.small_tensors,
+        formats.ids,
+        formats.other_drivers,
+        formats.checkpoint_libraries,
+        training.steps,
+        inference.predictions,
+        training.checkpointing,
+        training.first_use,
+        growth.growth,
+    )
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("races", nargs="*", metavar="RACE", help=f"any of: {', '.join(RACES)}")
+    parser.add_argument("--json", type=Path, help="also write the rows here, for tools/chart.py")
+    options = parser.parse_args()
+    if unknown := set(options.races) - RACES.keys():
+        parser.error(f"there is no race {min(unknown)!r}")
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", module="torch")
+    rows: list[Row] = []
+    for name in options.races or RACES:
+        with states.scratch() as folder:
+            for row in RACES[name](folder):
+                print(f"{row.work}: {row.ratio:.2f} of {row.peer}", file=sys.stderr)
+                rows.append(row)
+    if options.json:
+        options.json.write_text(json.dumps(list(map(dataclasses.asdict, rows)), indent=1))
+    return report(rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
