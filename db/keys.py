@@ -7,11 +7,16 @@ SEPARATOR = b"#%"
 _LONGEST_STEM = 496
 
 
-def stem(name: bytes) -> bytes:
-    """Give the start of a blob's keys: its name, unless that would not do as a key.
+def stems(names: list[bytes]) -> list[bytes]:
+    """Give the start of each blob's keys: its name, unless that would not do as a key.
 
     Nothing is lost by a stand-in, since a sealed record carries its blob's real name.
     """
+    are_short = min(map(len, names)) > 0 and max(map(len, names)) <= _LONGEST_STEM
+    return names if are_short and SEPARATOR not in b" ".join(names) else list(map(_stem, names))
+
+
+def _stem(name: bytes) -> bytes:
     if 0 < len(name) <= _LONGEST_STEM and SEPARATOR not in name:
         return name
     readable = name[:400].decode(errors="ignore").encode().replace(SEPARATOR, b"#_")

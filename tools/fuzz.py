@@ -51,9 +51,8 @@ def sealed_db(data: bytes) -> bytes:
             name_end = 2 + header[1]
             header = header[:name_end] + wire.delimited(headers.NOTES, notes) + header[name_end:]
         key = b"%d" % number
-        db += frame(
-            key, seal.sealed(key, header, seal.checksum(payload), 1, number, len(records)) + payload
-        )
+        (head,) = seal.sealed([key], [header], [seal.checksum(payload)], 1, number, len(records))
+        db += frame(key, head + payload)
     return db
 
 

@@ -1,6 +1,7 @@
 """minidb: one file of records, each the size of its key and of its value, then both."""
 
 import contextlib
+import functools
 import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ from blobnet.db.errors import Error
 from blobnet.db.records.seal import MAGIC
 
 _SIZES = struct.Struct("<ii")
+_FRAME = _SIZES.size
 _OFFSET = struct.Struct("<Q")
 _LARGEST = 2**31 - 1
 # Scans read a page at a time past large values, and more and more at a time through small ones.
@@ -20,6 +22,9 @@ _SMALLEST_READ, _LARGEST_READ = 1 << 12, 1 << 18
 # Past this many buffers, joining them is cheaper than having the kernel walk them.
 _MOST_BUFFERS = 64
 _WRITE_BACK_EVERY = 1 << 20
+
+# A third of the time of `Record(...)`, which counts with thousands of small tensors.
+_record = functools.partial(tuple.__new__, Record)
 
 
 class MiniDB(LocalDriver):
@@ -46,14 +51,15 @@ class _Writer(Writer):
     def write(self, records: Sequence[Put]) -> None:
         buffers: list[Buffer] = []
         for key, parts in records:
-            size = sum(map(len, parts))
+            size = 0
+            for part in parts:
+                size += len(part)
             if not key or not 0 < size <= _LARGEST:
                 raise Error(
                     f"minidb cannot hold record {key!r:.80} of {size} bytes: "
                     f"keys and values must have 1 to {_LARGEST} bytes."
                 )
-            buffers.append(_SIZES.pack(len(key), size) + key)
-            buffers += parts
+            buffers += _SIZES.pack(len(key), size), key, *parts
         self._write_all([b"".join(buffers)] if len(buffers) > _MOST_BUFFERS else buffers)
         if self._end - self._written_back >= _WRITE_BACK_EVERY:
             # Whole pages only: a page that is on its way to the disk stalls the next write to it.
@@ -82,36 +88,38 @@ class _Writer(Writer):
 class _Reader(FileReader):
     def is_plausible(self) -> bool:
         start = self.read(0, _SMALLEST_READ)
-        if len(start) < _SIZES.size:
+        if len(start) < _FRAME:
             return not start
         key_size, value_size = _SIZES.unpack_from(start)
         fits = min(key_size, value_size) > 0 and key_size + value_size < self.capacity
         return fits or MAGIC in start
 
     def position(self, record: Record) -> bytes:
-        return _OFFSET.pack(record.place - len(record.key) - _SIZES.size) + record.key
+        return _OFFSET.pack(record.place - len(record.key) - _FRAME) + record.key
 
     def scan(self, position: bytes | None = None) -> Iterator[Record]:
         offset = 0 if position is None else self._find(position)
         block, block_start, read_size = b"", offset, _SMALLEST_READ
-        while offset < self.capacity:
+        capacity, refill_past, unpack = self.capacity, -1, _SIZES.unpack_from
+        while offset < capacity:
             at = offset - block_start
-            if at + _SMALLEST_READ > len(block) < self.capacity - block_start:
+            if at > refill_past:
                 skipped = at - len(block) > _SMALLEST_READ
                 read_size = _SMALLEST_READ if skipped else min(2 * read_size, _LARGEST_READ)
                 block, block_start, at = self.read(offset, read_size), offset, 0
+                refill_past = capacity if len(block) < read_size else read_size - _SMALLEST_READ
             try:
-                key_size, size = _SIZES.unpack_from(block, at)
+                key_size, size = unpack(block, at)
             except struct.error:
                 raise self.damaged(f"it is cut short at byte {self.capacity}") from None
-            middle = at + _SIZES.size + key_size
-            key = block[at + _SIZES.size : middle]
+            middle = at + _FRAME + key_size
+            key = block[at + _FRAME : middle]
             offset = block_start + middle + size
-            if key_size <= 0 or size <= 0 or offset > self.capacity:
+            if key_size <= 0 or size <= 0 or offset > capacity:
                 raise self._bad_frame(block_start + at, key if 0 < key_size < 512 else None)
             if middle > len(block):
-                key = self.read(block_start + at + _SIZES.size, key_size)
-            yield Record(key, size, block[middle : middle + size], block_start + middle)
+                key = self.read(block_start + at + _FRAME, key_size)
+            yield _record((key, size, block[middle : middle + size], block_start + middle))
 
     def _bad_frame(self, offset: int, key: bytes | None) -> Error:
         if offset == 0 and key is None:
@@ -120,8 +128,8 @@ class _Reader(FileReader):
 
     def _find(self, position: bytes) -> int:
         offset, key = int.from_bytes(position[: _OFFSET.size], "little"), position[_OFFSET.size :]
-        frame = self.read(min(offset, self.capacity), _SIZES.size + len(key))
-        if frame[_SIZES.size :] != key or frame[:4] != len(key).to_bytes(4, "little"):
+        frame = self.read(min(offset, self.capacity), _FRAME + len(key))
+        if frame[_FRAME:] != key or frame[:4] != len(key).to_bytes(4, "little"):
             raise Error(
                 f"Cannot resume reading {self.path}: record {key!r:.80} is no longer where it "
                 "was, so the db has changed. Put the old db back."

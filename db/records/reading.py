@@ -66,7 +66,8 @@ class Load:
         self._reader, self._location = reader, location
         self._wanted, self._keep, self._start, self._enough = wanted, keep, start, enough
         self._scan = Scan(reader, location)
-        self._parsed: dict[tuple[bytes, int], Chunk] = {}
+        # By header, the size of the payload, the shape and the type of small raw tensors.
+        self._parsed: dict[bytes | None, tuple[int, tuple[int, ...], dtypes.DType]] = {}
         self._chunks: dict[str, list[Chunk]] = {}
         self._missing: dict[str, int] = {}
         self._unclaimed = reader.capacity
@@ -89,21 +90,27 @@ class Load:
         return {stored for alias, stored in aliases.items() if self._wanted(alias)}
 
     def _tasks(self) -> Iterator[Callable[[], None]]:
-        wanted, blobs = self._wanted, self.blobs
+        takes_all, blobs, parsed = (
+            self._wanted is None and not self._start,
+            self.blobs,
+            self._parsed,
+        )
         for entry in self._scan:
             record, name, header, at, digest = entry
-            if self._start is not None and self._reader.position(record) == self._start:
-                self._start = None
-            if self._start is not None or not (not wanted or wanted(name) or name in self._aliased):
+            if not (takes_all or self._is_wanted(record, name)):
                 self.others.add(name)
                 continue
-            self.last_used = record
-            chunk = self._parsed.get((header, record.size - at)) if header else None
-            if chunk is not None and record.size == len(record.head) and name not in blobs:
-                # The usual small tensor, whose header has been seen before.
-                if checksum(record.head[at:]) != digest:
+            _, size, head, _ = self.last_used = record
+            # The usual small tensor: its header has been seen before, and all of it is in hand.
+            if (
+                (seen := parsed.get(header))
+                and seen[0] == size - at == len(head) - at
+                and name not in blobs
+            ):
+                payload = bytearray(head[at:])
+                if checksum(payload) != digest:
                     raise damage(self._location, _WRONG_CHECKSUM, name)
-                blobs[name] = np.ndarray(chunk.shape, chunk.dtype, record.head, at).copy()
+                blobs[name] = np.ndarray(seen[1], seen[2], payload)
                 continue
             with self._blaming(name):
                 task = self._admit(entry)
@@ -113,6 +120,12 @@ class Load:
                 yield task
             if not header and len(blobs) == self._enough and not self._missing:
                 return
+
+    def _is_wanted(self, record: Record, name: str) -> bool:
+        if self._start is not None and self._reader.position(record) == self._start:
+            self._start = None
+        is_asked_for = self._wanted is None or self._wanted(name) or name in self._aliased
+        return self._start is None and is_asked_for
 
     def _admit(self, entry: Entry) -> Callable[[], None] | None:
         """Make room for a record's blob, and give the work that fills it."""
@@ -131,7 +144,7 @@ class Load:
         out = self._room_for(name, found)
         is_whole = name not in self._chunks
         if header and is_whole and found.encoding is RAW and record.size <= _SMALL and self._keep:
-            self._parsed[header, record.size - at] = found
+            self._parsed[header] = record.size - at, found.shape, found.dtype
         return functools.partial(self._fill, entry, found, payload, out)
 
     def _room_for(self, name: str, chunk: Chunk) -> Tensor | None:

@@ -14,6 +14,8 @@ from blobnet.db.records.seal import checksum
 # A foreign record has only the first two, and None for its header.
 Entry: TypeAlias = tuple[Record, str, bytes | None, int, int]
 
+_WRONG_CHECKSUM = "a record's header does not match its checksum"
+
 
 class Scan:
     """One pass over a db. `sealed` is known from the first record on, and `notes` from record 0."""
@@ -27,26 +29,49 @@ class Scan:
         self._numbers: set[int] = set()
 
     def __iter__(self) -> Iterator[Entry]:
-        numbers = self._numbers
+        # This loop sets the pace for small tensors, so the usual record calls no method of ours.
+        numbers, usual = self._numbers, None
+        unpack, covered_from, name_at = seal.unpack, seal.COVERED_FROM, seal.SIZE + 2
         for record in self._reader.scan():
             key, size, head, _ = record
-            if not (self.sealed and head.startswith(seal.START)) or len(head) < seal.SIZE:
-                head = self._at_least(record, seal.SIZE)
-                if not self._is_sealed(record, head):
+            fields = unpack(head) if len(head) > name_at else None
+            if fields is None or (fields[0], fields[2], fields[4], fields[6]) != usual:
+                if (fields := self._unusual(record)) is None:
                     yield record, name_in_key(key), None, 0, 0
                     continue
-            _, expected, version, end, save, number, count, digest = seal.unpack(head)
+                usual = fields[0], fields[2], fields[4], fields[6]
+            _, expected, _, end, _, number, count, digest = fields
             if end > len(head):
                 head = self._at_least(record, end)
-            if checksum(key + head[seal.COVERED_FROM : end]) != expected or end > size:
-                raise self._damage("a record's header does not match its checksum", record)
-            if (save, count) != self._save or version != seal.FORMAT_VERSION:
-                self._first_of_save(record, version, save, count)
+            if checksum(key + head[covered_from:end]) != expected or not name_at <= end <= size:
+                raise self._damage(_WRONG_CHECKSUM, record)
             if number in numbers or number >= count:
                 raise self._damage(f"record {number} is there twice", record)
             numbers.add(number)
-            name, header = self._split(record, head, end, number)
-            yield record, name, header, end, digest
+            name_end = name_at + head[name_at - 1]
+            name = head[name_at:name_end]
+            if number and head[name_at - 1] < 0x80 and name.isascii():
+                yield record, name.decode(), head[name_end:end], end, digest
+            else:
+                yield record, *self._split(record, head, end, number), end, digest
+
+    def _unusual(self, record: Record) -> tuple[Any, ...] | None:
+        """Give the seal of the first record, or of one unlike it; None if it is foreign."""
+        head = self._at_least(record, seal.SIZE)
+        if not self._is_sealed(record, head):
+            return None
+        _, expected, version, end, save, _, count, _ = fields = seal.unpack(head)
+        if checksum(record.key + self._at_least(record, end)[seal.COVERED_FROM : end]) != expected:
+            raise self._damage(_WRONG_CHECKSUM, record)
+        if self._save not in (None, (save, count)):
+            raise self._damage("its records come from different saves", record)
+        if version != seal.FORMAT_VERSION:
+            raise Error(
+                f"Cannot load {self._location}: it has format version {version}, and this blobnet "
+                f"reads version {seal.FORMAT_VERSION}. Update blobnet."
+            )
+        self._save = save, count
+        return fields
 
     def check_count(self) -> None:
         """Call after the last record."""
@@ -69,16 +94,6 @@ class Scan:
             raise self._damage("a record's seal is broken", record)
         self.sealed = marked
         return marked
-
-    def _first_of_save(self, record: Record, version: int, save: int, count: int) -> None:
-        if self._save is not None:
-            raise self._damage("its records come from different saves", record)
-        if version != seal.FORMAT_VERSION:
-            raise Error(
-                f"Cannot load {self._location}: it has format version {version}, and this blobnet "
-                f"reads version {seal.FORMAT_VERSION}. Update blobnet."
-            )
-        self._save = save, count
 
     def _split(self, record: Record, head: bytes, end: int, number: int) -> tuple[str, bytes]:
         """Take the name, and any notes, off the header. What is left is alike in many records."""

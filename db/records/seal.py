@@ -1,6 +1,9 @@
 """The seal: a record's first field, which makes any damage to the record or its db evident."""
 
 import struct
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
+from operator import add
 
 import xxhash
 
@@ -18,12 +21,12 @@ _CHECKSUM = struct.Struct("<Q")
 _TAG = wire.varint(wire.tag(1000))
 
 START = _TAG + wire.varint(len(MAGIC) + _CHECKSUM.size + _COVERED.size) + MAGIC
-COVERED_FROM = len(START) + _CHECKSUM.size
+_START_AND_CHECKSUM = struct.Struct(f"<{len(START)}sQ")
+COVERED_FROM = _START_AND_CHECKSUM.size
 SIZE = COVERED_FROM + _COVERED.size
-MOST_RECORDS = 2**32 - 1
 
 # Gives the start, the header's checksum, and then the covered fields.
-unpack = struct.Struct(f"<{len(START)}sQ{_COVERED.format[1:]}").unpack_from
+unpack = struct.Struct(_START_AND_CHECKSUM.format + _COVERED.format[1:]).unpack_from
 
 
 def is_marked(value: bytes) -> bool:
@@ -31,8 +34,28 @@ def is_marked(value: bytes) -> bool:
     return value.startswith(_TAG) or value.startswith(MAGIC, len(START) - len(MAGIC))
 
 
-def sealed(key: bytes, header: bytes, payload: int, save: int, number: int, count: int) -> bytes:
-    """Give the seal followed by `header`. `payload` is the payload's checksum."""
-    fields = _COVERED.pack(FORMAT_VERSION, SIZE + len(header), save, number, count, payload)
-    covered = fields + header
-    return START + _CHECKSUM.pack(checksum(key + covered)) + covered
+def sealed(
+    keys: Iterable[bytes],
+    headers: Sequence[bytes],
+    payloads: Iterable[int],
+    save: int,
+    first: int,
+    count: int,
+) -> Iterator[bytes]:
+    """Give each header with its seal before it. `payloads` are the payloads' checksums.
+
+    Each step maps over all the records, so that small ones spend no time in the interpreter.
+    """
+    ends = [SIZE + len(header) for header in headers]
+    fields = map(
+        _COVERED.pack,
+        repeat(FORMAT_VERSION),
+        ends,
+        repeat(save),
+        range(first, count),
+        repeat(count),
+        payloads,
+    )
+    covered = list(map(add, fields, headers))
+    starts = map(_START_AND_CHECKSUM.pack, repeat(START), map(checksum, map(add, keys, covered)))
+    return map(add, starts, covered)

@@ -95,10 +95,12 @@ def write_db(
 
     size_hint = sum([part[2].least_size for part in parts])
     scratch = max([part[2].scratch for part in parts])
+    # Small records are all Python's work, over which threads would only fight.
+    useful = 1 if scratch <= _SMALL else _SCRATCH_BYTES // max(scratch, _BATCH_BYTES)
     with (
         drivers.explaining("save to", location),
         driver.create(location, size_hint) as writer,
-        threads.limited_to(min(_MOST_THREADS, _SCRATCH_BYTES // max(scratch, _BATCH_BYTES))),
+        threads.limited_to(min(_MOST_THREADS, useful)),
     ):
         threads.run(_batches(parts), in_order=functools.partial(_write, location, writer))
         if before_commit is not None:
@@ -111,16 +113,18 @@ def _plan(
 ) -> list[_Part]:
     parts: list[_Part] = []
     known: dict[object, list[_Piece]] = {}
-    for name, value in blobs.items():
-        encoded = name.encode("utf-8", "surrogatepass")
-        stem, name_field = keys.stem(encoded), headers.name_field(encoded)
+    names = [name.encode("utf-8", "surrogatepass") for name in blobs]
+    named = zip(blobs.items(), keys.stems(names), map(headers.name_field, names), strict=True)
+    # Options that differ from blob to blob tell tensors apart too.
+    choose = None if isinstance(options, Options) else options
+    for (name, value), stem, name_field in named:
         if not isinstance(value, np.ndarray):
             content = as_content(location, name, value)
             parts.append((stem, name_field, _ContentPiece(content), content))
             continue
-        chosen = options if isinstance(options, Options) else options(name)
-        pieces = known.get(kind := (value.dtype, value.shape, chosen))
+        pieces = known.get(kind := (value.dtype, value.shape, choose and choose(name)))
         if pieces is None:
+            chosen = options if isinstance(options, Options) else options(name)
             pieces = [_Piece(*pair) for pair in enumerate(chunking.cut(value, chosen))]
             if value.dtype != dtypes.STRING:
                 known[kind] = pieces
@@ -155,17 +159,18 @@ def _batches(parts: list[_Part]) -> Iterator[Callable[[], _Batch]]:
 
 
 def _seal(parts: list[_Part], save: int, first: int, count: int) -> _Batch:
-    records: list[Put] = []
-    borrowed: list[tuple[bytes, Buffer, int]] = []
-    for number, (key, fields, piece, value) in enumerate(parts, first):
-        header, payload = piece.encode(value)
-        digest = checksum(payload)
-        records.append(
-            (key, (seal.sealed(key, fields + header, digest, save, number, count), payload))
-        )
-        if type(payload) is memoryview and piece.weight == piece.least_size:
-            borrowed.append((key, payload, digest))
-    return records, borrowed
+    record_keys, starts, pieces, _ = zip(*parts, strict=True)
+    ends, payloads = zip(*[piece.encode(value) for _, _, piece, value in parts], strict=True)
+    digests = list(map(checksum, payloads))
+    heads = seal.sealed(
+        record_keys, list(map(operator.add, starts, ends)), digests, save, first, count
+    )
+    borrowed: list[tuple[bytes, Buffer, int]] = [
+        (record_keys[n], payload, digests[n])
+        for n, payload in enumerate(payloads)
+        if type(payload) is memoryview and pieces[n].weight == pieces[n].least_size
+    ]
+    return list(zip(record_keys, zip(heads, payloads, strict=True), strict=True)), borrowed
 
 
 def _write(location: str, writer: Writer, batch: _Batch) -> None:

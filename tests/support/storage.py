@@ -24,7 +24,8 @@ def write_records(location, records, db_type="minidb"):
 
 def forged(key, header, payload=b"", number=0, count=1):
     """Give a record whose checksums are right, whatever it says."""
-    return key, seal.sealed(key, header, seal.checksum(payload), 1, number, count) + payload
+    (head,) = seal.sealed([key], [header], [seal.checksum(payload)], 1, number, count)
+    return key, head + payload
 
 
 def files_of(location):
