@@ -1,6 +1,6 @@
 """Moves what follows a convolution or a fully connected layer into that layer."""
 
-from typing import Any, cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
@@ -8,45 +8,101 @@ from blobnet.ops.elementwise import Broadcast, aligned_shapes
 from blobnet.runtime import Error, Tensor
 from blobnet.runtime.passes import EQ, Node, Pass
 
+_LAYERS = ("Conv", "ConvTranspose", "FC")
+
+
+class _Layer(NamedTuple):
+    """A layer with constant weights, whose output only one operator reads."""
+
+    node: Node
+    w: Tensor
+    b: Tensor
+    # The axis of `w` along which the output's channels lie.
+    axis: int
+
+    @classmethod
+    def of(cls, node: Node) -> Self | None:
+        if node.type not in _LAYERS or node.shared or node.arguments.get("axis_w", 1) != 1:
+            return None
+        w, *bias = (given.value for given in node.inputs[1:])
+        if w is None or w.dtype != np.float32 or w.ndim < 2:
+            return None
+        axis = 0
+        if node.type == "ConvTranspose":
+            if node.arguments.get("group", 1) != 1:
+                return None
+            axis = w.ndim - 1 if _is_channels_last(node) else 1
+        b = bias[0] if bias else np.zeros(w.shape[axis], w.dtype)
+        return cls(node, w, b, axis) if b is not None and _is_vector_for(b, w, axis) else None
+
+    def per_channel(self, value: Tensor, how: Broadcast) -> Tensor | None:
+        """Give a constant that is broadcast against the output, if it has one value a channel."""
+        if self.node.type != "FC":
+            rank, axis = self.w.ndim, -1 if _is_channels_last(self.node) else 1
+        elif self.node.arguments["axis"] >= 0 or "axis" not in how:
+            rank, axis = max(self.node.arguments["axis"], 0) + 1, -1
+        else:
+            return None
+        # An output of nothing but channels, to which the constant must add no element and no axis.
+        channels = tuple(len(self.b) if n == axis % rank else 1 for n in range(rank))
+        try:
+            placed = np.broadcast_shapes(*aligned_shapes(channels, value.shape, how))
+        except Error:
+            return None
+        fits = placed == channels and value.size in (1, len(self.b)) and value.dtype == self.w.dtype
+        return np.broadcast_to(value.ravel(), len(self.b)).astype(np.float64) if fits else None
+
+    def shifted(self, shift: Tensor | float) -> Node:
+        x, w, *_ = self.node.inputs
+        b = Node.constant((self.b + shift).astype(np.float32))
+        return Node(self.node.type, (x, w, b), self.node.arguments)
+
+    def scaled(self, scale: Tensor, shift: Tensor | float = 0.0) -> Node | None:
+        if not np.isfinite(scale).all():
+            return None
+        along = scale.reshape(-1, *[1] * (self.w.ndim - 1 - self.axis))
+        w, b = (
+            Node.constant(x.astype(np.float32)) for x in (self.w * along, self.b * scale + shift)
+        )
+        return Node(self.node.type, (self.node.inputs[0], w, b), self.node.arguments)
+
+
+def _is_channels_last(node: Node) -> bool:
+    return node.arguments.get("order") == "NHWC"
+
+
+def _is_vector_for(value: Tensor | None, w: Tensor, axis: int) -> bool:
+    return value is not None and (value.shape, value.dtype) == ((w.shape[axis],), w.dtype)
+
 
 def fold_batch_norm(node: Node) -> Node | None:
-    match node:
-        case Node(
-            type="SpatialBN", inputs=[Node(type="Conv") as conv, *rest], arguments={"is_test": True}
-        ):
-            values = [given.value for given in rest]
-        case _:
-            return None
-    w = _weights_of(conv)
-    if w is None or _order(conv) != _order(node) or len(values) != 4:
+    if node.type != "SpatialBN" or not node.arguments["is_test"] or len(node.inputs) != 5:
         return None
-    if any(
-        value is None or (value.shape, value.dtype) != (w.shape[:1], w.dtype) for value in values
+    conv, values = _Layer.of(node.inputs[0]), [given.value for given in node.inputs[1:]]
+    if (
+        conv is None
+        or conv.node.type == "FC"
+        or _is_channels_last(conv.node) != _is_channels_last(node)
     ):
+        return None
+    if not all(_is_vector_for(value, conv.w, conv.axis) for value in values):
         return None
     scale, bias, mean, variance = np.array(values, np.float64)
     with np.errstate(all="ignore"):
         scale /= np.sqrt(variance + node.arguments["epsilon"])
-    return _rescaled(conv, scale, bias - mean * scale)
+        return conv.scaled(scale, bias - mean * scale)
 
 
 def fold_bias_or_scale(node: Node) -> Node | None:
-    """Fold in an Add or a Mul by a constant that has one value for each channel."""
-    match node:
-        case Node(
-            type="Add" | "Mul",
-            inputs=[Node(type="Conv" | "FC") as layer, Node(value=np.ndarray() as b)],
-        ):
-            per_channel = _per_channel(layer, b, cast(Broadcast, node.arguments))
-        case _:
-            return None
-    if per_channel is None:
+    if node.type not in ("Add", "Mul"):
         return None
-    return (
-        _rescaled(layer, None, per_channel)
-        if node.type == "Add"
-        else _rescaled(layer, per_channel, 0)
-    )
+    layer, constant = _Layer.of(node.inputs[0]), node.inputs[1].value
+    if layer is None or constant is None:
+        return None
+    values = layer.per_channel(constant, cast(Broadcast, node.arguments))
+    if values is None:
+        return None
+    return layer.shifted(values) if node.type == "Add" else layer.scaled(values)
 
 
 def fuse_relu(node: Node) -> Node | None:
@@ -56,56 +112,13 @@ def fuse_relu(node: Node) -> Node | None:
     return None
 
 
-def _order(node: Node) -> Any:
-    return node.arguments.get("order", "NCHW")
-
-
-def _weights_of(layer: Node) -> Tensor | None:
-    """Give a layer's weights, one row for each channel, if it can be rescaled."""
-    w, *bias = (given.value for given in layer.inputs[1:])
-    if layer.shared or w is None or w.dtype != np.float32 or w.ndim < 2:
-        return None
-    if any(b is None or (b.shape, b.dtype) != (w.shape[:1], w.dtype) for b in bias):
-        return None
-    return w if layer.arguments.get("axis_w", 1) == 1 else None
-
-
-def _per_channel(layer: Node, b: Tensor, how: Broadcast) -> Tensor | None:
-    w = _weights_of(layer)
-    if w is None or b.dtype != w.dtype:
-        return None
-    if layer.type == "FC":
-        rank, axis = max(layer.arguments["axis"], 0) + 1, -1
-    else:
-        rank, axis = w.ndim, 1 if _order(layer) == "NCHW" else -1
-    # An output with nothing but channels, to which `b` must add no element and no dimension.
-    channels = [1] * rank
-    channels[axis] = len(w)
-    try:
-        placed = np.broadcast_shapes(*aligned_shapes(tuple(channels), b.shape, how))
-    except Error:
-        return None
-    is_certain = layer.type == "Conv" or layer.arguments["axis"] >= 0 or "axis" not in how
-    fits = placed == tuple(channels) and b.size in (1, len(w)) and is_certain
-    return np.broadcast_to(b.ravel(), len(w)).astype(np.float64) if fits else None
-
-
-def _rescaled(layer: Node, scale: Tensor | None, shift: Tensor | float) -> Node | None:
-    """Give the layer whose output is `layer * scale + shift`."""
-    x, w, *bias = layer.inputs
-    assert w.value is not None
-    b = np.zeros(len(w.value)) + sum(given.value for given in bias if given.value is not None)
-    if scale is not None:
-        if not np.isfinite(scale).all():
-            return None
-        column = scale.reshape(-1, *[1] * (w.value.ndim - 1))
-        w, b = Node.constant((w.value * column).astype(np.float32)), b * scale
-    return Node(layer.type, (x, w, Node.constant((b + shift).astype(np.float32))), layer.arguments)
-
-
-Pass("fold_batch_norm", [fold_batch_norm], dict.fromkeys(["Conv", "SpatialBN"], EQ(0)))
+Pass(
+    "fold_batch_norm",
+    [fold_batch_norm],
+    dict.fromkeys(["Conv", "ConvTranspose", "SpatialBN"], EQ(0)),
+)
 Pass(
     "fuse_bias_and_activation",
     [fold_bias_or_scale, fuse_relu],
-    dict.fromkeys(["Conv", "ConvRelu", "FC", "FCRelu", "Add", "Mul", "Relu"], EQ(0)),
+    dict.fromkeys([*_LAYERS, "ConvRelu", "FCRelu", "Add", "Mul", "Relu"], EQ(0)),
 )

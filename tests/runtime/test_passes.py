@@ -142,3 +142,14 @@ def test_passes_change_no_operators_result(example, constant_from):
     workspace.run(net)
     for name in example.outputs:
         np.testing.assert_array_equal(fast[name], workspace[name], strict=True)
+
+
+@pytest.mark.parametrize("order", ["NCHW", "NHWC"])
+def test_a_transposed_convolution_takes_in_its_bias_and_batch_norm(order):
+    net = blobnet.Net()
+    spread = net.ConvTranspose(["x", "w"], kernel=2, stride=2, order=order)
+    biased = net.Add([spread, "b"], broadcast=1, axis_str="C", order=order)
+    net.SpatialBN([biased, "s", "b", "m", "v"], "y", is_test=1, order=order)
+    w = floats(3, 4, 2, 2) if order == "NCHW" else floats(3, 2, 2, 4)
+    constants = {"w": w, "b": floats(4), "s": floats(4), "m": floats(4), "v": floats(4) ** 2}
+    assert compare(net, constants, {"x": floats(2, 3, 3, 3)}, ["y"]) == ["ConvTranspose"]
