@@ -1,8 +1,9 @@
 """Kernels: numba functions that release the GIL, and import numba only when first used."""
 
+import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from blobnet.db import threads
 
@@ -32,11 +33,13 @@ class Kernel:
         import numba
 
         options = {"nogil": True, "error_model": "numpy", "fastmath": self._reorder and _REORDERING}
-        try:
-            compiled: Callable[..., Any] = numba.njit(cache=True, **options)(self.function)
-        except RuntimeError:  # Neither the package nor the home folder can hold a cache.
-            compiled = numba.njit(**options)(self.function)
-        return compiled
+        compiled: Any = numba.njit(**options)(self.function)
+        # With DISABLE_JIT there is no dispatcher, and it may be that no folder can hold a cache.
+        if compiled is not self.function:
+            with contextlib.suppress(RuntimeError):
+                compiled.enable_caching()
+                compiled._cache.load_overload = functools.partial(_load_cached, compiled._cache)
+        return cast(Callable[..., Any], compiled)
 
     @property
     def _numba_type_(self) -> object:
@@ -59,6 +62,15 @@ class Kernel:
         several threads when that pays, so an item's result must not depend on its range.
         """
         return KernelLaunch(self, args, int(count), int(count * cost))
+
+
+def _load_cached(cache: Any, signature: object, context: object) -> object:
+    """numba would first import all that it can compile, and SciPy: half a second, for nothing."""
+    from numba.core.runtime import rtsys
+
+    rtsys.initialize(context)
+    with cache._guard_against_spurious_io_errors():
+        return cache._load_overload(signature, context)
 
 
 class KernelLaunch:

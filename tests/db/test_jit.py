@@ -1,0 +1,21 @@
+import os
+import subprocess
+import sys
+
+_SAVE_AND_LOAD_IDS = """
+import sys, numpy as np, blobnet
+ids = np.arange(1_000_000)
+blobnet.save(sys.argv[1], {"ids": ids})
+assert np.array_equal(blobnet.load(sys.argv[1])["ids"], ids)
+print("numba" in sys.modules, "numba.np.arraymath" in sys.modules)
+"""
+
+
+def test_cached_kernels_load_without_numbas_compiler_library(tmp_path):
+    def imported():
+        command = [sys.executable, "-c", _SAVE_AND_LOAD_IDS, tmp_path / "ids"]
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        return subprocess.check_output(command, env=environment, text=True).split()
+
+    assert imported() == ["True", "True"]
+    assert imported() == ["True", "False"]
