@@ -1,7 +1,9 @@
 """Runs every race, or those that are named, and exits with 1 if a target is missed."""
 
 import argparse
+import collections
 import dataclasses
+import itertools
 import json
 import logging
 import sys
@@ -31,21 +33,21 @@ RACES = {
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("races", nargs="*", metavar="RACE", help=f"any of: {', '.join(RACES)}")
-    parser.add_argument("--json", type=Path, help="also write the rows here, for tools/chart.py")
+    parser.add_argument("--json", type=Path, help="also write the rows here, for benchmarks.chart")
     options = parser.parse_args()
     if unknown := set(options.races) - RACES.keys():
         parser.error(f"there is no race {min(unknown)!r}")
     logging.getLogger("absl").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="torch")
-    rows: list[Row] = []
+    rows: dict[str, list[Row]] = collections.defaultdict(list)
     for name in options.races or RACES:
         with states.scratch() as folder:
             for row in RACES[name](folder):
                 print(f"{row.work}: {row.ratio:.2f} of {row.peer}", file=sys.stderr)
-                rows.append(row)
+                rows[name].append(row)
     if options.json:
-        options.json.write_text(json.dumps(list(map(dataclasses.asdict, rows)), indent=1))
-    return report(rows)
+        options.json.write_text(json.dumps(rows, default=dataclasses.asdict, indent=1))
+    return report(itertools.chain(*rows.values()))
 
 
 if __name__ == "__main__":

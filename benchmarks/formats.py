@@ -1,4 +1,4 @@
-"""Saving and loading beside every peer: large tensors, many small ones, ids, and the other drivers."""
+"""Saving and loading beside every peer: large tensors, small ones, ids, and other drivers."""
 
 import contextlib
 import functools
@@ -92,7 +92,7 @@ def bare_lmdb(state: Arrays) -> Format:
     return save, load
 
 
-def bare_leveldb(state: Arrays) -> Format:
+def bare_leveldb(state: Arrays, verify: bool = False) -> Format:
     import plyvel
 
     def save(path: Path) -> None:
@@ -105,7 +105,8 @@ def bare_leveldb(state: Arrays) -> Format:
 
     def load(path: Path) -> Arrays:
         with contextlib.closing(plyvel.DB(str(path), compression=None)) as db:
-            return _filled(state, db.iterator(include_key=False, fill_cache=False))
+            values = db.iterator(include_key=False, fill_cache=False, verify_checksums=verify)
+            return _filled(state, values)
 
     return save, load
 
@@ -178,6 +179,11 @@ def other_drivers(folder: Path) -> Iterator[Row]:
         yield from _save_and_load(
             f"GPT-2 on {db_type}", state, ours(state, db_type), peers, folder, 5, 1.25, 1.25
         )
+    # By default, the bare library does not look at its checksums. We have it do so.
+    verifying = "bare leveldb, verifying"
+    (folder / "bare leveldb").rename(folder / verifying)
+    formats = {"ours": ours(state, "leveldb"), verifying: bare_leveldb(state, verify=True)}
+    yield Race(loaders(formats, folder, state), 5).row("Load GPT-2 on leveldb", "ours", verifying)
 
 
 def _save_and_load(

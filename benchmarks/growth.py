@@ -51,13 +51,13 @@ def growth(folder: Path) -> Iterator[Row]:
     for what, make in makers.items():
         sized = {_MORE: make(10), _LESS: make(1)}
         formats = {name: ours(state) for name, state in sized.items()}
-        yield race_saves(formats, folder, rounds=5).row(f"Save {what}", _MORE, _LESS, 12)
+        yield race_saves(formats, folder, rounds=9).row(f"Save {what}", _MORE, _LESS, 12)
         loads = {name: loaders(formats, folder, state)[name] for name, state in sized.items()}
-        yield Race(loads, rounds=5).row(f"Load {what}", _MORE, _LESS, 12)
+        yield Race(loads, rounds=9).row(f"Load {what}", _MORE, _LESS, 12)
     for verb, work in {
         "Build": _building,
         "Differentiate": _differentiating,
         "Infer": _inferring,
     }.items():
-        race = Race({_MORE: work(3000), _LESS: work(300)}, rounds=5)
+        race = Race({_MORE: work(3000), _LESS: work(300)}, rounds=9)
         yield race.row(f"{verb} a net of 9,000 operators", _MORE, _LESS, 12)

@@ -1,4 +1,4 @@
-"""One picture through the zoo's models and PaddleOCR's detector, beside the runtimes made for them."""
+"""One picture through the zoo's models and PaddleOCR's detector, beside other runtimes."""
 
 import functools
 import json
@@ -18,7 +18,7 @@ ZOO = SHARED / "samples" / "zoo"
 
 
 def zoo_model(name: str, folder: Path) -> tuple[blobnet.Net, Arrays, list[Path]]:
-    """Give the graph, random weights that keep activations in range, and both as the zoo ships them."""
+    """Give the graph, random weights that keep activations in range, and both as files."""
     net = blobnet.Net.load(next(ZOO.glob(f"{name}.pb*")))
     shapes, rng = (
         json.loads((ZOO / "parameter_shapes.json").read_text())[name],

@@ -1,4 +1,4 @@
-"""Contestants in processes of their own: peers need another Python, and all bring their own threads."""
+"""Contestants in processes of their own: some need another Python, and all have threads."""
 
 import contextlib
 import functools

@@ -33,7 +33,7 @@ def steps(folder: Path) -> Iterator[Row]:
             start("blobnet", "train_with_caffe2.py", "blobnet", problem) as (ours, losses),
             start(system, f"train_with_{system}.py", *theirs) as (peer, expected),
         ):
-            # Caffe2's Adam counts its first step as the second, so its steps start a little smaller.
+            # Caffe2's Adam counts its first step as the second, so its steps start smaller.
             checked, tolerance = (5, 1e-4) if system == "caffe2" else (1, 1e-4)
             np.testing.assert_allclose(losses[:checked], expected[:checked], rtol=tolerance)
             assert system == "caffe2" or losses[0] > losses[-1] > expected[-1] * 0.9
@@ -66,10 +66,12 @@ def checkpointing(folder: Path) -> Iterator[Row]:
 
         contestants = {
             "with": Contestant(with_checkpoints),
-            "none": Contestant(lambda: [step() for _ in range(100)]),
+            "without": Contestant(lambda: [step() for _ in range(100)]),
         }
-        race = Race(contestants, rounds=7)
-    yield race.row("100 steps of the large MLP with a background checkpoint", "with", "none", 1.05)
+        race = Race(contestants)
+    yield race.row(
+        "100 steps of the large MLP with a background checkpoint", "with", "without", 1.05
+    )
 
 
 _FIRST_STEP = """

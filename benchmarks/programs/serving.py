@@ -1,4 +1,4 @@
-"""Lets `benchmarks.remote` time a program in its own process. Also runs on the peers' Python 3.9."""
+"""Lets `benchmarks.remote` time a program in its own process. Must also run on Python 3.9."""
 
 import os
 import sys

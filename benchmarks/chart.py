@@ -1,0 +1,44 @@
+"""Draws the rows of `python -m benchmarks --json ROWS` that race a peer and have a target."""
+
+import argparse
+import json
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+from benchmarks.racing import Row
+
+_MET, _MISSED = "#2a7ab0", "#d9822b"
+_WITHOUT_A_PEER = ("checkpointing", "first_use", "growth")
+
+
+def draw(rows: list[Row], picture: Path) -> None:
+    # Text stays text, and the same rows give the same bytes.
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "chart", "font.size": 9})
+    figure, axes = plt.subplots(figsize=(9, 1 + len(rows) / 3.6), layout="constrained")
+    places = range(len(rows))
+    colours = [_MISSED if row.missed else _MET for row in rows]
+    bars = axes.barh(places, [row.ratio for row in rows], 0.7, color=colours)
+    axes.bar_label(bars, fmt="%.2f", label_type="center", color="white")
+    axes.plot([row.target for row in rows], places, "k|", markersize=13, label="target")
+    axes.axvline(1, color="grey", linewidth=0.8, linestyle=":")
+    axes.set_yticks(places, [f"{row.work} / {row.peer}" for row in rows])
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+    axes.set_xlabel("blobnet's time divided by the peer's: shorter is faster")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(picture, metadata={"Date": None} if picture.suffix == ".svg" else None)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", type=Path)
+    parser.add_argument("picture", type=Path)
+    options = parser.parse_args()
+    races = json.loads(options.rows.read_text())
+    rows = [Row(**row) for name in races if name not in _WITHOUT_A_PEER for row in races[name]]
+    draw([row for row in rows if row.target], options.picture)
+
+
+if __name__ == "__main__":
+    main()
