@@ -30,6 +30,8 @@ def stateful(value: Any) -> Stateful | None:
         return Stateful(value.state_dict, value.load_state_dict, _kind_of(value))
     if isinstance(value, BlobStore):
         return _workspace(value)
+    if is_instance(value, "random", "SystemRandom"):
+        return None
     if is_instance(value, "random", "Random") or value is imported("random"):
         return Stateful(value.getstate, value.setstate)
     if is_instance(value, "numpy.random", "RandomState") or value is imported("numpy.random"):

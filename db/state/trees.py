@@ -74,7 +74,8 @@ class Builder:
                 # By the blob, not its name, so that tied entries become one object.
                 key = kind, id(blob), *details
                 if key not in self._converted:
-                    self._converted[key] = _leaf(kind, blob, *details) if self._convert else blob
+                    converts = self._convert or kind == "bytes"
+                    self._converted[key] = _leaf(kind, blob, *details) if converts else blob
                 return self._converted[key]
         raise ValueError(f"{node!r:.80} is not a node")
 

@@ -92,6 +92,7 @@ def cycle():
         ({1, 2}, "['a'][0] to db: a set"),
         (collections.defaultdict(list), "defaultdict"),
         (np.ma.array([1]), "MaskedArray"),
+        (random.SystemRandom(), "SystemRandom"),
         (np.array([None]), "objects"),
         (np.zeros(1, "datetime64[s]"), "datetime64"),
         ({frozenset(): 1}, "a key cannot be a frozenset"),
@@ -104,6 +105,13 @@ def test_anything_else_is_refused_with_its_path_before_writing(value, words):
     with pytest.raises(blobnet.Error, match=re.escape(words)):
         blobnet.save("db", {"a": [value]})
     assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize("size", [3, 5 << 20])
+def test_bytes_of_any_length_reach_a_workspace_as_bytes(size):
+    blobnet.save("db", {"a": {"text": b"x" * size}})
+    found = blobnet.load("db", into=blobnet.Workspace())["a/text"]
+    assert (type(found), len(found)) == (bytes, size)
 
 
 def test_the_deepest_state_allowed_loads():
