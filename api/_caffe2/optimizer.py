@@ -64,6 +64,8 @@ class Optimizer(abc.ABC):
     _instances: ClassVar[dict[str, Iterator[int]]] = collections.defaultdict(itertools.count)
 
     def __init__(self, signed_rate: float, policy: str, schedule: dict[str, Any]) -> None:
+        if schedule.get("counter_halflife") == -1:  # Caffe2's way to say that it is off.
+            del schedule["counter_halflife"]
         if lacking := [name for name in _LACKING_OPTIONS if schedule.pop(name, None)]:
             raise Error(
                 f"blobnet's {type(self).__name__} has no option {listed(lacking)}. Take it out."
