@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from blobnet.ops.exponentials import (
     hyperbolic_tangent,
     logistic,
 )
+from blobnet.ops.shapes.channels import Order
 from blobnet.runtime import (
     BlobReference,
     Error,
@@ -30,8 +30,6 @@ from blobnet.runtime import (
     kernel,
     operator,
 )
-
-Order = Literal["NCHW", "NHWC"]
 
 
 @operator("Relu", in_place=True)

@@ -3,11 +3,12 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Literal, TypeAlias, TypedDict, Unpack
+from typing import TypeAlias, TypedDict, Unpack
 
 import numpy as np
 
 from blobnet.ops.common import copy_elements
+from blobnet.ops.shapes.channels import Order
 from blobnet.runtime import Error, Launches, Shape, Tensor, TensorSpec, allocate, kernel
 
 # A kernel's input and output: `(x, y)`, or `(y,)` in place.
@@ -50,7 +51,7 @@ class Broadcast(TypedDict, total=False):
     align: bool
     axis: int
     axis_str: str
-    order: Literal["NCHW", "NHWC"]
+    order: Order
 
 
 BROADCASTING = """

@@ -140,6 +140,12 @@ def _floats(*_: Any) -> Any:
     return types.CPointer(types.float32)
 
 
+def _bytes(*_: Any) -> Any:
+    from numba import types
+
+    return types.CPointer(types.uint8)
+
+
 def _instruction(gives: Callable[..., Any]) -> Callable[[Callable[..., Any]], Instruction]:
     return functools.partial(Instruction, gives=gives)
 
@@ -150,6 +156,13 @@ def address(code: _Code, source: Any, offset: Any) -> Any:
     if not isinstance(source.type, code.ir.PointerType):
         source = code.context.make_array(code.types[0])(code.context, code.builder, source).data
     return code.builder.gep(source, [offset])
+
+
+@_instruction(_bytes)
+def bytes_of(code: _Code, array: Any) -> Any:
+    """Point to the first byte of an array."""
+    data = code.context.make_array(code.types[0])(code.context, code.builder, array).data
+    return code.builder.bitcast(data, code.ir.IntType(8).as_pointer())
 
 
 @_instruction(_floats)

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from blobnet.ops.shapes.channels import Order
 from blobnet.runtime import Error, Shape, Tensor
 
 
@@ -36,7 +37,7 @@ class WindowArguments(TypedDict, total=False):
     legacy_pad: Literal[0, 1, 2, 3]
     same_pad: bool
     rounding: Literal["down", "toward_zero", "up"]
-    order: Literal["NCHW", "NHWC"]
+    order: Order
 
 
 class _LegacyPad(enum.IntEnum):
