@@ -24,7 +24,7 @@ def draw(rows: list[Row], picture: Path) -> None:
     axes.axvline(1, color="grey", linewidth=0.8, linestyle=":")
     axes.set_yticks(places, [f"{row.work} / {row.peer}" for row in rows])
     axes.set_ylim(len(rows) - 0.4, -0.6)
-    axes.set_xlabel("blobnet's time divided by the peer's: shorter is faster")
+    axes.set_xlabel("blobnet's time divided by the peer's: orange misses its target")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     figure.savefig(picture, metadata={"Date": None} if picture.suffix == ".svg" else None)
