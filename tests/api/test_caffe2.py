@@ -176,8 +176,8 @@ def test_row_wise_adagrad_keeps_one_sum_for_each_row():
 def test_an_optimizers_option_that_we_lack_is_not_ignored():
     with pytest.raises(blobnet.Error, match="no option 'lars'"):
         optimizer.SgdOptimizer(0.1, lars=0.5)
-    with pytest.raises(blobnet.Error, match=r"no option 'rowWise'\. "):
-        optimizer.AdagradOptimizer(rowWise=True, lars=None, counter_halflife=-1)
+    with pytest.raises(blobnet.Error, match=r"no option 'lars'\. "):
+        optimizer.AdagradOptimizer(lars=0.5, counter_halflife=-1)
 
 
 def test_an_optimizers_option_that_caffe2_ignores_only_warns():
