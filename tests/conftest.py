@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -20,3 +22,9 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture(params=["minidb", "lmdb", "leveldb"])
 def db_type(request):
     return request.param
+
+
+@pytest.fixture(autouse=True, scope="session")
+def heeding_ctrl_c():
+    """A shell starts background jobs with SIGINT ignored, and tests of Ctrl-C would never end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
