@@ -5,8 +5,8 @@ each list of word types, reads them from a table and makes the call.
 """
 
 import functools
+import itertools
 import struct
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,7 +22,7 @@ _WORD, _STATUS, _POINTER = ir.IntType(64), ir.IntType(32), ir.IntType(8).as_poin
 ADAPTER = ir.FunctionType(_STATUS, [_WORD] * 4)
 _RESULT_WORDS = 8
 
-_making = threading.Lock()
+_numbers = itertools.count()
 
 
 def lay_out(
@@ -76,13 +76,12 @@ def _entry(kernel: Kernel, types: tuple[Any, ...], ranged: bool) -> tuple[int, i
     parameters = compiled.target_context.get_arg_packer(types).argument_types
     function = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
     kinds = tuple(_POINTER if isinstance(kind, ir.PointerType) else kind for kind in parameters)
-    with _making:
-        return _adapter(kinds, ranged), function, len(kinds) - 2 * ranged
+    return _adapter(kinds, ranged), function, len(kinds) - 2 * ranged
 
 
 @functools.cache
 def _adapter(kinds: tuple[Any, ...], ranged: bool) -> int:
-    name = f"adapter{_adapter.cache_info().currsize}"
+    name = f"adapter{next(_numbers)}"
     module = ir.Module(name)
     adapter = ir.Function(module, ADAPTER, name)
     builder = ir.IRBuilder(adapter.append_basic_block())

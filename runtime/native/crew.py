@@ -2,7 +2,8 @@
 
 Each launch has parts, and starts when all parts of the one before are done. A thread takes its own
 part first and then any that nobody has taken, so the caller alone can finish if no helper comes.
-Counts only grow from run to run, so a helper that comes late finds its run done, and leaves.
+Counts only grow from run to run, so a helper that comes late finds its run done, and leaves. No
+launch is ever worked on before the caller has come in, or after it has left.
 """
 
 from collections.abc import Callable
@@ -21,8 +22,9 @@ intrinsic: Callable[[Callable[..., Any]], Callable[..., int]] = extending.intrin
 # The columns of the table of launches.
 ADAPTER_AT, FUNCTION_AT, WORDS_AT, COUNT, PARTS, STATE_AT = range(6)
 # Each launch has a count of finished parts, and then for each part the last run that took it.
-# Before them stands the launch and part that failed, as 1 + launch * MOST_PARTS + part.
-FAILURE = 0
+# Before them stand the launch and part that failed, as 1 + launch * MOST_PARTS + part, and the last
+# run that the caller has begun.
+_FAILURE, _BEGUN = range(2)
 MOST_PARTS = 1 << 16
 
 # About ten microseconds, after which a waiting thread lets others have its core.
@@ -82,7 +84,19 @@ def _yield_the_core(typing_context: Any) -> Any:
 
 @kernel
 def work(launches: Tensor, state: Tensor, run: int, thread: int, crew: int) -> int:
-    """Take part in run number `run`, counted from 1. Thread 0 is the caller's. Gives FAILURE."""
+    """Take part in run number `run`, counted from 1. Thread 0 is the caller's.
+
+    Gives the launch and part that failed, or 0.
+    """
+    if thread == 0:
+        _count_one(state, _BEGUN)
+    spins = 0
+    while _read(state, _BEGUN) < run:
+        spins += 1
+        # A Ctrl-C may have stopped the caller on its way here.
+        if spins > _SPINS:
+            return 0
+        _yield_the_core()
     for number in range(len(launches)):
         count, parts, finished = (
             launches[number, COUNT],
@@ -99,15 +113,15 @@ def work(launches: Tensor, state: Tensor, run: int, thread: int, crew: int) -> i
                 # numba's status is -2 for a function that gives None.
                 status = _call(adapter, function, launches[number, WORDS_AT], start, stop)
                 if status != 0 and status != -2:
-                    _replace(state, FAILURE, 0, 1 + number * MOST_PARTS + part)
+                    _replace(state, _FAILURE, 0, 1 + number * MOST_PARTS + part)
                 _count_one(state, finished)
         spins = 0
         while _read(state, finished) < run * parts:
             spins += 1
             if spins > _SPINS:
                 _yield_the_core()
-            if thread and _read(state, FAILURE):
-                break
-        if _read(state, FAILURE):
-            break
-    return int(_read(state, FAILURE))
+        # A thread that lags goes on to the launch that failed, and waits there for the others.
+        failure = _read(state, _FAILURE)
+        if 0 < failure <= (number + 1) * MOST_PARTS:
+            return int(failure)
+    return 0

@@ -31,7 +31,7 @@ def as_call(launch: object) -> Call | None:
 
 
 class Program:
-    """One thread at a time may run it. After a failure, it must not run again."""
+    """One thread at a time may run it. After any exception, it must not run again."""
 
     def __init__(self, given: Sequence[Call]) -> None:
         self._launches = [call.launch for call in given]
@@ -53,17 +53,11 @@ class Program:
         self.failed = 0
 
     def __call__(self) -> None:
-        try:
-            self._runs += 1
-            if self._crew > 1:
-                helpers = range(1, min(self._crew, threads.available()))
-                threads.offer([functools.partial(self._help, self._runs, n) for n in helpers])
-            failure = self._work(self._runs, 0, self._crew)
-        except BaseException:
-            # After a Ctrl-C, helpers would wait for ever for the caller's launches.
-            self._state[crew.FAILURE] = 1
-            raise
-        if failure:
+        self._runs += 1
+        if self._crew > 1:
+            helpers = range(1, min(self._crew, threads.available()))
+            threads.offer([functools.partial(self._help, self._runs, n) for n in helpers])
+        if failure := self._work(self._runs, 0, self._crew):
             self.failed, part = divmod(failure - 1, crew.MOST_PARTS)
             # Kernels raise before they write, so Python can repeat the call and get the exception.
             self._launches[self.failed].part(part, self._table[self.failed, crew.PARTS])
