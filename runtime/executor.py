@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import threading
+import weakref
 from typing import TYPE_CHECKING, NoReturn, cast
 
 import numpy as np
@@ -13,7 +15,7 @@ from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed
 from blobnet.db.proto.blob_pb2 import PROTO_CPU, DeviceOption
 from blobnet.runtime.blob import Empty
 from blobnet.runtime.context import Context
-from blobnet.runtime.dataflow import walk, written
+from blobnet.runtime.dataflow import read_before_written, walk, written
 from blobnet.runtime.definitions import blame
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.replay import StepError, run_steps, stretches
@@ -40,6 +42,7 @@ class BoundNet:
         self._defined: set[str] = set()
         # Its launches have scratch memory, so threads take turns.
         self._running = threading.RLock()
+        _alive.add(self)
         # A stream's key must be the same in the next process, and a net's name may not be.
         lineage = xxhash.xxh3_64((within or "").encode())
         for op in net.op:
@@ -51,6 +54,8 @@ class BoundNet:
             except Error as error:
                 raise self._blame(len(self.steps), error) from None
         self._stretches = list(stretches(self.steps))
+        names = () if workspace.parent is None else (*read_before_written(net.op), *self._defined)
+        self._blobs = {name: workspace.blob(name) for name in names}
         unwritten = set(net.external_output) - self._defined - set(net.external_input)
         if unwritten:
             raise Error(
@@ -74,16 +79,21 @@ class BoundNet:
         schema.warn_of_unknown_arguments(op)
         self._defined.update(written([op]))
 
+    def has_moved(self) -> bool:
+        """Whether a name now stands for another blob, as it may in a child workspace."""
+        return any(self.workspace.blob(name) is not blob for name, blob in self._blobs.items())
+
     def create_outputs(self) -> None:
         """Make the outputs exist before the first run, unset, as Caffe2's `CreateNet` does."""
         for blob in (blob for step in self.steps for blob in step.outputs if not blob.exists):
             blob.value = Empty.UNSET
 
     def run(self, iterations: int = 1) -> None:
+        rounds = rounds_of(iterations)
         # Overflow and NaN are values like any other in a net, as they are in its kernels.
         with self._running, np.errstate(all="ignore"):
             try:
-                for _ in range(iterations):
+                for _ in rounds:
                     for stretch in self._stretches:
                         stretch.run()
             except StepError as failure:
@@ -106,6 +116,23 @@ class BoundNet:
         values = ((name, self.workspace.blob(name).value) for name in op.input)
         known = {name: dtypes.describe(v) for name, v in values if not isinstance(v, Empty)}
         return blame(op, error, f"operator {position} of net {self.name!r}", known)
+
+
+def _unlock_all() -> None:
+    """A forked child lacks the threads that were running nets, and would wait for them for ever."""
+    for net in _alive:
+        net._running = threading.RLock()
+
+
+_alive: weakref.WeakSet[BoundNet] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_unlock_all)
+
+
+def rounds_of(iterations: int) -> range:
+    try:
+        return range(iterations)
+    except TypeError:
+        raise Error(f"The number of iterations must be an int, not {iterations!r:.80}.") from None
 
 
 def _outline(op: OperatorDef) -> OperatorDef:

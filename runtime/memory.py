@@ -6,6 +6,7 @@ from collections.abc import Collection
 from blobnet.runtime import dataflow
 from blobnet.runtime.blob import Room
 from blobnet.runtime.proto.net_pb2 import NetDef
+from blobnet.runtime.schema import operators
 
 
 def plan_rooms(net: NetDef, keep: Collection[str]) -> dict[str, Room]:
@@ -14,11 +15,13 @@ def plan_rooms(net: NetDef, keep: Collection[str]) -> dict[str, Room]:
     The plan needs no sizes, so it holds for any shapes. The room that was freed last is taken
     first, since it is the likeliest to be in the cache.
     """
-    lasting = {*keep, *dataflow.read_before_written(net.op, wary=True)}
+    # Such an operator may skip an output, read its old value, or write it from a nested net.
+    unruly = [op for op in net.op if not operators[op.type].is_pure]
+    lasting = {*keep, *dataflow.read_before_written(net.op), *dataflow.written(unruly)}
     last_use = {
         name: position
         for position, op in enumerate(net.op)
-        for name in (*dataflow.read_by(op), *dataflow.written([op]))
+        for name in (*dataflow.read_by(op), *op.output)
     }
     rooms: dict[str, Room] = {}
     free: list[Room] = []

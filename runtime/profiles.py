@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from blobnet.db.drivers import explaining
 from blobnet.db.errors import listed
-from blobnet.runtime.executor import BoundNet
+from blobnet.db.state.files import as_location
+from blobnet.runtime.executor import BoundNet, rounds_of
 from blobnet.runtime.proto.net_pb2 import NetDef
 
 
@@ -41,7 +42,7 @@ class Profile:
         ]
         self._events: list[_Event] = []
         origin = time.perf_counter()
-        for _ in range(iterations):
+        for _ in rounds_of(iterations):
             for total, step in zip(self.operators, bound.steps, strict=True):
                 start = time.perf_counter()
                 bound.run_range(total.position, total.position + 1)
@@ -85,5 +86,6 @@ class Profile:
             }
             for event in self._events
         ]
-        with explaining("write", os.fspath(path)):
-            Path(path).write_text(json.dumps({"traceEvents": events}))
+        target = as_location(path)
+        with explaining("write", target):
+            Path(target).write_text(json.dumps({"traceEvents": events}))

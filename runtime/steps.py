@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from blobnet.db.errors import Error
-from blobnet.runtime.blob import Blob
+from blobnet.runtime.blob import Blob, allocate
 from blobnet.runtime.context import Context
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schema import Schema
@@ -103,6 +103,8 @@ class LaunchStep(Step):
 
     def _plan(self) -> None:
         self._planned_for = None
+        # Noted first, since another thread may replace an input while this one plans.
+        planned_for = list(map(_value_of, self.inputs))
         inputs = self._take_inputs()
         given = list(zip(self._declared, inputs, strict=True))
         self._sizes = [(x, x.tobytes()) for declared, x in given if declared.decides_shapes]
@@ -114,7 +116,7 @@ class LaunchStep(Step):
             self.launches = list(self.schema.function(*inputs, out=out, **self._keywords))
         else:
             self.launches = [functools.partial(self.schema, *inputs, out=out, **self._keywords)]
-        self._planned_for = list(map(_value_of, self.inputs))
+        self._planned_for = planned_for
 
     def _buffer(self, blob: Blob, spec: TensorSpec | None) -> Tensor:
         if spec is None:
@@ -122,7 +124,9 @@ class LaunchStep(Step):
         current: Tensor = blob.value
         if blob.holds(spec.shape, spec.dtype):
             return current
-        if blob in self.inputs and isinstance(current, np.ndarray) and current.dtype == spec.dtype:
+        if blob not in self.inputs:
+            return blob.allocate(spec.shape, spec.dtype)
+        if isinstance(current, np.ndarray) and current.dtype == spec.dtype:
             if not self.schema.reshapes:
                 raise Error(
                     f"it cannot run in place, since the result is {spec}. "
@@ -130,4 +134,5 @@ class LaunchStep(Step):
                 )
             if current.size == spec.size:
                 return current.reshape(spec.shape)
-        return blob.allocate(spec.shape, spec.dtype)
+        # Not in the blob's room, which holds the input.
+        return allocate(spec.shape, spec.dtype)

@@ -39,6 +39,8 @@ class Workspace(MutableMapping[str, Any]):
         root: str | os.PathLike[str] | None = None,
         seed: int | None = None,
     ) -> None:
+        if not isinstance(parent, Workspace | None):
+            raise Error(f"A workspace's parent must be a Workspace, not {type(parent).__name__}.")
         self.parent = parent
         self.root: str = os.fspath(root or ("." if parent is None else parent.root))
         self.streams: Streams = (
@@ -68,9 +70,12 @@ class Workspace(MutableMapping[str, Any]):
         # Callers edit `Proto()` directly, so only its content tells whether the net has changed.
         content = xxhash.xxh3_128_digest(net.Proto().SerializeToString())
         cached = self._bound.get(net)
-        if cached is None or cached[0] != content:
-            cached = self._bound[net] = content, BoundNet(net.Proto(), self)
-        return cached[1]
+        if cached is not None:
+            if cached[0] == content and (self.parent is None or not cached[1].has_moved()):
+                return cached[1]
+            self._bound.pop(net, None)
+        # Threads that bind at once must get one bound net, in which they take turns.
+        return self._bound.setdefault(net, (content, BoundNet(net.Proto(), self)))[1]
 
     def view(self, name: str) -> Any:
         """Give a blob's own value. A tensor follows later writes for as long as its shape stays."""
@@ -133,6 +138,10 @@ class Workspace(MutableMapping[str, Any]):
     # A workspace is a place, not a value: two with equal blobs are still two.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy binds its nets anew, since launches hold the addresses of this one's arrays."""
+        return vars(self) | {"_bound": weakref.WeakKeyDictionary()}
 
     def __repr__(self) -> str:
         blobs = (f"{name!r}: {dtypes.describe(value)}" for name, value in self.snapshot().items())

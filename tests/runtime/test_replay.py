@@ -68,6 +68,22 @@ def test_every_operator_replays_as_it_runs(example):
     np.testing.assert_equal(*tensors)
 
 
+@pytest.mark.parametrize(
+    "example",
+    [e for e in all_examples() if operators[e.type].takes_buffers and operators[e.type].is_pure],
+    ids=lambda e: e.type,
+)
+def test_a_replay_reads_new_inputs_and_rewrites_all_of_its_outputs(example):
+    (net, replayed), (_, fresh) = example.build(), example.build(seed=1)
+    replayed.run(net, 4)
+    for output in map(replayed.view, example.outputs):
+        output[...] = b"stale" if output.dtype == object else 1
+    replayed.update(fresh)
+    for ws in (replayed, fresh):
+        ws.run(net)
+    np.testing.assert_equal(dict(replayed), dict(fresh))
+
+
 def test_a_kernels_error_is_the_same_when_replayed_and_the_net_recovers():
     net, blobs = trainer()
     ws = blobnet.Workspace(blobs)
@@ -112,6 +128,51 @@ def test_interruptions_and_forks_leave_a_replay_usable():
         child = os.fork()
         ws.run(net, 50)
         assert ws["loss"] == 1000 and (child == 0 or os.wait()[1] == 0)
+    """)
+
+
+def test_no_helper_works_on_a_run_that_ctrl_c_has_ended(monkeypatch):
+    monkeypatch.setattr(threads, "available", lambda: 2)
+    ws, net, offered = blobnet.Workspace({"x": np.ones(1 << 20, "f4")}), blobnet.Net(), []
+    net.Scale("x", "x", scale=2.0)
+    ws.run(net, 4)
+
+    def interrupt(works):
+        offered.extend(works)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(threads, "offer", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            ws.run(net)
+    (late_helper,) = offered
+    late_helper()
+    assert (ws["x"] == 16).all()
+    ws.run(net, 4)
+    assert (ws["x"] == 256).all()
+
+
+def test_a_child_can_run_a_net_that_a_thread_was_running_at_the_fork():
+    python("""
+        import os, signal, threading, blobnet
+        inside, forked, parent = threading.Event(), threading.Event(), os.getpid()
+
+        @blobnet.operator("Pause")
+        def pause(x):
+            if os.getpid() == parent:
+                inside.set(), forked.wait()
+            return x
+
+        ws, net = blobnet.Workspace({"x": 1}), blobnet.Net()
+        net.Pause("x", "y")
+        threading.Thread(target=ws.run, args=[net]).start()
+        inside.wait()
+        if os.fork() == 0:
+            signal.alarm(20)
+            ws.run(net)
+            os._exit(int(ws["y"] != 1))
+        forked.set()
+        assert os.wait()[1] == 0
     """)
 
 

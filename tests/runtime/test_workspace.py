@@ -1,8 +1,13 @@
+import concurrent.futures
+import copy
+import threading
+
 import numpy as np
 import pytest
 
 import blobnet
 from blobnet import Workspace
+from blobnet.runtime.executor import BoundNet
 
 
 def test_getting_and_setting_copy_and_a_view_does_not():
@@ -57,6 +62,66 @@ def test_a_bound_net_follows_deletes_feeds_and_edits():
     net.Proto().op[0].arg[0].f = 10
     ws.run(net)
     assert ws["y"].tolist() == [[30, 40]]
+
+
+def test_a_childs_net_follows_a_name_that_moves_between_it_and_its_parent():
+    parent, net = Workspace({"x": np.float32([1])}), blobnet.Net()
+    child = Workspace(parent=parent)
+    net.Negative("x", "y")
+    child.run(net, 4)
+    del parent["x"]
+    child["x"], parent["x"] = np.float32([2]), np.float32([3])
+    child.run(net, 4)
+    assert child["y"] == -2
+    del child["x"]
+    child.run(net)
+    assert child["y"] == -3
+
+
+def test_threads_that_first_run_a_net_at_once_share_its_binding(monkeypatch):
+    ws, net, both = Workspace({"x": np.float32([1])}), blobnet.Net(), threading.Barrier(2, None, 60)
+    net.Negative("x", "x")
+
+    def bind_together(*args):
+        both.wait()
+        return BoundNet(*args)
+
+    monkeypatch.setattr("blobnet.runtime.workspace.BoundNet", bind_together)
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(ws.bind, [net, net])
+    assert first is second
+
+
+def test_an_input_that_is_replaced_during_planning_is_used_from_the_next_run():
+    ws, net = Workspace({"x": np.float32([1])}), blobnet.Net()
+    replacements = [{"x": np.float32([2])}]
+
+    @blobnet.operator("CopyWhileLoading")
+    def copy_while_loading(x, *, out):
+        ws.restore(replacements.pop() if replacements else {})
+        yield lambda: np.copyto(out, x)
+
+    copy_while_loading.infer(lambda x: x)
+    net.CopyWhileLoading("x", "y")
+    ws.run(net, 4)
+    assert ws["y"] == 2
+
+
+def test_a_copy_of_a_workspace_runs_on_its_own_blobs():
+    ws, net = Workspace({"x": np.float32([1])}), blobnet.Net()
+    net.Scale("x", "x", scale=2.0)
+    ws.run(net, 4)
+    twin = copy.deepcopy(ws)
+    twin.run(net, 4)
+    assert (ws["x"], twin["x"]) == (16, 256)
+
+
+def test_a_wrong_parent_or_number_of_iterations_is_named():
+    with pytest.raises(blobnet.Error, match="parent must be a Workspace"):
+        Workspace(parent={"x": 1})
+    for run in (Workspace().run, Workspace().profile):
+        with pytest.raises(blobnet.Error, match="must be an int"):
+            run(blobnet.Net(), 1e3)
 
 
 def test_a_steady_step_keeps_its_buffers():
