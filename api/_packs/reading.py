@@ -11,6 +11,7 @@ from typing import Any
 from blobnet import _files
 from blobnet._packs import container, payloads
 from blobnet.db.errors import CorruptDBError, Error
+from blobnet.db.state.files import as_location
 
 NEWEST_KNOWN = (1, 13, 0)
 
@@ -31,7 +32,8 @@ class Pack:
 
 def read_pack(path: str | os.PathLike[str], key: bytes | None = None) -> Pack:
     """Open a pack. `key` is the 32 bytes for `AES_default`, if they are not MegEngine's own."""
-    return open_pack(_files.read(Path(path)), os.fspath(path), key)
+    source = as_location(path)
+    return open_pack(_files.read(Path(source)), source, key)
 
 
 def open_pack(data: bytes, source: str, key: bytes | None) -> Pack:

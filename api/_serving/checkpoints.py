@@ -12,6 +12,7 @@ from blobnet._paddle.proto.paddle_pb2 import TensorDesc
 from blobnet._serving import caffe2_models
 from blobnet.db.errors import Error
 from blobnet.db.runs.checkpointer import Checkpointer
+from blobnet.db.state.files import as_location
 from blobnet.runtime import dataflow, messages
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
@@ -45,12 +46,17 @@ def load_checkpoint(
     With `program`, a Paddle program or a net, only its variables are loaded, and any that are
     missing are named. Gives `(found, epoch, step, best_score)`, or `(False, 1, 0, -999)`.
     """
+    source, staged = as_location(folder), Workspace()
+    if not isinstance(ws, MutableMapping):
+        raise Error(
+            f"Cannot load {source} into {type(ws).__name__}. Give a workspace or a dict as `ws`."
+        )
     variables = None if program is None else _variables_of(program)
-    staged, path = Workspace(), Path(folder)
-    if os.path.lexists(path / checkpoints.META):
-        progress, source = _read_paddle_hubs(path, staged, variables), str(path)
+    is_paddle_hubs = os.path.lexists(Path(source, checkpoints.META))
+    if is_paddle_hubs:
+        progress = _read_paddle_hubs(Path(source), staged, variables)
     else:
-        found, source = Checkpointer(folder).restore(staged), os.fspath(folder)
+        found = Checkpointer(source).restore(staged)
         progress = (
             Progress()
             if found is None
@@ -69,7 +75,7 @@ def load_checkpoint(
     )
     if isinstance(ws, Workspace):
         ws.restore(blobs)
-        if not os.path.lexists(path / checkpoints.META):
+        if not is_paddle_hubs:
             ws.restore_random_state(staged.random_state())
     else:
         ws.update(blobs)

@@ -13,6 +13,7 @@ from blobnet._serving.sources import ModelSource, ParametersSource, Part
 from blobnet.db.drivers import explaining
 from blobnet.db.drivers.staging import write_atomically
 from blobnet.db.errors import Error
+from blobnet.db.state.files import as_location
 
 
 def pack(
@@ -27,7 +28,8 @@ def pack(
     they are left out. Each key's type is checked now, and its meaning when the pack is loaded.
     A pack that is packed again keeps its info, unless another is given.
     """
-    target, name = os.fspath(path), Path(path).stem
+    target = as_location(path)
+    name = Path(target).stem
     part, parameters = sources.find(model, params)
     if isinstance(part.content, bytes) and part.content.startswith(container.MAGIC):
         inner = reading.open_pack(part.content, part.name, None)

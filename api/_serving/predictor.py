@@ -105,8 +105,8 @@ class Predictor:
         self._starts = model.starts or range(len(model.net.op) + 1)
         self._interface = Interface(model, settings.IO, loddable=loddable, batch_size=batch_size)
         self._loaded: Sessions | None = Sessions(model, reuse=not options.force_dynamic_alloc)
-        # The session that `feed` and `run_range` work in, and the one that `fetch` shows.
-        self._stepping: Session | None = None
+        # The session of the last call, which `feed`, `run_range` and `fetch` go on from, and the
+        # value that was computed last in it.
         self._shown: tuple[Session, str | None] | None = None
         self._is_unchecked = options.var_sanity_check_first_run
         self._has_one_shape = options.const_shape or options.comp_node_seq_record_level == 2
@@ -155,15 +155,15 @@ class Predictor:
         self._threads = None if threads is None else _positive("threads", threads)
         # Work is divided among threads when it is planned.
         self._sessions.forget()
-        if self._stepping is not None:
-            self._stepping.rebind()
+        if shown := self._shown:
+            shown[0].rebind()
 
     def _limited(self) -> contextlib.AbstractContextManager[None]:
         return thread_pool.limited_to(self._threads or thread_pool.available())
 
     def clear(self) -> None:
         """Free the parameters and the buffers. Results that were handed out stay valid."""
-        self._loaded = self._stepping = self._shown = None
+        self._loaded = self._shown = None
 
     def predict(self, *inputs: Any, dims: Sequence[Any] | None = None) -> list[Any]:
         """Give the outputs, as new arrays. Several threads may call this at once.
@@ -179,6 +179,8 @@ class Predictor:
                 else:
                     session.bound().run()
             except Error as error:
+                # Its values are now a mixture of this call's and an earlier one's.
+                self._shown = None
                 raise self._interface.explain(error, feeds) from error.__cause__
             self._is_unchecked, self._shapes = False, self._shapes or feeds.shapes
             self._shown = session, self.outputs[-1] if self.outputs else None
@@ -199,17 +201,16 @@ class Predictor:
 
     def feed(self, *inputs: Any, dims: Sequence[Any] | None = None) -> None:
         """Set the inputs for `run_range`, and leave every other value as it is."""
-        feeds, session = self._take(inputs, dims), self._stepping_session()
+        feeds, session = self._take(inputs, dims), self._with_every_value()
         with session.lock:
             session.feed(feeds)
-        self._shown = session, self._shown[1] if self._shown else None
 
     def run_range(self, start: int = 0, end: int = -1) -> None:
         """Run the operators from `start` up to `end`; a negative `end` means through the last.
 
         With `optimize=False` they are counted as in the file, Paddle's feeds and fetches included.
         """
-        count, session = len(self._starts) - 1, self._stepping_session()
+        count, session = len(self._starts) - 1, self._with_every_value()
         if not all(isinstance(index, numbers.Integral) for index in (start, end)):
             raise Error(f"`start` and `end` must be whole numbers, not {start!r} and {end!r}.")
         end = count if end < 0 else end
@@ -227,10 +228,12 @@ class Predictor:
 
     def fetch(self, name: str | None = None) -> Any:
         """Give a copy of any value; without a name, of the one that was computed last."""
-        session, latest = self._shown or (self._stepping_session(), None)
-        name = name or latest or self.outputs[-1]
+        session, latest = self._shown or (self._with_every_value(), None)
+        name = name or latest or next(reversed(self.outputs), None)
+        if not isinstance(name, str):
+            raise Error(f"`fetch` needs the name of a value of {self._source}, not {name!r:.80}.")
         if name in session.rooms:
-            session = self._with_every_value(session)
+            session = self._with_every_value()
         with session.lock:
             if name in session.workspace:
                 return self._interface.with_sequences(
@@ -244,25 +247,18 @@ class Predictor:
             "If the passes have fused it away, load the model with optimize=False."
         )
 
-    def _with_every_value(self, session: Session) -> Session:
-        """Repeat a session's run, if its values have overwritten each other."""
-        if not session.rooms:
-            return session
-        whole = self._sessions.make()
-        with session.lock:
-            whole.feed(session.feeds)
-            whole.workspace.update(session.inputs())
-        with self._limited():
-            whole.bound().run()
-        return whole
-
-    def _stepping_session(self) -> Session:
-        """Go on from the values that are shown, which `predict` then leaves alone."""
-        if self._shown is not None and self._stepping is None:
-            self._stepping = self._with_every_value(self._shown[0])
-            self._sessions.withdraw(self._stepping)
-        self._stepping = self._stepping or self._sessions.make()
-        return self._stepping
+    def _with_every_value(self) -> Session:
+        """Give the last call's session. If its values have overwritten each other, repeat it."""
+        session, latest = self._shown or (self._sessions.make(), None)
+        if session.rooms:
+            shared, session = session, self._sessions.make()
+            with shared.lock:
+                session.feed(shared.feeds)
+                session.workspace.update(shared.inputs())
+            with self._limited():
+                session.bound().run()
+        self._shown = session, latest
+        return session
 
 
 def _positive(name: str, value: Any) -> int:

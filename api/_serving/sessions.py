@@ -107,12 +107,6 @@ class Sessions:
             if len(self._idle) > _SHAPES_KEPT:
                 del self._idle[next(iter(self._idle))]
 
-    def withdraw(self, session: Session) -> None:
-        """Keep a session from other calls."""
-        with self._lock:
-            for idle in self._idle.values():
-                idle[:] = [other for other in idle if other is not session]
-
     def forget(self) -> None:
         with self._lock:
             self._idle.clear()

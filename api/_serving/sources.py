@@ -55,8 +55,8 @@ class Part:
 
 
 def find(model: ModelSource, params: ParametersSource) -> tuple[Part, Part | None]:
-    if isinstance(model, str | os.PathLike) and not drivers.recognize(os.fspath(model)):
-        path = Path(model)
+    if isinstance(model, str | os.PathLike) and not drivers.recognize(files.as_location(model)):
+        path = Path(os.fsdecode(model))
         model = _model_in(path) if os.path.isdir(path) else _with_suffix(path)
     found = _part(model, "the given net")
     if params is None and found.path is not None and found.path.name not in _PARAMETER_NAMES:
@@ -97,7 +97,7 @@ def _part(given: object, name: str) -> Part:
             f"A model is loaded from a path or a net, not from {type(given).__name__}. "
             "For bytes, use from_bytes."
         )
-    path = Path(given)
+    path = Path(files.as_location(given))
     if not os.path.isdir(path):
         return Part(str(path), _files.read(path), path)
     is_db = drivers.recognize(str(path))

@@ -50,6 +50,12 @@ def test_no_checkpoint_is_a_fresh_start():
         assert blobnet.load_checkpoint(folder, blobnet.Workspace()) == (False, 1, 0, -999)
 
 
+@pytest.mark.parametrize("folder", ["absent", PADDLE / "hub_ckpt"])
+def test_what_is_no_workspace_is_refused_even_on_a_fresh_start(folder):
+    with pytest.raises(blobnet.Error, match="Give a workspace"):
+        blobnet.load_checkpoint(folder, None)
+
+
 @pytest.mark.parametrize("name", ["hub_ckpt", "hub_ckpt_old"])
 def test_a_program_chooses_the_variables_and_names_those_missing(name):
     ws, stored = blobnet.Workspace(), np.load(PADDLE / f"expected/{name}.npz")

@@ -144,11 +144,36 @@ def test_a_range_runs_the_files_own_operators_and_feed_leaves_the_rest():
     with pytest.raises(blobnet.Error, match="not been computed"):
         predictor.fetch(predictor.outputs[0])
     predictor.feed(np.zeros_like(x))
-    predictor.predict(np.ones_like(x))
     predictor.run_range(5)
     assert_close([predictor.fetch()], expected)
     with pytest.raises(blobnet.Error, match="which has 14"):
         predictor.run_range(3, 15)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_stepping_goes_on_from_a_predict_made_in_between(optimize):
+    net = blobnet.Net()
+    net.Negative("x", "a").Abs([], "b").Sqr([], "y")
+    predictor = Predictor.load(net, optimize=optimize)
+    predictor.feed(np.float32([2]))
+    predictor.run_range(0, 1)
+    (result,) = predictor.predict(np.float32([3, 4]))
+    predictor.feed(np.float32([5, 6]))
+    predictor.run_range(1)
+    assert (predictor.fetch("a").tolist(), predictor.fetch().tolist()) == ([-3, -4], [9, 16])
+    predictor.run_range()
+    assert (predictor.fetch().tolist(), result.tolist()) == ([25, 36], [9, 16])
+
+
+def test_a_predict_that_fails_leaves_no_earlier_value_to_fetch():
+    net = blobnet.Net()
+    net.Gather(["table", "ids"], "y")
+    predictor = Predictor.load(net, {"table": np.float32([1, 2])})
+    predictor.predict(np.int32([1]))
+    with pytest.raises(blobnet.Error, match="out of range"):
+        predictor.predict(np.int32([2]))
+    with pytest.raises(blobnet.Error, match="not been computed"):
+        predictor.fetch()
 
 
 def test_optimizing_fuses_values_away_and_clear_frees_the_rest():
@@ -266,6 +291,29 @@ def test_inner_values_share_memory_and_can_still_be_fetched():
     assert predictor.fetch("a").tolist() == [-1, -2]
 
 
+def test_a_branchs_own_value_takes_no_memory_that_is_in_use():
+    branch, net = blobnet.Net(), blobnet.Net()
+    branch.Sqr("x", "t").Copy([], "u")
+    net.Negative("x", "a")
+    net.If("yes", "u", then_net=branch.Proto())
+    net.Scale("a", "b", scale=10.0).Negative([], "t").Add("u", "y")
+    predictor = Predictor.load(net, {"yes": np.array(True)})
+    assert [predictor.predict([2.0])[0].item() for _ in range(4)] == [24] * 4
+
+
+def test_a_result_in_place_of_another_type_does_not_overwrite_its_input():
+    @blobnet.operator("Widen", in_place=True)
+    def widen(x, *, out):
+        for position in range(len(x)):
+            out[position] = x[position]
+
+    widen.infer(lambda x: blobnet.TensorSpec(x.shape, np.float64))
+    net = blobnet.Net()
+    net.Cast("x", "wide", to="double").Cast([], "narrow", to="float").Negative([], "a")
+    net.Widen("a", "a").Negative([], "y")
+    assert Predictor.load(net).predict([1.0, 2.0, 3.0])[0].tolist() == [1, 2, 3]
+
+
 def test_an_inner_value_is_right_though_the_net_overwrites_its_input():
     net = blobnet.Net()
     net.Scale("x", "x", scale=2.0).Negative([], "a").Tanh([], "b").Sigmoid([], "c")
@@ -308,6 +356,20 @@ def test_arguments_that_cannot_be_met_are_named():
         Predictor.load(*MLP, batch_size=2**55)
     with pytest.raises(blobnet.Error, match="whole numbers"):
         Predictor.load(*MLP).run_range(0, None)
+    with pytest.raises(blobnet.Error, match="needs the name"):
+        Predictor.load(*MLP).fetch(3)
+
+
+@pytest.mark.parametrize("path", ["a\0", b"", None, 3])
+def test_what_is_no_path_is_refused(path):
+    for call in (
+        lambda: Predictor.load(path),
+        lambda: blobnet.pack(path, *MLP),
+        lambda: blobnet.read_pack(path),
+        lambda: blobnet.load_checkpoint(path, {}),
+    ):
+        with pytest.raises(blobnet.Error, match="path"):
+            call()
 
 
 def test_batch_size_does_not_vouch_for_the_other_sizes_that_a_file_declares():
