@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
 from typing import Any, cast, overload
 
 from blobnet.db import threads
@@ -14,6 +15,19 @@ _WORTH_WAKING_A_THREAD = 1 << 18
 
 # Sums may be reordered and fused, which lets loops vectorize. NaN and infinity keep their meaning.
 _REORDERING = {"reassoc", "contract", "nsz"}
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes so many objects that looking for garbage would take a tenth of its time."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 class Kernel:
@@ -28,25 +42,35 @@ class Kernel:
         self._reorder = reorder
         self.__doc__ = function.__doc__
 
-    @functools.cached_property
-    def compiled(self) -> Callable[..., Any]:
+    @_collector_paused()
+    def _jit(self, **options: bool) -> Any:
         import numba
 
-        options = {"nogil": True, "error_model": "numpy", "fastmath": self._reorder and _REORDERING}
-        compiled: Any = numba.njit(**options)(self.function)
+        arithmetic = {"error_model": "numpy", "fastmath": self._reorder and _REORDERING}
+        return numba.njit(self.function, no_cfunc_wrapper=True, **arithmetic, **options)
+
+    @functools.cached_property
+    def compiled(self) -> Callable[..., Any]:
+        compiled = self._jit(nogil=True)
         # With DISABLE_JIT there is no dispatcher, and it may be that no folder can hold a cache.
         if compiled is not self.function:
+            compiled.compile = _collector_paused()(compiled.compile)
             with contextlib.suppress(RuntimeError):
                 compiled.enable_caching()
                 compiled._cache.load_overload = functools.partial(_load_cached, compiled._cache)
         return cast(Callable[..., Any], compiled)
+
+    @functools.cached_property
+    def _subroutine(self) -> object:
+        """The function as other kernels call it. With no entry for Python, it compiles sooner."""
+        return self._jit(no_cpython_wrapper=True)
 
     @property
     def _numba_type_(self) -> object:
         """What numba asks a global for, when one kernel calls another."""
         import numba
 
-        return numba.typeof(self.compiled)
+        return numba.typeof(self._subroutine)
 
     def __call__(self, *args: Any) -> Any:
         return self.compiled(*args)

@@ -1,6 +1,12 @@
+import gc
 import os
 import subprocess
 import sys
+
+import numba
+import pytest
+
+from blobnet.db.jit import kernel
 
 _SAVE_AND_LOAD_IDS = """
 import sys, numpy as np, blobnet
@@ -19,3 +25,18 @@ def test_cached_kernels_load_without_numbas_compiler_library(tmp_path):
 
     assert imported() == ["True", "True"]
     assert imported() == ["True", "False"]
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_compiling_leaves_the_garbage_collector_as_it_was_even_on_failure(collecting):
+    @kernel
+    def untypable():
+        return object()
+
+    (gc.enable if collecting else gc.disable)()
+    try:
+        with pytest.raises(numba.TypingError):
+            untypable()
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()
