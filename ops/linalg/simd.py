@@ -10,6 +10,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from blobnet.runtime import kernel
+
 LANES = 16
 HALF = LANES // 2
 
@@ -49,26 +51,6 @@ class Instruction:
         return cpu_target.typing_context.resolve_value_type(declared)
 
 
-class Subroutine:
-    """A function that only kernels call. Without an entry for Python, it compiles sooner."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        self.__doc__ = function.__doc__
-
-    def __call__(self, *args: Any) -> Any:
-        raise TypeError(f"{self._function.__name__} can be called only in a kernel")
-
-    @functools.cached_property
-    def _numba_type_(self) -> object:
-        import numba
-
-        options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-        # Kept, because its type refers to it only weakly.
-        self._compiled = numba.njit(**options)(self._function)
-        return numba.typeof(self._compiled)
-
-
 class _Code:
     """The place in a kernel where an instruction is being written."""
 
@@ -93,10 +75,27 @@ class _Code:
     def shuffle(self, a: Any, b: Any, lanes: Any) -> Any:
         return self.builder.shuffle_vector(a, b, self.integers(lanes))
 
-    def splat(self, value: Any) -> Any:
-        blank = self.ir.VectorType(value.type, LANES)(None)
+    def splat(self, value: Any, count: int = LANES) -> Any:
+        blank = self.ir.VectorType(value.type, count)(None)
         first = self.builder.insert_element(blank, value, self.ir.IntType(32)(0))
-        return self.shuffle(first, first, [0] * LANES)
+        return self.shuffle(first, first, [0] * count)
+
+    def lanes_before(self, edge: Any, count: int = LANES) -> Any:
+        edge = self.splat(self.builder.trunc(edge, self.ir.IntType(32)), count)
+        return self.builder.icmp_signed("<", self.integers(range(count)), edge)
+
+    def lanes_within(self, first: Any, end: Any, count: int) -> Any:
+        """Tell for each lane whether `0 <= first + lane < end`."""
+        word = self.ir.IntType(32)
+        first, end = (self.splat(self.builder.trunc(n, word), count) for n in (first, end))
+        return self.builder.icmp_unsigned(
+            "<", self.builder.add(first, self.integers(range(count))), end
+        )
+
+    def call(self, intrinsic: str, result: Any, *values: Any) -> Any:
+        kind = self.ir.FunctionType(result, [value.type for value in values])
+        function = self.builder.module.declare_intrinsic(f"llvm.{intrinsic}", fnty=kind)
+        return self.builder.call(function, values)
 
 
 @functools.cache
@@ -114,6 +113,12 @@ def _vector_type() -> Any:
 
 def _vector(*_: Any) -> Any:
     return _vector_type()
+
+
+def _two_vectors(*_: Any) -> Any:
+    from numba import types
+
+    return types.UniTuple(_vector_type(), 2)
 
 
 def _nothing(*_: Any) -> Any:
@@ -190,10 +195,8 @@ def keep_loops_plain(code: _Code) -> None:
 def prefetch(code: _Code, pointer: Any, offset: Any) -> None:
     """Start to bring an element into the cache. It need not exist."""
     word, element = code.ir.IntType(32), code.builder.gep(pointer, [offset])
-    kind = code.ir.FunctionType(code.ir.VoidType(), [element.type, word, word, word])
-    function = code.builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
     for_reading, keep_close, as_data = word(0), word(3), word(1)
-    code.builder.call(function, [element, for_reading, keep_close, as_data])
+    code.call("prefetch.p0", code.ir.VoidType(), element, for_reading, keep_close, as_data)
 
 
 @_instruction(_vector)
@@ -213,7 +216,7 @@ def _load_alternate(code: _Code, pointer: Any, offset: Any) -> Any:
     return code.shuffle(both, both, range(0, 2 * LANES, 2))
 
 
-@Subroutine
+@kernel
 def load_spaced(pointer: Pointer, offset: int, spacing: int) -> Any:
     """Give elements that lie 1 or 2 apart. All `LANES * spacing` elements are read."""
     return load(pointer, offset) if spacing == 1 else _load_alternate(pointer, offset)
@@ -245,9 +248,43 @@ def store_half(code: _Code, pointer: Any, offset: Any, vector: Any) -> None:
     code.builder.store(half, code.vector_at(pointer, offset, HALF), align=4)
 
 
+@_instruction(_two_vectors)
+def load_pairs(code: _Code, row: Any, first: Any, end: Any) -> Any:
+    """Give the left and the right elements of pairs. Those outside `row[:end]` are 0, unread."""
+    builder, zeros, parts = code.builder, code.floats(HALF)(None), []
+    # By halves, since the compiler would keep a longer mask in a form that is slow to unpack.
+    for start in (builder.add(first, first.type(n)) for n in range(0, 2 * LANES, HALF)):
+        how = code.ir.IntType(32)(4), code.lanes_within(start, end, HALF), zeros
+        at = code.vector_at(row, start, HALF)
+        parts.append(code.call(f"masked.load.v{HALF}f32.p0", zeros.type, at, *how))
+    low, high = (code.shuffle(a, b, range(LANES)) for a, b in (parts[:2], parts[2:]))
+    halves = [code.shuffle(low, high, range(side, 2 * LANES, 2)) for side in (0, 1)]
+    return code.context.make_tuple(builder, _two_vectors(), halves)
+
+
+@_instruction(_nothing)
+def store_pairs(code: _Code, pointer: Any, left: Any, right: Any, room: Any) -> None:
+    """Store the lanes of two vectors in turn, but no more than `room` elements."""
+    builder, count = code.builder, 2 * LANES
+    both = code.shuffle(left, right, [n // 2 + n % 2 * LANES for n in range(count)])
+    at = code.vector_at(pointer, room.type(0), count)
+    # Some processors are slow to store through a mask, even one that hides nothing.
+    with builder.if_else(builder.icmp_signed(">=", room, room.type(count))) as (whole, partly):
+        with whole:
+            builder.store(both, at, align=4)
+        with partly:
+            how = code.ir.IntType(32)(4), code.lanes_before(room, count)
+            code.call(f"masked.store.v{count}f32.p0", code.ir.VoidType(), both, at, *how)
+
+
 @_instruction(_vector)
 def add(code: _Code, a: Any, b: Any) -> Any:
     return code.builder.fadd(a, b)
+
+
+@_instruction(_vector)
+def subtract(code: _Code, a: Any, b: Any) -> Any:
+    return code.builder.fsub(a, b)
 
 
 @_instruction(_vector)
@@ -272,9 +309,7 @@ def maximum(code: _Code, a: Any, b: Any) -> Any:
 @_instruction(_vector)
 def splice(code: _Code, a: Any, b: Any, lane: Any) -> Any:
     """Give the lanes of `a` before `lane`, and those of `b` from there on."""
-    edge = code.splat(code.builder.trunc(lane, code.ir.IntType(32)))
-    before = code.builder.icmp_signed("<", code.integers(range(LANES)), edge)
-    return code.builder.select(before, a, b)
+    return code.builder.select(code.lanes_before(lane), a, b)
 
 
 @_instruction(_nothing)

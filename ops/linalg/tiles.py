@@ -14,7 +14,7 @@ from typing import TypeAlias
 import numpy as np
 
 from blobnet.ops.linalg import simd
-from blobnet.ops.linalg.simd import HALF, LANES, Pointer, Subroutine, address, least
+from blobnet.ops.linalg.simd import HALF, LANES, Pointer, address, least
 from blobnet.runtime import Tensor, kernel
 
 Matrix: TypeAlias = tuple[Tensor, Tensor, Tensor, Tensor]
@@ -31,6 +31,8 @@ MAX_DEPTH = 1024
 _TILE = ROWS * LANES + HALF
 # Packing this much depth of every panel in turn reads memory in few enough streams to prefetch.
 _SLAB = 16
+# How many columns ahead to fetch while packing.
+_AHEAD = 4 * LANES
 
 # Rows that cannot be read in place are copied, a band at a time.
 # The pitch has room for a vector's overrun, and staggers rows in the cache.
@@ -93,13 +95,13 @@ def multiply_blocks(
                 _multiply_band(rows, panels, shape, old, new, store_runs, finish, sums)
 
 
-@Subroutine
+@kernel
 def _view(matrix: Matrix, n: int, top: int, left: int) -> _View:
     elements, batches, rows, columns = matrix
     return address(elements, batches[n]), address(rows, top), address(columns, left)
 
 
-@Subroutine
+@kernel
 def _pack(
     b: _View,
     length: int,
@@ -136,20 +138,21 @@ def _pack(
                     lane += 1
 
 
-@Subroutine
+@kernel
 def _pack_run(
     source: Pointer, spacing: int, depth: Pointer, top: int, bottom: int, panel: Pointer, lane: int
 ) -> None:
     """Fill every lane from `lane` on, as if the run never ended. The next run corrects that."""
     simd.keep_loops_plain()
     for k in range(top, bottom):
+        simd.prefetch(source, depth[k] + _AHEAD * spacing)
         part = simd.load_spaced(source, depth[k], spacing)
         if lane:
             part = simd.splice(simd.load(panel, k * LANES), part, lane)
         simd.store(panel, k * LANES, part)
 
 
-@Subroutine
+@kernel
 def _pack_lane(
     source: Pointer, depth: Pointer, top: int, bottom: int, panel: Pointer, lane: int
 ) -> None:
@@ -162,7 +165,7 @@ def _pack_lane(
             simd.store(panel, k * LANES, simd.splat(source[depth[k]]))
 
 
-@Subroutine
+@kernel
 def _copy_columns(a: _View, height: int, length: int, band: Pointer) -> None:
     """Copy a band whose rows are adjacent, by transposing squares of it."""
     simd.keep_loops_plain()
@@ -179,7 +182,7 @@ def _copy_columns(a: _View, height: int, length: int, band: Pointer) -> None:
             simd.transpose(address(source, i), address(depth, k), target, _PITCH)
 
 
-@Subroutine
+@kernel
 def _copy_rows(
     a: _View, height: int, length: int, runs: tuple[int, int], room: int, band: Pointer
 ) -> None:
@@ -200,7 +203,7 @@ def _copy_rows(
             k, end = end, end + run
 
 
-@Subroutine
+@kernel
 def _multiply_band(
     a: tuple[Pointer, Pointer],
     panels: Pointer,
@@ -225,7 +228,7 @@ def _multiply_band(
             for row in range(i, i + count):
                 simd.prefetch(new[0], new[1][row] + new[2][j] + LANES - 1)
             panel = address(panels, j * length)
-            _multiply_tile(source, address(starts, i), count, panel, length, sums)
+            multiply_tile(source, address(starts, i), count, panel, length, sums)
             column, stop = j, least(j + LANES, width)
             while column < stop:
                 while end <= column:
@@ -242,11 +245,11 @@ def _multiply_band(
                     column += lanes
 
 
-@Subroutine
-def _multiply_tile(
+@kernel
+def multiply_tile(
     a: Pointer, rows: Pointer, height: int, panel: Pointer, length: int, sums: Pointer
 ) -> None:
-    # A tile that is short of rows repeats its last one.
+    """Set `sums` to `ROWS` rows times a panel. A tile that is short of rows repeats its last."""
     last = height - 1
     a0, a1 = address(a, rows[0]), address(a, rows[least(1, last)])
     a2, a3 = address(a, rows[least(2, last)]), address(a, rows[least(3, last)])
@@ -263,7 +266,7 @@ def _multiply_tile(
     simd.store_all(sums, s0, s1, s2, s3, s4, s5)
 
 
-@Subroutine
+@kernel
 def _store_vectors(
     sums: Pointer, height: int, whole: bool, old: _View, new: _View, old_varies: bool, relu: bool
 ) -> None:
@@ -284,7 +287,7 @@ def _store_vectors(
             simd.store_half(after, new[1][row], total)
 
 
-@Subroutine
+@kernel
 def _store_elements(
     sums: Pointer, height: int, width: int, old: _View, new: _View, relu: bool
 ) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from blobnet.ops.linalg.bias import bias_gradient
 from blobnet.ops.linalg.contraction import broadcast, contract
-from blobnet.ops.vision import planes
+from blobnet.ops.vision import planes, winograd
 from blobnet.ops.vision.window import Window, WindowArguments, is_channels_last
 from blobnet.runtime import (
     BlobReference,
@@ -65,14 +65,16 @@ class _Convolution:
         """Fill `y`, by weighing each window of `x`."""
         window = self.window
         depthwise = 1 < self.groups == self.channels == self.filters
+        b = np.zeros(self.filters, np.float32) if b is None else b
         if depthwise and y.size and not window.channels_last:
-            b = np.zeros(self.filters, np.float32) if b is None else b
             yield planes.weighted_sums(x, window.axes, y, w, b, relu=relu)
-            return
-        windows = yield from self._windows_of(x)
-        formula = f"{self._weights},{self._windows}->{self._responses}"
-        w, y = self._filters(w), self._grouped(y)
-        yield from contract(formula, w, windows, y, bias=self._bias(b, y), relu=relu)
+        elif self.groups == 1 and winograd.pays(window, self.channels, self.filters):
+            yield from winograd.convolve(x, window, y, w, b, relu=relu)
+        else:
+            windows = yield from self._windows_of(x)
+            formula = f"{self._weights},{self._windows}->{self._responses}"
+            w, y = self._filters(w), self._grouped(y)
+            yield from contract(formula, w, windows, y, bias=self._bias(b, y), relu=relu)
 
     def weights(self, x: Tensor, y: Tensor, w: Tensor) -> Launches:
         """Fill `w`, by summing the windows of `x`, each times its response."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from blobnet.ops.linalg import simd
 from blobnet.ops.linalg.contraction import offsets
-from blobnet.ops.linalg.simd import LANES, Pointer, Subroutine, address
+from blobnet.ops.linalg.simd import LANES, Pointer, address
 from blobnet.ops.vision.window import Axis
 from blobnet.runtime import Launch, Tensor, kernel
 
@@ -130,7 +130,7 @@ def _pad(start: int, stop: int, x: Tensor, runs: Tensor, padded: Tensor) -> None
         _stage(x, plane, 1, runs, _ZERO, address(padded, plane * padded.shape[1]))
 
 
-@Subroutine
+@kernel
 def _stage(x: Tensor, plane: int, step: int, runs: Tensor, fill: float, staged: Pointer) -> None:
     """Copy a plane's runs into a buffer whose padding already holds `fill`."""
     simd.keep_loops_plain()
@@ -188,7 +188,7 @@ def _slide(
                         out[place + lane] = results[lane]
 
 
-@Subroutine
+@kernel
 def _weigh(windows: _Windows, weights: Pointer, bias: float, results: Pointer) -> None:
     staged, starts, taps, count = windows
     r0 = r1 = r2 = r3 = simd.splat(bias)
@@ -201,7 +201,7 @@ def _weigh(windows: _Windows, weights: Pointer, bias: float, results: Pointer) -
     simd.store_all(results, r0, r1, r2, r3)
 
 
-@Subroutine
+@kernel
 def _maximize(windows: _Windows, results: Pointer) -> None:
     staged, starts, taps, count = windows
     r0 = r1 = r2 = r3 = simd.splat(_NOTHING)

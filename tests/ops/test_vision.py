@@ -7,6 +7,7 @@ import pytest
 
 import blobnet
 from blobnet.db import threads
+from blobnet.ops.vision import winograd
 from support.running import run
 
 LOWEST = np.finfo(np.float32).min
@@ -117,6 +118,60 @@ def test_conv_and_its_gradients_follow_their_definitions(seed):
     found = case.run("ConvGradient", {"x": x, "w": w, "dy": dy}, "dw db dx", group=group)
     for gradient, wanted in zip(found, (dw, channel_sums(dy), dx), strict=True):
         assert_close(gradient, wanted)
+
+
+@pytest.fixture
+def by_winograd(monkeypatch):
+    """Lists the shapes of the images that were convolved that way."""
+    shapes, convolve = [], winograd.convolve
+
+    def watched(x, *rest, **options):
+        shapes.append(x.shape)
+        return convolve(x, *rest, **options)
+
+    monkeypatch.setattr(winograd, "convolve", watched)
+    return shapes
+
+
+@pytest.mark.parametrize(
+    ("images", "filters", "pads"),
+    [
+        ((1, 16, 24, 32), 18, [1, 1, 1, 1]),
+        ((3, 17, 25, 27), 16, [1, 1, 1, 1]),
+        ((2, 40, 15, 67), 23, [0, 0, 0, 0]),
+        ((1, 256, 9, 91), 19, [5, 0, 2, 3]),
+        ((2, 19, 30, 1), 31, [0, 40, 1, 20]),
+    ],
+)
+def test_winograds_method_follows_the_definition(by_winograd, images, filters, pads):
+    case = Case(images[2:], [3, 3], [1, 1], [1, 1], pads, "NCHW")
+    x, w, b = normal(*images), normal(filters, images[1], 3, 3), normal(filters)
+    y = case.convolve(x, w, normal)[0]
+    assert_close(case.run("Conv", {"x": x, "w": w}), y)
+    fused = case.run("ConvRelu", {"x": x, "w": w, "b": b})
+    assert_close(fused, np.maximum(y + per_channel(b, y), 0))
+    assert set(by_winograd) == {images}
+
+
+def test_winograds_method_keeps_a_nan_to_the_windows_that_hold_it(by_winograd):
+    x, w = normal(1, 16, 26, 30), normal(16, 16, 3, 3)
+    x[0, 3, 0, 29] = x[0, 7, 12, 0] = x[0, 15, 21, 14] = np.nan
+    case = Case([26, 30], [3, 3], [1, 1], [1, 1], [1] * 4, "NCHW")
+    found, wanted = case.run("Conv", {"x": x, "w": w}), case.convolve(x, w, normal)[0]
+    np.testing.assert_array_equal(np.isnan(found), np.isnan(wanted))
+    assert by_winograd
+
+
+def test_winograds_method_sees_filters_that_change_between_runs(by_winograd):
+    workspace = blobnet.Workspace({"x": normal(1, 16, 26, 30), "w": normal(16, 16, 3, 3)})
+    net = blobnet.Net()
+    net.Conv(["x", "w"], "y", kernel=3)
+    workspace.run(net, iterations=3)
+    before = workspace["y"]
+    workspace["w"] *= 2
+    workspace.run(net)
+    np.testing.assert_array_equal(workspace["y"], 2 * before)
+    assert len(by_winograd) == 1
 
 
 @pytest.mark.parametrize("seed", range(100, 160))
@@ -233,8 +288,10 @@ def test_no_gradient_to_input_leaves_the_input_out():
     assert sorted(net.AddGradientOperators(["y"])) == ["b", "w", "y"]
 
 
-def test_the_number_of_threads_changes_no_bit(monkeypatch):
-    x, w, window = normal(3, 32, 30, 30), normal(32, 32, 3, 3), {"kernel": 3, "pad": 1}
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_the_number_of_threads_changes_no_bit(monkeypatch, dilation):
+    x, w = normal(3, 32, 30, 30), normal(32, 32, 3, 3)
+    window = {"kernel": 3, "pad": 1, "dilation": dilation}
     results = set()
     for count in (1, 2, 3, 8):
         monkeypatch.setattr(threads, "available", lambda count=count: count)
