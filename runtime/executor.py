@@ -56,6 +56,7 @@ class BoundNet:
         self._stretches = list(stretches(self.steps))
         names = () if workspace.parent is None else (*read_before_written(net.op), *self._defined)
         self._blobs = {name: workspace.blob(name) for name in names}
+        self._settled_at: int | None = None
         unwritten = set(net.external_output) - self._defined - set(net.external_input)
         if unwritten:
             raise Error(
@@ -81,7 +82,15 @@ class BoundNet:
 
     def has_moved(self) -> bool:
         """Whether a name now stands for another blob, as it may in a child workspace."""
-        return any(self.workspace.blob(name) is not blob for name, blob in self._blobs.items())
+        deletions = self.workspace.deletions()
+        if deletions == self._settled_at:
+            return False
+        if any(self.workspace.blob(name) is not blob for name, blob in self._blobs.items()):
+            return True
+        # A blob that exists keeps its name until something is deleted.
+        if all(blob.exists for blob in self._blobs.values()):
+            self._settled_at = deletions
+        return False
 
     def create_outputs(self) -> None:
         """Make the outputs exist before the first run, unset, as Caffe2's `CreateNet` does."""

@@ -47,6 +47,7 @@ class Workspace(MutableMapping[str, Any]):
             parent.streams if parent is not None and seed is None else Streams(seed)
         )
         self._blobs: dict[str, Blob] = {}
+        self._deletions = 0
         self._bound: MutableMapping[Net, tuple[bytes, BoundNet]] = weakref.WeakKeyDictionary()
         if blobs is not None:
             self.update(blobs)
@@ -95,6 +96,10 @@ class Workspace(MutableMapping[str, Any]):
         """Make `name` stand here for a blob of another workspace."""
         self._blobs[str(name)] = blob
 
+    def deletions(self) -> int:
+        """How often blobs have been deleted, here and in the ancestors."""
+        return self._deletions + (0 if self.parent is None else self.parent.deletions())
+
     def _find(self, name: str) -> Blob | None:
         blob = self._blobs.get(name)
         if blob is not None and blob.exists:
@@ -118,6 +123,7 @@ class Workspace(MutableMapping[str, Any]):
             raise MissingBlobError(f"The workspace has no blob {name!r} to delete.")
         # The cell stays, since bound nets hold it and the name may be fed again.
         self.blob(name).value = Empty.ABSENT
+        self._deletions += 1
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and self._find(name) is not None
@@ -133,6 +139,7 @@ class Workspace(MutableMapping[str, Any]):
         """Delete this workspace's own blobs. Those of its parent stay."""
         for blob in self._blobs.values():
             blob.value = Empty.ABSENT
+        self._deletions += 1
         self._bound.clear()
 
     # A workspace is a place, not a value: two with equal blobs are still two.

@@ -69,13 +69,20 @@ def test_a_childs_net_follows_a_name_that_moves_between_it_and_its_parent():
     child = Workspace(parent=parent)
     net.Negative("x", "y")
     child.run(net, 4)
+    child.run(net)
     del parent["x"]
     child["x"], parent["x"] = np.float32([2]), np.float32([3])
     child.run(net, 4)
     assert child["y"] == -2
     del child["x"]
-    child.run(net)
+    child.run(net, 4)
     assert child["y"] == -3
+    parent.clear()
+    with pytest.raises(blobnet.Error, match="'x' does not exist"):
+        child.run(net)
+    child["x"] = np.float32([4])
+    child.run(net)
+    assert child["y"] == -4
 
 
 def test_threads_that_first_run_a_net_at_once_share_its_binding(monkeypatch):
