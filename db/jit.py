@@ -18,8 +18,8 @@ _REORDERING = {"reassoc", "contract", "nsz"}
 
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes so many objects that looking for garbage would take a tenth of its time."""
+def collector_paused() -> Iterator[None]:
+    """For work that makes so many lasting objects that searches for garbage would slow it down."""
     if not gc.isenabled():
         yield
         return
@@ -42,7 +42,7 @@ class Kernel:
         self._reorder = reorder
         self.__doc__ = function.__doc__
 
-    @_collector_paused()
+    @collector_paused()
     def _jit(self, **options: bool) -> Any:
         import numba
 
@@ -54,7 +54,7 @@ class Kernel:
         compiled = self._jit(nogil=True)
         # With DISABLE_JIT there is no dispatcher, and it may be that no folder can hold a cache.
         if compiled is not self.function:
-            compiled.compile = _collector_paused()(compiled.compile)
+            compiled.compile = collector_paused()(compiled.compile)
             with contextlib.suppress(RuntimeError):
                 compiled.enable_caching()
                 compiled._cache.load_overload = functools.partial(_load_cached, compiled._cache)

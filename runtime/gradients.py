@@ -2,13 +2,17 @@
 
 Nets overwrite blobs, so gradients belong to versions: the version of a blob is the number of
 operators that have written it so far.
+
+An operator's lists of names are read as slices, which protobuf gives far sooner than an iterator.
 """
 
 import collections
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean
+from blobnet.db.jit import collector_paused
 from blobnet.runtime import scopes
 from blobnet.runtime.dataflow import rename_blobs, written
 from blobnet.runtime.definitions import blame
@@ -27,12 +31,13 @@ _UNNAMED = "<unnamed>"
 overrides: dict[str, Callable[..., list[Any]]] = {}
 
 
+@collector_paused()
 def add_gradient_operators(net: Net, ys: Targets, skip: int) -> dict[BlobReference, Gradient]:
     ops = net.Proto().op
-    primitives().check_differentiable(ops[skip:])
-    backward = Backward(ops[skip:], ys, may_keep_inputs=True)
+    forward = ops[skip:]
+    primitives().check_differentiable(forward)
+    backward = Backward(forward, ys, may_keep_inputs=True)
     if backward.copies:
-        forward = list(ops[skip:])
         del ops[skip:]
         for position, op in enumerate(forward):
             ops.extend([*backward.copies.get(position, ()), op])
@@ -56,6 +61,10 @@ class _RuleNet(Net):
     def __init__(self, backward: "Backward") -> None:
         super().__init__("gradient")
         self._backward = backward
+        self._numbers = itertools.count()
+        # Where the user added the operator whose rule is running. It spares a search of the stack.
+        self.source_line = ""
+        self.read: set[str] = set()
 
     def add(
         self,
@@ -66,10 +75,15 @@ class _RuleNet(Net):
         **arguments: Any,
     ) -> Any:
         readable = list(map(self._backward.readable, as_list(inputs)))
+        arguments["debug_info"] = self.source_line
         return super().add(op_type, readable, outputs, **arguments)
 
+    def _declare_inputs(self, names: Iterable[str]) -> None:
+        # Only the operators are kept, so the net need not work out which inputs are external.
+        self.read.update(names)
+
     def NextBlob(self, prefix: str = "unnamed") -> BlobReference:
-        return super().NextBlob(_UNNAMED)
+        return BlobReference(f"{_UNNAMED}{next(self._numbers)}", self)
 
     def NextName(self, prefix: str | None = None, output_id: int | None = None) -> str:
         return self.NextBlob()
@@ -89,7 +103,11 @@ class Backward:
         self._forward = ops
         self._may_keep_inputs = may_keep_inputs
         self._net = _RuleNet(self)
-        self._last = collections.Counter(name for op in ops for name in written([op]))
+        self.ops = self._net.Proto().op
+        self._writes = [written([op]) for op in ops]
+        self._last = collections.Counter(itertools.chain.from_iterable(self._writes))
+        self._reads = [op.input[:] for op in ops]
+        self._given = set(itertools.chain.from_iterable(self._reads)) - self._last.keys()
         self._now = self._last.copy()
         self._position = len(ops)
         self._terms: dict[str, list[Gradient]] = collections.defaultdict(list)
@@ -107,7 +125,6 @@ class Backward:
         self._drop_unread_results()
         self._names = self._choose_names()
         rename_blobs(self._net.Proto(), self._names)
-        self.ops = self._net.Proto().op
         for op in self.ops:
             op.is_gradient_op = True
 
@@ -146,7 +163,7 @@ class Backward:
         return version
 
     def _seed(self, ys: Mapping[str, Gradient | str | None]) -> None:
-        known = self._last.keys() | {name for op in self._forward for name in op.input}
+        known = self._last.keys() | self._given
         for y, given in ys.items():
             if y not in known:
                 raise MissingBlobError(
@@ -163,24 +180,27 @@ class Backward:
             )
 
     def _visit(self, op: OperatorDef) -> None:
-        outputs = list(map(self._version, written([op])))
-        added = len(self._net.Proto().op)
+        outputs = list(map(self._version, self._writes[self._position]))
+        self._net.source_line = op.debug_info
+        added = len(self.ops)
         try:
             above = [self._dense(self._total(y), y) for y in outputs]
-            self._now.subtract(map(str, outputs))
+            for name in outputs:
+                self._now[name] -= 1
             if any(gradient is not None for gradient in above):
-                inputs = list(map(self._version, op.input))
+                inputs = list(map(self._version, self._reads[self._position]))
                 rule: Callable[..., list[Any]] = overrides.get(op.type, _apply_declared_rule)
                 self._pass_down(op, rule(self._net, op, inputs, outputs, above))
         except Error as error:
             raise blame(op, error, "while building gradients", {}) from None
-        for made in self._net.Proto().op[added:]:
+        for made in self.ops[added:]:
             made.debug_info = op.debug_info
-            for name in made.output:
+            for name in made.output[:]:
                 self._owners.setdefault(name, (outputs[0], ""))
 
     def _pass_down(self, op: OperatorDef, below: list[Any]) -> None:
-        for name, gradient in zip(op.input, below + [None] * len(op.input), strict=False):
+        inputs = self._reads[self._position]
+        for name, gradient in zip(inputs, below + [None] * len(inputs), strict=False):
             if gradient is not None:
                 self._terms[name].append(self._claim(gradient, name))
             elif name in op.output:
@@ -224,23 +244,21 @@ class Backward:
         def is_idle(name: str) -> bool:
             return name.startswith(_UNNAMED) and name not in needed
 
-        for op in reversed(self._net.Proto().op):
+        for op in reversed(self.ops[:]):
             schema = operators.get(op.type)
             # Only optional outputs: an operator such as Split means something else with fewer.
             if schema is not None and schema.max_output != MANY:
                 while len(op.output) > schema.min_output and is_idle(op.output[-1]):
                     del op.output[-1]
-            needed.update(op.input)
+            needed.update(op.input[:])
 
     def _choose_names(self) -> dict[str, str]:
-        made = self._net.Proto()
         # An earlier backward pass may be overwritten, as it is in Caffe2. Nothing else may.
-        taken = {name for op in self._forward if not op.is_gradient_op for name in op.output}
-        taken |= {name for op in self._forward for name in op.input if name not in self._last}
-        taken |= set(made.external_input)
+        taken = {name for op in self._forward if not op.is_gradient_op for name in op.output[:]}
+        taken |= self._given | self._net.read
         names: dict[str, str] = {}
         spares: collections.Counter[str] = collections.Counter()
-        for blob in (name for op in made.op for name in op.output if name.startswith(_UNNAMED)):
+        for blob in (name for op in self.ops for name in op.output[:] if name.startswith(_UNNAMED)):
             owner, suffix = self._owners.get(blob, ("", ""))
             found = self._found.get(owner)
             earned = suffix and (blob in found if isinstance(found, tuple) else blob == found)

@@ -110,10 +110,10 @@ class Net:
     def __getattr__(self, op_type: str) -> _Adder:
         if op_type.startswith("_"):
             raise AttributeError(op_type)
-        if op_type not in operators:
+        if (schema := operators.get(op_type)) is None:
             hint = did_you_mean(op_type, [*operators, *vars(Net)])
             raise AttributeError(f"There is no operator {op_type!r}.{hint}")
-        builder = operators[op_type].builder_rule
+        builder = schema.builder_rule
         return functools.partial(builder, self) if builder else functools.partial(self.add, op_type)
 
     def __dir__(self) -> list[str]:
@@ -129,15 +129,15 @@ class Net:
     ) -> Any:
         """Add an operator. Gives None, one `BlobReference`, or a tuple of them."""
         if outputs is None:
-            has_output = op_type not in operators or operators[op_type].max_output > 0
-            outputs = [self.NextName(op_type)] if has_output else []
+            schema = operators.get(op_type)
+            outputs = [self.NextName(op_type)] if schema is None or schema.max_output else []
         elif isinstance(outputs, int):
             outputs = [self.NextName(op_type, n) for n in range(outputs)]
         op = create_operator(op_type, inputs, outputs, **arguments)
-        self._declare_inputs(op.input)
+        self._declare_inputs(op.input[:])
         self._proto.op.append(op)
-        made = tuple(BlobReference(name, self) for name in op.output)
-        return made[0] if len(made) == 1 else made or None
+        made = [BlobReference(name, self) for name in op.output[:]]
+        return made[0] if len(made) == 1 else tuple(made) or None
 
     def Const(
         self, array: object, blob_out: str | None = None, dtype: DTypeLike | None = None
@@ -174,24 +174,24 @@ class Net:
         """Whether the net writes this blob, or takes it as an input."""
         if self._may_be_edited:
             self._defined, self._indexed, self._may_be_edited = set(), (0, 0), False
-        return self._knows(blob)
+        return blob in self._index()
 
-    def _knows(self, blob: str) -> bool:
-        """Look only at what is new. Reading the whole net for each operator would be quadratic."""
+    def _index(self) -> set[str]:
+        """Give the defined blobs. Reading the whole net for each operator would be quadratic."""
         ops, inputs = self._proto.op, self._proto.external_input
-        indexed_ops, indexed_inputs = self._indexed
-        if indexed_ops > len(ops) or indexed_inputs > len(inputs):
-            self._defined, indexed_ops, indexed_inputs = set(), 0, 0
-        self._defined.update(inputs[indexed_inputs:])
-        self._defined.update(written(ops[indexed_ops:]))
-        self._indexed = len(ops), len(inputs)
-        return blob in self._defined
+        if (sizes := (len(ops), len(inputs))) != self._indexed:
+            indexed_ops, indexed_inputs = self._indexed
+            if indexed_ops > len(ops) or indexed_inputs > len(inputs):
+                self._defined, indexed_ops, indexed_inputs = set(), 0, 0
+            self._defined.update(inputs[indexed_inputs:], written(ops[indexed_ops:]))
+            self._indexed = sizes
+        return self._defined
 
     def UsesBlob(self, blob: str) -> bool:
         return blob in self._proto.external_input or any(blob in op.input for op in self._proto.op)
 
     def GetBlobRef(self, blob_name: str) -> BlobReference:
-        if not (self._knows(blob_name) or self.BlobIsDefined(blob_name)):
+        if not (blob_name in self._index() or self.BlobIsDefined(blob_name)):
             hint = did_you_mean(blob_name, self._defined)
             raise MissingBlobError(f"Net {self.Name()!r} has no blob {blob_name!r}.{hint}")
         return BlobReference(blob_name, self)
@@ -217,15 +217,15 @@ class Net:
         while True:
             name = nth_name(self._automatic[series])
             self._automatic[series] += 1
-            if not self._knows(scope + name):
+            if scope + name not in self._index():
                 return name
 
     # Inputs and outputs
 
     def _declare_inputs(self, names: Iterable[str]) -> None:
-        for name in names:
-            if not self._knows(name):
-                self._proto.external_input.append(name)
+        defined = self._index()
+        if new := [name for name in names if name not in defined]:
+            self._proto.external_input.extend(dict.fromkeys(new))
 
     def AddExternalInput(self, *inputs: str) -> Any:
         """Declare inputs, and give one reference or a list of them."""

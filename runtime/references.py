@@ -21,7 +21,7 @@ class BlobReference(str):
     _net: Net | None
 
     def __new__(cls, name: str | bytes, net: Net | None = None) -> Self:
-        reference = super().__new__(cls, name.decode() if isinstance(name, bytes) else name)
+        reference = str.__new__(cls, name.decode() if isinstance(name, bytes) else name)
         reference._net = net
         return reference
 
@@ -63,20 +63,24 @@ Gradient: TypeAlias = BlobReference | GradientSlice
 
 
 def as_list(names: Names | None) -> list[Any]:
-    if isinstance(names, str | bytes):
+    if names is None:
+        return []
+    if isinstance(names, (str, bytes)):
         return [names]
-    if names is not None and not isinstance(names, Iterable):
+    if not isinstance(names, (list, Iterable)):
         raise Error(f"Blobs are given by name, or as a list of names, not as {names!r:.80}.")
-    return [] if names is None else list(names)
+    return list(names)
 
 
 def scoped(name: str | bytes, net: Net | None = None) -> BlobReference:
     """Give the blob that `name` means in the current name scope."""
     if isinstance(name, BlobReference):
         return name
-    if not isinstance(name, str | bytes):
+    if isinstance(name, bytes):
+        name = name.decode()
+    if not isinstance(name, str):
         raise Error(
             f"A blob is given by its name, not as {type(name).__name__}. "
             "To use a value, feed it to the workspace or pass `net.Const(value)`."
         )
-    return BlobReference(scopes.current_prefix() + BlobReference(name), net)
+    return BlobReference(scopes.current_prefix() + name, net)

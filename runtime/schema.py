@@ -130,15 +130,16 @@ class Schema:
 
     def check(self, op: OperatorDef) -> None:
         """Refuse a wrong number of inputs or outputs, and an output that may not be in place."""
-        _check_count("input", len(op.input), self.min_input, self.max_input)
-        _check_count("output", len(op.output), self.min_output, self.max_output)
-        first_read = {name: position for position, name in reversed(list(enumerate(op.input)))}
+        inputs, outputs = op.input[:], op.output[:]
+        _check_count("input", len(inputs), self.min_input, self.max_input)
+        _check_count("output", len(outputs), self.min_output, self.max_output)
+        read = set(inputs)
         written: set[str] = set()
-        for position, name in enumerate(op.output):
+        for position, name in enumerate(outputs):
             if name in written:
                 raise Error(f"output {name!r} is listed twice")
             written.add(name)
-            if name in first_read and not self.allows_in_place(op.input, position, name):
+            if name in read and not self.allows_in_place(inputs, position, name):
                 raise Error(
                     f"output {position} cannot overwrite its input {name!r}. Give it another name"
                 )
