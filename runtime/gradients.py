@@ -185,8 +185,8 @@ class Backward:
         added = len(self.ops)
         try:
             above = [self._dense(self._total(y), y) for y in outputs]
-            for name in outputs:
-                self._now[name] -= 1
+            for y in outputs:
+                self._now[y] -= 1
             if any(gradient is not None for gradient in above):
                 inputs = list(map(self._version, self._reads[self._position]))
                 rule: Callable[..., list[Any]] = overrides.get(op.type, _apply_declared_rule)
