@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from blobnet.db.state.files import load as load
     from blobnet.db.state.files import save as save
     from blobnet.db.state.files import verify as verify
+    from blobnet.db.state.marks import PerRank as PerRank
+    from blobnet.db.state.marks import Slice as Slice
     from blobnet.runtime.net import Net as Net
     from blobnet.runtime.schema import operator as operator
     from blobnet.runtime.types import TensorSpec as TensorSpec
@@ -33,7 +35,9 @@ _HOMES = {
     "Checkpointer": "blobnet.db.runs.checkpointer",
     "LoDTensor": "blobnet._serving.sequences",
     "Net": "blobnet.runtime.net",
+    "PerRank": "blobnet.db.state.marks",
     "Predictor": "blobnet._serving.predictor",
+    "Slice": "blobnet.db.state.marks",
     "TensorSpec": "blobnet.runtime.types",
     "Workspace": "blobnet.runtime.workspace",
     "batches": "blobnet.db.runs.batches",

@@ -23,6 +23,10 @@ class MissingBlobError(Error, KeyError):
         return str(self.args[0])
 
 
+class StoreError(OSError):
+    """An object store refused or failed. The text gives the cause and the next step."""
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Give a sentence that suggests the closest of `known`, with a leading space, or ""."""
     import difflib

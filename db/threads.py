@@ -1,4 +1,4 @@
-"""The one thread pool, shared by kernels, saves and loads. It survives `fork`."""
+"""A pool of threads that compute, and one of threads that wait on networks. Both survive `fork`."""
 
 import contextlib
 import contextvars
@@ -8,11 +8,26 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 Result = TypeVar("Result")
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# How many requests to an object store are under way at once.
+REQUESTS = 8
+
+
+def _cores() -> int:
+    """Give the cores that this process may use. MPI ranks that are not pinned share theirs."""
+    present = os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else present
+    ranks = os.environ.get("MPI_LOCALNRANKS") or os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") or 1
+    return max(1, min(allowed, present // int(ranks)))
+
+
+_CORES = _cores()
 _limit = contextvars.ContextVar("threads", default=_CORES)
 
 
@@ -32,20 +47,24 @@ def limited_to(threads: int) -> Iterator[None]:
 
 
 def run(
-    tasks: Iterable[Callable[[], Result]], *, in_order: Callable[[Result], None] | None = None
+    tasks: Iterable[Callable[[], Result]],
+    *,
+    in_order: Callable[[Result], None] | None = None,
+    remote: bool = False,
 ) -> None:
     """Run tasks on the pool and on the calling thread, and raise the first failure.
 
     `tasks` is advanced only when a thread is free, so a generator bounds the memory in use.
     `in_order` gets each task's result, one at a time and in the order of `tasks`.
+    `remote` tasks mostly wait on a network, and so run `REQUESTS` at a time on any machine.
     """
     rest = iter(tasks)
     first = list(itertools.islice(rest, 2))
-    helpers = available() - 1 if len(first) > 1 else 0
+    helpers = (REQUESTS if remote else available()) - 1 if len(first) > 1 else 0
     # Popped, so that the list does not keep what the first tasks hold alive.
     job = _Job(itertools.chain((first.pop(0) for _ in range(len(first))), rest), in_order)
     try:
-        offer([job.work] * helpers)
+        (_waiting_pool if remote else _pool).invite([job.work] * helpers)
         job.work()
     finally:
         job.finish()
@@ -54,6 +73,27 @@ def run(
 def offer(works: Sequence[Callable[[], None]]) -> None:
     """Hand work to free threads, without waiting. It may start late, or never."""
     _pool.invite(works)
+
+
+def request(work: Callable[[], None]) -> "Future[None]":
+    """Start work that waits on a network."""
+    from concurrent.futures import Future
+
+    outcome: Future[None] = Future()
+
+    def settle() -> None:
+        try:
+            work()
+        except BaseException as failure:
+            outcome.set_exception(failure)
+        else:
+            outcome.set_result(None)
+
+    if _waiting_pool.grow(REQUESTS):
+        _waiting_pool.invite([settle])
+    else:
+        settle()
+    return outcome
 
 
 class _Job(Generic[Result]):
@@ -115,19 +155,24 @@ class _Pool:
 
     def __init__(self) -> None:
         self.forget_threads()
+        os.register_at_fork(after_in_child=self.forget_threads)
 
     def forget_threads(self) -> None:
         self._invitations: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._size = 0
 
-    def invite(self, works: Sequence[Callable[[], None]]) -> None:
-        while self._size < len(works):
+    def grow(self, size: int) -> int:
+        """Start threads until there are `size`, and give how many there are."""
+        while self._size < size:
             try:
                 threading.Thread(target=self._serve, name="blobnet", daemon=True).start()
             except RuntimeError:  # Python is shutting down, and the caller works alone.
                 break
             self._size += 1
-        for work in works[: self._size]:
+        return self._size
+
+    def invite(self, works: Sequence[Callable[[], None]]) -> None:
+        for work in works[: self.grow(len(works))]:
             # The context carries NumPy's error state and the limit on threads.
             self._invitations.put(functools.partial(contextvars.copy_context().run, work))
 
@@ -136,5 +181,4 @@ class _Pool:
             self._invitations.get()()
 
 
-_pool = _Pool()
-os.register_at_fork(after_in_child=_pool.forget_threads)
+_pool, _waiting_pool = _Pool(), _Pool()

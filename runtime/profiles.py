@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from blobnet.db import locations
 from blobnet.db.drivers import explaining
 from blobnet.db.errors import listed
-from blobnet.db.state.files import as_location
 from blobnet.runtime.executor import BoundNet, rounds_of
 from blobnet.runtime.proto.net_pb2 import NetDef
 
@@ -86,6 +86,6 @@ class Profile:
             }
             for event in self._events
         ]
-        target = as_location(path)
+        target = locations.checked(path)
         with explaining("write", target):
             Path(target).write_text(json.dumps({"traceEvents": events}))

@@ -23,7 +23,7 @@ def registered_dbs() -> list[str]:
 class Cursor:
     def __init__(self, location: str, db_type: str) -> None:
         self._cursor = cursor.Cursor(drivers.open_reader(location, db_type), location)
-        self._sorts_keys = drivers.named(db_type).sorts_keys
+        self._sorts_keys = drivers.at(location, db_type).sorts_keys
 
     def valid(self) -> bool:
         return self._cursor.record is not None
@@ -73,7 +73,7 @@ class Transaction:
 class DB:
     def __init__(self, db_type: str, location: str, mode: Mode) -> None:
         self._db_type, self._location, self._mode = db_type, location, mode
-        self._driver = drivers.named(db_type)
+        self._driver = drivers.at(location, db_type)
         self._writer: Writer | None = None
         self._held: list[Put] = []
         self._held_bytes = 0

@@ -10,8 +10,8 @@ from typing import Any
 
 from blobnet import _files
 from blobnet._packs import container, payloads
+from blobnet.db import locations
 from blobnet.db.errors import CorruptDBError, Error
-from blobnet.db.state.files import as_location
 
 NEWEST_KNOWN = (1, 13, 0)
 
@@ -32,7 +32,7 @@ class Pack:
 
 def read_pack(path: str | os.PathLike[str], key: bytes | None = None) -> Pack:
     """Open a pack. `key` is the 32 bytes for `AES_default`, if they are not MegEngine's own."""
-    source = as_location(path)
+    source = locations.checked(path)
     return open_pack(_files.read(Path(source)), source, key)
 
 

@@ -10,9 +10,9 @@ from blobnet import _files
 from blobnet._paddle import checkpoints, parameters, programs
 from blobnet._paddle.proto.paddle_pb2 import TensorDesc
 from blobnet._serving import caffe2_models
+from blobnet.db import locations
 from blobnet.db.errors import Error
 from blobnet.db.runs.checkpointer import Checkpointer
-from blobnet.db.state.files import as_location
 from blobnet.runtime import dataflow, messages
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
@@ -46,7 +46,7 @@ def load_checkpoint(
     With `program`, a Paddle program or a net, only its variables are loaded, and any that are
     missing are named. Gives `(found, epoch, step, best_score)`, or `(False, 1, 0, -999)`.
     """
-    source, staged = as_location(folder), Workspace()
+    source, staged = locations.checked(folder), Workspace()
     if not isinstance(ws, MutableMapping):
         raise Error(
             f"Cannot load {source} into {type(ws).__name__}. Give a workspace or a dict as `ws`."

@@ -10,10 +10,10 @@ from blobnet import _files
 from blobnet._packs import container, payloads, reading, settings
 from blobnet._serving import sources
 from blobnet._serving.sources import ModelSource, ParametersSource, Part
+from blobnet.db import locations
 from blobnet.db.drivers import explaining
 from blobnet.db.drivers.staging import write_atomically
 from blobnet.db.errors import Error
-from blobnet.db.state.files import as_location
 
 
 def pack(
@@ -28,7 +28,7 @@ def pack(
     they are left out. Each key's type is checked now, and its meaning when the pack is loaded.
     A pack that is packed again keeps its info, unless another is given.
     """
-    target = as_location(path)
+    target = locations.checked(path)
     name = Path(target).stem
     part, parameters = sources.find(model, params)
     if isinstance(part.content, bytes) and part.content.startswith(container.MAGIC):

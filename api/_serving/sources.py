@@ -13,7 +13,7 @@ from blobnet._paddle import parameters, programs
 from blobnet._paddle.proto.paddle_pb2 import ProgramDesc
 from blobnet._paddle.translation import translate
 from blobnet._serving import caffe2_models
-from blobnet.db import drivers
+from blobnet.db import drivers, locations
 from blobnet.db.drivers import minidb
 from blobnet.db.errors import Error, listed
 from blobnet.db.records import single
@@ -55,7 +55,7 @@ class Part:
 
 
 def find(model: ModelSource, params: ParametersSource) -> tuple[Part, Part | None]:
-    if isinstance(model, str | os.PathLike) and not drivers.recognize(files.as_location(model)):
+    if isinstance(model, str | os.PathLike) and not drivers.recognize(locations.checked(model)):
         path = Path(os.fsdecode(model))
         model = _model_in(path) if os.path.isdir(path) else _with_suffix(path)
     found = _part(model, "the given net")
@@ -97,7 +97,7 @@ def _part(given: object, name: str) -> Part:
             f"A model is loaded from a path or a net, not from {type(given).__name__}. "
             "For bytes, use from_bytes."
         )
-    path = Path(files.as_location(given))
+    path = Path(locations.checked(given))
     if not os.path.isdir(path):
         return Part(str(path), _files.read(path), path)
     is_db = drivers.recognize(str(path))

@@ -9,10 +9,10 @@ import numpy as np
 from blobnet._training.own_checkpoint import OwnCheckpoint
 from blobnet._training.state import TrainingState
 from blobnet.db.errors import Error
+from blobnet.db.locations import Location
 from blobnet.db.runs import background, preemption
 from blobnet.db.runs.arguments import whole_number
 from blobnet.db.runs.checkpointer import Checkpointer
-from blobnet.db.state.files import Location
 from blobnet.runtime.executor import BoundNet
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef

@@ -6,12 +6,22 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from blobnet.db import locations
 from blobnet.db.drivers import staging
 from blobnet.db.drivers.base import Driver, Reader
 from blobnet.db.drivers.leveldb import LevelDB
 from blobnet.db.drivers.lmdb import LMDB
 from blobnet.db.drivers.minidb import MiniDB
-from blobnet.db.errors import CorruptDBError, Error, MissingDBError, did_you_mean, listed
+from blobnet.db.drivers.objects.driver import ObjectDB, ObjectShards
+from blobnet.db.drivers.shards import Shards
+from blobnet.db.errors import (
+    CorruptDBError,
+    Error,
+    MissingDBError,
+    StoreError,
+    did_you_mean,
+    listed,
+)
 
 if TYPE_CHECKING:
     import importlib.metadata
@@ -19,7 +29,26 @@ if TYPE_CHECKING:
 _ENTRY_POINTS = "blobnet.drivers"
 CAFFE2_SPELLINGS = {"MiniDB": "minidb", "LMDB": "lmdb", "LevelDB": "leveldb"}
 
-_drivers: dict[str, Driver] = {"minidb": MiniDB(), "lmdb": LMDB(), "leveldb": LevelDB()}
+SHARDS = "shards"
+
+_BUILT_IN = {"minidb": MiniDB(), "lmdb": LMDB(), "leveldb": LevelDB(), SHARDS: Shards()}
+_IN_STORES: dict[str, Driver] = {"minidb": ObjectDB(), SHARDS: ObjectShards()}
+_SCHEMES = (
+    "s3",
+    "s3a",
+    "gs",
+    "az",
+    "adl",
+    "azure",
+    "abfs",
+    "abfss",
+    "http",
+    "https",
+    "file",
+    "memory",
+)
+
+_drivers: dict[str, Driver] = dict(_BUILT_IN)
 
 
 def register_driver(name: str, driver: Driver | type[Driver]) -> None:
@@ -27,7 +56,7 @@ def register_driver(name: str, driver: Driver | type[Driver]) -> None:
     instance = driver() if isinstance(driver, type) else driver
     if not isinstance(instance, Driver):
         raise Error(f"Cannot register {name!r}: {driver!r} is not a blobnet.db.Driver.")
-    if CAFFE2_SPELLINGS.get(name, name) in CAFFE2_SPELLINGS.values():
+    if CAFFE2_SPELLINGS.get(name, name) in _BUILT_IN:
         raise Error(f"Cannot register {name!r}: blobnet has a driver of that name. Choose another.")
     _drivers[name] = instance
 
@@ -57,10 +86,27 @@ def named(db_type: str) -> Driver:
     return _drivers[name]
 
 
+def at(location: str, db_type: str) -> Driver:
+    """Give the driver of a type for a location, which may be in an object store."""
+    driver, name = named(db_type), CAFFE2_SPELLINGS.get(db_type, db_type)
+    scheme = locations.scheme(locations.checked(location))
+    if scheme is None or name not in _BUILT_IN:
+        return driver
+    if scheme not in _SCHEMES:
+        raise Error(f"Cannot use {location}: {scheme}:// is none of {listed(_SCHEMES)}.")
+    if name not in _IN_STORES:
+        raise Error(f"Cannot use {location}: {name} needs a disk. Use {' or '.join(_IN_STORES)}.")
+    return _IN_STORES[name]
+
+
 def recognize(location: str) -> str | None:
     """Give the name of the driver whose db is at `location`, if there is one."""
+    candidates = _drivers
+    if scheme := locations.scheme(locations.checked(location)):
+        added = {name: driver for name, driver in _drivers.items() if name not in _BUILT_IN}
+        candidates = (_IN_STORES if scheme in _SCHEMES else {}) | added
     # The newest first: almost any file could be a minidb, since that format has no header.
-    for name, driver in reversed(_drivers.items()):
+    for name, driver in reversed(candidates.items()):
         if driver.recognizes(location):
             return name
     return next((n for n in names() if n not in _drivers and named(n).recognizes(location)), None)
@@ -68,19 +114,22 @@ def recognize(location: str) -> str | None:
 
 def open_reader(location: str, db_type: str | None = None) -> Reader:
     """Open a db. Without a `db_type`, the driver is told from what is at the location."""
-    driver = None if db_type is None else named(db_type)
-    with explaining("open", location):
-        if driver is None or not driver.recognizes(location):
+    return open_typed(location, db_type)[1]
+
+
+def open_typed(location: str, db_type: str | None) -> tuple[str, Reader]:
+    with explaining("open", locations.checked(location)):
+        if db_type is None or not at(location, db_type).recognizes(location):
             found = recognize(location)
-            if found and driver:
+            if found and db_type:
                 raise Error(f"Cannot open {location} as {db_type}: pass db_type={found!r} for it.")
             if not found and os.path.isdir(staging.current(location)):
                 raise CorruptDBError(
                     f"Cannot open {location}: the folder holds no db, or has lost its files. "
                     "If it holds a run's steps, open it with blobnet.Checkpointer."
                 )
-            driver = driver or named(found or "minidb")
-        return driver.open(location)
+            db_type = db_type or found or "minidb"
+        return db_type, at(location, db_type).open(location)
 
 
 @contextlib.contextmanager
@@ -92,6 +141,8 @@ def explaining(action: str, location: str) -> Iterator[None]:
         raise
     except OSError as error:
         problem = f"Cannot {action} {location}: {error.strerror or error}."
+        if isinstance(error, StoreError):
+            raise Error(problem) from None
         writing = action not in ("open", "read")
         if isinstance(error, FileNotFoundError | NotADirectoryError):
             if writing:

@@ -40,6 +40,8 @@ class Reader(_Closing):
 
     # No more bytes than this can be in all the values together. Claims are checked against it.
     capacity: int
+    # Whether reads wait on a network, so that more than one for each core should be under way.
+    is_remote = False
 
     @abc.abstractmethod
     def scan(self, position: bytes | None = None) -> Iterator[Record]:

@@ -2,19 +2,18 @@
 
 LevelDB starts one background thread for the process and never another. A forked child has lost
 that thread, and hangs as soon as it waits for it, in a write or even in `close`.
-
-Run as a script, this file is the helper. It imports nothing of blobnet's, so it starts quickly.
 """
 
 import contextlib
 import ctypes
 import importlib
 import os
-import pickle
 import sys
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
+
+from blobnet.db.drivers.helper import Helper
 
 # Where each has wheels, setup.cfg installs it.
 PLYVEL = "plyvel_next" if sys.version_info >= (3, 13) else "plyvel"
@@ -75,69 +74,10 @@ class Engine:
         self._db.close()
 
 
-class RemoteEngine:
-    """An `Engine` in a helper process, which inherits the given open files."""
-
-    def __init__(self, path: str, create: bool, descriptors: Sequence[int]) -> None:
-        import subprocess
-
-        self._helper = subprocess.Popen(
-            [sys.executable, "-P", __file__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            pass_fds=descriptors,
-            # Out of our group, so that a Ctrl-C or a preemption does not end it in mid-save.
-            start_new_session=True,
-        )
-        try:
-            self._call("open", path, create)
-        except BaseException:
-            self._helper.communicate()
-            raise
-
-    def _call(self, method: str, *arguments: object) -> Any:
-        assert self._helper.stdin is not None
-        assert self._helper.stdout is not None
-        pickle.dump((method, arguments), self._helper.stdin)
-        self._helper.stdin.flush()
-        try:
-            result, failure = pickle.load(self._helper.stdout)
-        except EOFError:
-            raise OSError("the process that serves leveldb after a fork has died") from None
-        if failure is not None:
-            raise EngineError(failure)
-        return result
-
-    def put(self, records: Sequence[tuple[bytes, bytes]]) -> None:
-        self._call("put", records)
-
-    def read(self, start: bytes) -> Any:
-        return self._call("read", start)
-
-    def close(self) -> None:
-        if self._helper.returncode is None:
-            self._helper.communicate(pickle.dumps(("close", ())))
-
-
-def open_engine(path: str, create: bool, descriptors: Sequence[int] = ()) -> Engine | RemoteEngine:
-    return RemoteEngine(path, create, descriptors) if _thread_is_lost else Engine(path, create)
-
-
-def _serve() -> None:
-    method = None
-    with contextlib.suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
-        while method != "close":
-            method, arguments = pickle.load(sys.stdin.buffer)
-            reply: tuple[object, str | None] = None, None
-            try:
-                if method == "open":
-                    engine = Engine(*arguments)
-                else:
-                    reply = getattr(engine, method)(*arguments), None
-            except EngineError as error:
-                reply = None, str(error)
-            pickle.dump(reply, sys.stdout.buffer)
-            sys.stdout.buffer.flush()
+def open_engine(path: str, create: bool, descriptors: Sequence[int] = ()) -> Engine:
+    if _thread_is_lost:
+        return cast(Engine, Helper(Engine, path, create, descriptors=descriptors))
+    return Engine(path, create)
 
 
 def _after_fork() -> None:
@@ -151,6 +91,3 @@ def _after_fork() -> None:
 _thread_is_lost = False
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_after_fork)
-
-if __name__ == "__main__":
-    _serve()

@@ -5,6 +5,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Collection, Sequence
+from typing import Self
 
 from blobnet.db.drivers import filesystem, locks, staging
 from blobnet.db.drivers.base import Driver, Put, Reader, Writer
@@ -45,19 +46,10 @@ class LocalDriver(Driver):
         return False
 
     def create(self, location: str, size_hint: int = 0) -> Writer:
-        # Resolved, so that a link keeps pointing at the db, and a later `chdir` changes nothing.
-        target = os.path.realpath(location)
-        _refuse_unless_replaceable(target, "save to")
-        staging.clear_dead_stages(os.path.dirname(target))
         with contextlib.ExitStack() as cleanup:
-            stage = cleanup.enter_context(staging.Stage(os.path.dirname(target)))
-            writer = cleanup.enter_context(self.open_writer(stage.path, size_hint))
-
-            def publish() -> None:
-                _refuse_unless_replaceable(target, "save to")
-                stage.publish(target)
-
-            return _Durable(writer, publish, cleanup.pop_all().close)
+            replacement = cleanup.enter_context(Replacement(location))
+            writer = cleanup.enter_context(self.open_writer(replacement.path, size_hint))
+            return _Durable(writer, replacement.publish, cleanup.pop_all().close)
 
     def append(self, location: str) -> Writer:
         if not os.path.exists(staging.current(location)):
@@ -97,6 +89,28 @@ class LocalDriver(Driver):
     def claim(self, folder: str, name: str) -> locks.Lock:
         filesystem.make_folders(folder or ".")
         return locks.claim(folder or ".", name)
+
+
+class Replacement:
+    """An unused `path` at which to write a db, which `publish` then moves to the location."""
+
+    def __init__(self, location: str) -> None:
+        # Resolved, so that a link keeps pointing at the db, and a later `chdir` changes nothing.
+        self._target = os.path.realpath(location)
+        _refuse_unless_replaceable(self._target, "save to")
+        staging.clear_dead_stages(os.path.dirname(self._target))
+        self._stage = staging.Stage(os.path.dirname(self._target))
+        self.path = self._stage.path
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._stage.close()
+
+    def publish(self) -> None:
+        _refuse_unless_replaceable(self._target, "save to")
+        self._stage.publish(self._target)
 
 
 def _identity(path: str) -> tuple[int, int] | None:

@@ -14,7 +14,7 @@ from blobnet.db.errors import Error
 from blobnet.db.records.seal import MAGIC
 
 _SIZES = struct.Struct("<ii")
-_FRAME = _SIZES.size
+FRAME = _SIZES.size
 _OFFSET = struct.Struct("<Q")
 _LARGEST = 2**31 - 1
 # Scans read a page at a time past large values, and more and more at a time through small ones.
@@ -27,15 +27,25 @@ _WRITE_BACK_EVERY = 1 << 20
 _record = functools.partial(tuple.__new__, Record)
 
 
+def frame(key: bytes, size: int) -> bytes:
+    """Give the bytes that come before a record's key."""
+    if not key or not 0 < size <= _LARGEST:
+        raise Error(
+            f"minidb cannot hold record {key!r:.80} of {size} bytes: "
+            f"keys and values must have 1 to {_LARGEST} bytes."
+        )
+    return _SIZES.pack(len(key), size)
+
+
 class MiniDB(LocalDriver):
     def open_writer(self, path: str, size_hint: int) -> Writer:
         return _Writer(path, size_hint)
 
     def open_reader(self, path: str) -> FileReader:
-        return _Reader(path)
+        return MiniReader(path)
 
     def recognizes_file(self, path: str) -> bool:
-        with _Reader(path) as reader:
+        with MiniReader(path) as reader:
             return reader.is_plausible()
 
 
@@ -54,12 +64,7 @@ class _Writer(Writer):
             size = 0
             for part in parts:
                 size += len(part)
-            if not key or not 0 < size <= _LARGEST:
-                raise Error(
-                    f"minidb cannot hold record {key!r:.80} of {size} bytes: "
-                    f"keys and values must have 1 to {_LARGEST} bytes."
-                )
-            buffers += _SIZES.pack(len(key), size), key, *parts
+            buffers += frame(key, size), key, *parts
         self._write_all([b"".join(buffers)] if len(buffers) > _MOST_BUFFERS else buffers)
         if self._end - self._written_back >= _WRITE_BACK_EVERY:
             # Whole pages only: a page that is on its way to the disk stalls the next write to it.
@@ -85,20 +90,20 @@ class _Writer(Writer):
                 self._file.truncate(self._committed)
 
 
-class _Reader(FileReader):
+class MiniReader(FileReader):
     def is_plausible(self) -> bool:
         start = self.read(0, _SMALLEST_READ)
-        if len(start) < _FRAME:
+        if len(start) < FRAME:
             return not start
         key_size, value_size = _SIZES.unpack_from(start)
         fits = min(key_size, value_size) > 0 and key_size + value_size < self.capacity
         return fits or MAGIC in start
 
     def position(self, record: Record) -> bytes:
-        return _OFFSET.pack(record.place - len(record.key) - _FRAME) + record.key
+        return _OFFSET.pack(record.place - len(record.key) - FRAME) + record.key
 
     def scan(self, position: bytes | None = None) -> Iterator[Record]:
-        offset = 0 if position is None else self._find(position)
+        offset = 0 if position is None else self.find(position)
         block, block_start, read_size = b"", offset, _SMALLEST_READ
         capacity, refill_past, unpack = self.capacity, -1, _SIZES.unpack_from
         while offset < capacity:
@@ -112,13 +117,13 @@ class _Reader(FileReader):
                 key_size, size = unpack(block, at)
             except struct.error:
                 raise self.damaged(f"it is cut short at byte {self.capacity}") from None
-            middle = at + _FRAME + key_size
-            key = block[at + _FRAME : middle]
+            middle = at + FRAME + key_size
+            key = block[at + FRAME : middle]
             offset = block_start + middle + size
             if key_size <= 0 or size <= 0 or offset > capacity:
                 raise self._bad_frame(block_start + at, key if 0 < key_size < 512 else None)
             if middle > len(block):
-                key = self.read(block_start + at + _FRAME, key_size)
+                key = self.read(block_start + at + FRAME, key_size)
             yield _record((key, size, block[middle : middle + size], block_start + middle))
 
     def _bad_frame(self, offset: int, key: bytes | None) -> Error:
@@ -126,10 +131,10 @@ class _Reader(FileReader):
             return self.damaged("it does not start as a minidb does, so it may be no db at all")
         return self.damaged(f"the record at byte {offset} is cut short or has a wrong size", key)
 
-    def _find(self, position: bytes) -> int:
+    def find(self, position: bytes) -> int:
         offset, key = int.from_bytes(position[: _OFFSET.size], "little"), position[_OFFSET.size :]
-        frame = self.read(min(offset, self.capacity), _FRAME + len(key))
-        if frame[_FRAME:] != key or frame[:4] != len(key).to_bytes(4, "little"):
+        start = self.read(min(offset, self.capacity), FRAME + len(key))
+        if start[FRAME:] != key or start[:4] != len(key).to_bytes(4, "little"):
             raise Error(
                 f"Cannot resume reading {self.path}: record {key!r:.80} is no longer where it "
                 "was, so the db has changed. Put the old db back."
@@ -137,7 +142,7 @@ class _Reader(FileReader):
         return offset
 
 
-class BytesReader(_Reader):
+class BytesReader(MiniReader):
     """A minidb that is already in memory."""
 
     def __init__(self, data: bytes, name: str) -> None:

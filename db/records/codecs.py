@@ -16,6 +16,7 @@ class _Codec(NamedTuple):
     encode: Callable[[Any], bytes]
     decode: Callable[[bytes], Any]
     is_tensor_message: bool
+    is_own: bool
 
 
 _codecs: Registry[_Codec] = Registry()
@@ -28,9 +29,17 @@ def register(
     decode: Callable[[bytes], Value],
     *,
     is_tensor_message: bool = False,
+    is_own: bool = False,
 ) -> None:
-    """Store blobs of class `kind` under `type_name`. On bad bytes `decode` raises `ValueError`."""
-    _codecs.add(type_name, _Codec(kind, encode, decode, is_tensor_message))
+    """Store blobs of class `kind` under `type_name`. On bad bytes `decode` raises `ValueError`.
+
+    With `is_own`, each rank of a sharded checkpoint saves its own such blobs.
+    """
+    _codecs.add(type_name, _Codec(kind, encode, decode, is_tensor_message, is_own))
+
+
+def is_own(value: object) -> bool:
+    return any(codec.is_own and isinstance(value, codec.kind) for codec in _codecs.known().values())
 
 
 def encode(value: object) -> Content | None:

@@ -11,6 +11,10 @@ _TYPES: dict[str, tuple[type, ...]] = {
     # About the state
     "tree": (list,),
     "random": (dict,),
+    # About shards
+    "ranks": (int,),
+    "random_by_rank": (list,),
+    "part": (str,),
     # About the run
     "step": (int,),
     "epoch": (int, float, NoneType),

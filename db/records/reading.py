@@ -1,10 +1,11 @@
 """The one load path: a single pass that checks every header, while threads fill the arrays."""
 
 import contextlib
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +40,44 @@ def no_records(location: str) -> CorruptDBError:
     return damage(location, "it holds no records, which is what a crash leaves behind")
 
 
-class Load:
+class Room(NamedTuple):
+    """An array that a tensor is read into, and the flat positions in it that have to be filled."""
+
+    array: Tensor
+    span: range
+
+
+@dataclasses.dataclass
+class Loaded:
+    blobs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # The names of the blobs that were not wanted, and of those that were saved on a GPU.
+    others: set[str] = dataclasses.field(default_factory=set)
+    on_devices: set[str] = dataclasses.field(default_factory=set)
+    sealed: bool = True
+    is_empty: bool = False
+
+    def sources_of_aliases(self, wanted: Callable[[str], bool] | None) -> set[str]:
+        aliases = self.notes.get("aliases", {})
+        return {stored for alias, stored in aliases.items() if wanted is None or wanted(alias)}
+
+    def apply_notes(self, wanted: Callable[[str], bool] | None) -> None:
+        if self.notes.get("placeholder"):
+            self.blobs.clear()
+            self.others.clear()
+        for alias, stored in self.notes.get("aliases", {}).items():
+            if stored in self.blobs:
+                self.blobs[alias] = self.blobs[stored]
+            else:
+                self.others.add(alias)
+        if wanted is not None:
+            self.blobs = {name: blob for name, blob in self.blobs.items() if wanted(name)}
+        if "order" in self.notes:
+            ordered = {name: None for name in self.notes["order"] if name in self.blobs}
+            self.blobs = ordered | self.blobs
+
+
+class Load(Loaded):
     """Reads blobs from an open db, or raises. Nothing is handed over until all has been checked.
 
     Args:
@@ -47,6 +85,7 @@ class Load:
         keep: If false, tensors are checked and dropped, leaving stand-ins that take no memory.
         start: The reader's position before which records are only checked.
         enough: For a db without seals, the pass ends once this many blobs are whole, as in Caffe2.
+        rooms: Where some of the tensors go, in place of new arrays.
     """
 
     def __init__(
@@ -58,12 +97,11 @@ class Load:
         keep: bool = True,
         start: bytes | None = None,
         enough: int | None = None,
+        rooms: Mapping[str, Room] = {},
     ) -> None:
-        self.blobs: dict[str, Any] = {}
-        self.others: set[str] = set()
-        self.on_devices: set[str] = set()
+        super().__init__(notes={} if wanted is None else read_notes(reader, location) or {})
         self.last_used: Record | None = None
-        self._reader, self._location = reader, location
+        self._reader, self._location, self._rooms = reader, location, rooms
         self._wanted, self._keep, self._start, self._enough = wanted, keep, start, enough
         self._scan = Scan(reader, location)
         # By header, the size of the payload, the shape and the type of small raw tensors.
@@ -72,22 +110,16 @@ class Load:
         self._missing: dict[str, int] = {}
         self._unclaimed = reader.capacity
 
-        self._aliased = self._sources_of_wanted_aliases()
+        self._aliased = self.sources_of_aliases(wanted)
         with drivers.explaining("read", location):
-            threads.run(self._tasks())
+            threads.run(self._tasks(), remote=reader.is_remote)
         for name, chunks in self._chunks.items():
             self._check_coverage(name, chunks)
         self._scan.check_count()
         self.sealed = bool(self._scan.sealed)
         self.is_empty = self._scan.sealed is None
         self.notes = self._scan.notes or {}
-        self._apply_notes()
-
-    def _sources_of_wanted_aliases(self) -> set[str]:
-        if self._wanted is None:
-            return set()
-        aliases = (read_notes(self._reader, self._location) or {}).get("aliases", {})
-        return {stored for alias, stored in aliases.items() if self._wanted(alias)}
+        self.apply_notes(wanted)
 
     def _tasks(self) -> Iterator[Callable[[], None]]:
         takes_all, blobs, parsed = (
@@ -142,21 +174,26 @@ class Load:
             self.blobs[name] = codecs.decode(found, bytes(content))
             return None
         out = self._room_for(name, found)
-        is_whole = name not in self._chunks
-        if header and is_whole and found.encoding is RAW and record.size <= _SMALL and self._keep:
+        if (room := self._rooms.get(name)) and not (
+            found.begin < room.span.stop and room.span.start < found.end
+        ):
+            return None
+        is_usual = name not in self._chunks and self._keep and not self._rooms
+        if header and is_usual and found.encoding is RAW and record.size <= _SMALL:
             self._parsed[header] = record.size - at, found.shape, found.dtype
         return functools.partial(self._fill, entry, found, payload, out)
 
     def _room_for(self, name: str, chunk: Chunk) -> Tensor | None:
         size = math.prod(chunk.shape)
         if name not in self.blobs:
-            self.blobs[name] = self._allocate(chunk, size)
+            room = self._rooms.get(name)
+            self.blobs[name] = self._allocate(chunk, size) if room is None else room.array
             if chunk.end - chunk.begin < size:
                 self._chunks[name], self._missing[name] = [], size
         array: Tensor = self.blobs[name]
+        if (array.dtype, array.shape) != (chunk.dtype, chunk.shape):
+            raise MalformedError("its chunks disagree on its type or shape")
         if name in self._chunks:
-            if (array.dtype, array.shape) != (chunk.dtype, chunk.shape):
-                raise MalformedError("its chunks disagree on its type or shape")
             self._chunks[name].append(chunk)
             self._missing[name] -= chunk.end - chunk.begin
             if self._missing[name] == 0:
@@ -211,21 +248,6 @@ class Load:
                 low, high = sorted((reached, begin))
                 raise damage(self._location, f"its elements {low} to {high} {fault}", name)
             reached = end
-
-    def _apply_notes(self) -> None:
-        if self.notes.get("placeholder"):
-            self.blobs.clear()
-            self.others.clear()
-        for alias, stored in self.notes.get("aliases", {}).items():
-            if stored in self.blobs:
-                self.blobs[alias] = self.blobs[stored]
-            else:
-                self.others.add(alias)
-        if self._wanted is not None:
-            self.blobs = {name: blob for name, blob in self.blobs.items() if self._wanted(name)}
-        if "order" in self.notes:
-            ordered = {name: None for name in self.notes["order"] if name in self.blobs}
-            self.blobs = ordered | self.blobs
 
     @contextlib.contextmanager
     def _blaming(self, name: str) -> Iterator[None]:

@@ -73,39 +73,52 @@ def write_db(
     location: str,
     db_type: str,
     blobs: Mapping[str, object],
-    *,
     notes: Mapping[str, Any] = {},
     options: Options | Callable[[str], Options] = Options(),  # noqa: B008
-    before_commit: Callable[[], None] | None = None,
+    before_commit: Callable[[], None] = lambda: None,
 ) -> None:
     """Replace whatever db is at `location`, atomically and durably."""
-    driver = drivers.named(db_type)
-    notes = dict(notes)
-    if not blobs:
-        blobs, notes["placeholder"] = {PLACEHOLDER: b""}, True
-    parts = _plan(location, blobs, options)
-    if driver.sorts_keys:
-        parts.sort(key=operator.itemgetter(0))
-        if len(blobs) > 1 and "tree" not in notes:
-            notes["order"] = list(blobs)
-    if notes:
-        key, fields, piece, value = parts[0]
-        text = json.dumps(notes, ensure_ascii=False, separators=(",", ":"))
-        parts[0] = key, fields + wire.delimited(headers.NOTES, dtypes.as_bytes(text)), piece, value
-
-    size_hint = sum([part[2].least_size for part in parts])
-    scratch = max([part[2].scratch for part in parts])
-    # Small records are all Python's work, over which threads would only fight.
-    useful = 1 if scratch <= _SMALL else _SCRATCH_BYTES // max(scratch, _BATCH_BYTES)
-    with (
-        drivers.explaining("save to", location),
-        driver.create(location, size_hint) as writer,
-        threads.limited_to(min(_MOST_THREADS, useful)),
-    ):
-        threads.run(_batches(parts), in_order=functools.partial(_write, location, writer))
-        if before_commit is not None:
-            before_commit()
+    driver = drivers.at(location, db_type)
+    records = Records(location, blobs, notes, options, by_key=driver.sorts_keys)
+    with drivers.explaining("save to", location), driver.create(location, records.size) as writer:
+        records.write_to(writer)
+        before_commit()
         writer.commit()
+
+
+class Records:
+    """The records of one db, planned but not yet encoded. They take at least `size` bytes."""
+
+    def __init__(
+        self,
+        location: str,
+        blobs: Mapping[str, object],
+        notes: Mapping[str, Any],
+        options: Options | Callable[[str], Options] = Options(),  # noqa: B008
+        *,
+        by_key: bool = False,
+    ) -> None:
+        self._location, notes = location, dict(notes)
+        if not blobs:
+            blobs, notes["placeholder"] = {PLACEHOLDER: b""}, True
+        self._parts = parts = _plan(location, blobs, options)
+        if by_key:
+            parts.sort(key=operator.itemgetter(0))
+            if len(blobs) > 1 and "tree" not in notes:
+                notes["order"] = list(blobs)
+        if notes:
+            key, fields, piece, value = parts[0]
+            text = dtypes.as_bytes(json.dumps(notes, ensure_ascii=False, separators=(",", ":")))
+            parts[0] = key, fields + wire.delimited(headers.NOTES, text), piece, value
+        self.size = sum([part[2].least_size for part in parts])
+
+    def write_to(self, writer: Writer) -> None:
+        scratch = max([part[2].scratch for part in self._parts])
+        # Small records are all Python's work, over which threads would only fight.
+        useful = 1 if scratch <= _SMALL else _SCRATCH_BYTES // max(scratch, _BATCH_BYTES)
+        with threads.limited_to(min(_MOST_THREADS, useful)):
+            write = functools.partial(_write, self._location, writer)
+            threads.run(_batches(self._parts), in_order=write)
 
 
 def _plan(

@@ -1,6 +1,7 @@
 """Saves that finish on another thread, from a copy of the state."""
 
 import atexit
+import contextlib
 import functools
 import os
 import threading
@@ -9,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db import threads
+from blobnet.db import locations, threads
 from blobnet.db.dtypes import Tensor
+from blobnet.db.groups import ALONE
 from blobnet.db.state.flattening import Flat
 
 _COPY_AT_ONCE = 1 << 23
@@ -101,12 +103,20 @@ class Saver:
     def start(
         self, location: str, flat: Flat, write: Callable[[Flat], None], background: bool
     ) -> None:
-        self.wait()
-        if background:
-            snapshot = Flat(self._buffers.copy(flat.blobs), flat.notes)
-            self.pending = Pending(location, functools.partial(write, snapshot))
-        else:
+        group = flat.group or ALONE
+        group.each(self.wait, "saving")
+        # The caller's thread goes on using the group, so the save needs one of its own.
+        twin = group.twin() if background else None
+        if twin is None:
             write(flat)
+            return
+        copies = group.each(lambda: self._buffers.copy(flat.blobs), "saving")
+
+        def work() -> None:
+            with contextlib.closing(twin):
+                write(flat._replace(blobs=copies, group=flat.group and twin))
+
+        self.pending = Pending(location, work)
 
     def raise_failure(self) -> None:
         """Raise the failure of a save that has ended, without waiting for one that has not."""
@@ -124,7 +134,7 @@ class Saver:
 def wait_for(location: str, *, raising: bool = False) -> None:
     """Wait for this process's saves to a location, or into it if it is a run's folder."""
     for pending in list(_unsettled):
-        if os.path.abspath(location) in (pending.location, os.path.dirname(pending.location)):
+        if locations.absolute(location) in (pending.location, os.path.dirname(pending.location)):
             (pending.settle if raising else pending.join)()
 
 

@@ -4,19 +4,22 @@ import contextlib
 import dataclasses
 import functools
 import time
-import warnings
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from blobnet.db.errors import CorruptDBError, Error, MissingDBError
+from blobnet.db import drivers, locations, storage
+from blobnet.db.errors import Error
+from blobnet.db.groups import ALONE, Communicator, Group
+from blobnet.db.locations import Location
 from blobnet.db.runs import background as background_saves
-from blobnet.db.runs import retention
+from blobnet.db.runs import restoring, retention
 from blobnet.db.runs.arguments import real_number, whole_number
 from blobnet.db.runs.preemption import Preemption
 from blobnet.db.runs.series import Series, Step
 from blobnet.db.runs.writer import RunWriter
 from blobnet.db.snapshot import BlobStore
 from blobnet.db.state import files
-from blobnet.db.state.flattening import flatten
+from blobnet.db.state.filling import fill
+from blobnet.db.state.flattening import Flat, flatten
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +31,17 @@ class Restored:
     score: float | None
     best_score: float | None
     state: Any = dataclasses.field(repr=False)
+
+
+class _Call(NamedTuple):
+    """A call of `save`. `best` is the best score before it."""
+
+    step: int
+    epoch: int | None
+    score: float | None
+    best: float | None
+    is_due: bool
+    is_preempted: bool
 
 
 class Checkpointer:
@@ -45,12 +59,15 @@ class Checkpointer:
         background: Let `save` return once the state is copied, rather than once it is durable.
         preemptible: Answer SIGTERM with one more save, and then set `should_stop`.
         db_type: The driver. By default the one that the run uses, or else minidb.
+            With "shards", every MPI rank makes the same calls of `save` and `restore`.
         compress: Compress the arrays, losslessly.
+        reuse_unchanged: Hard-link what has not changed since the last step. Implies shards.
+        group: The ranks that share the run, if they are not all those of the job. Implies shards.
     """
 
     def __init__(
         self,
-        location: files.Location | Series,
+        location: Location | Series,
         *,
         every: int | None = None,
         every_seconds: float | None = None,
@@ -62,6 +79,8 @@ class Checkpointer:
         preemptible: bool = False,
         db_type: str | None = None,
         compress: bool = False,
+        reuse_unchanged: bool = False,
+        group: Communicator | None = None,
     ) -> None:
         counts = {"every": every, "keep": keep, "keep_best": keep_best, "keep_every": keep_every}
         for name, count in counts.items():
@@ -71,11 +90,20 @@ class Checkpointer:
             every_seconds = real_number("every_seconds", every_seconds)
         if every_seconds is not None and not every_seconds >= 0:
             raise Error(f"every_seconds must be 0 or more, not {every_seconds!r}.")
+        if db_type is None and (reuse_unchanged or group is not None):
+            db_type = drivers.SHARDS
         if not isinstance(location, Series):
-            location = Series.at(files.as_location(location), db_type)
-        self._series = location
+            location = Series.at(locations.checked(location), db_type)
+        if reuse_unchanged and (db_type != drivers.SHARDS or locations.scheme(location.folder)):
+            raise Error(
+                f"Cannot reuse unchanged parts in {location}: that takes hard links, and so "
+                "db_type='shards' in a folder on a disk."
+            )
+        self._series, self._communicator = location, group
         policy = None if keep is None else retention.Retention(keep, keep_best, keep_every)
-        self._writer = RunWriter(self._series, policy, files.options_for(compress))
+        self._writer = RunWriter(
+            self._series, policy, files.options_for(compress), reuse_unchanged=reuse_unchanged
+        )
         self._saver = background_saves.Saver()
         self._held = contextlib.ExitStack()
         self._is_writer = False
@@ -103,6 +131,14 @@ class Checkpointer:
         """The run's folder or pattern, made absolute."""
         return str(self._series)
 
+    @functools.cached_property
+    def _ranks(self) -> Group | None:
+        return storage.group_for(self._series.db_type, self._communicator)
+
+    @functools.cached_property
+    def _group(self) -> Group:
+        return self._ranks or ALONE
+
     def __repr__(self) -> str:
         return f"Checkpointer({self.location!r})"
 
@@ -129,23 +165,50 @@ class Checkpointer:
         force: bool = False,
     ) -> bool:
         """Save `state` if this step is due, and tell whether it was. Raises an earlier failure."""
+        call = self._agree(step, epoch, score, force)
+        is_best = call.score is not None and retention.beats(
+            call.score, call.best, self._group.first(self._ranks_higher, "saving")
+        )
+        best = call.score if is_best else call.best
+        due = call.is_due or (is_best and self._saves_best)
+        if due:
+            notes = {
+                "step": call.step,
+                "epoch": call.epoch,
+                "score": call.score,
+                "best_score": best,
+            }
+            self._save(call.step, state, notes, self._background and not call.is_preempted)
+        self._progress, self._scored = (call.step, best), {call.step: call.score}
+        self.should_stop = call.is_preempted
+        return due
+
+    def _agree(self, step: int, epoch: int | None, score: float | None, force: bool) -> _Call:
+        """A step is due if it is on any rank. The first rank that gives a value decides it."""
+        try:
+            calls = self._group.gather(
+                lambda: self._own_call(step, epoch, score, force), f"saving step {step}"
+            )
+        except Error:
+            # Every rank has its own copy of a save's failure, which must not come up again later.
+            self.wait()
+            raise
+        if len(calls) == 1:
+            return calls[0]
+        steps, epochs, scores, bests, dues, preemptions = zip(*calls, strict=True)
+        given = (next((x for x in each if x is not None), None) for each in (epochs, scores))
+        return _Call(steps[0], next(given), next(given), bests[0], any(dues), any(preemptions))
+
+    def _own_call(self, step: int, epoch: int | None, score: float | None, force: bool) -> _Call:
         if self._saver.pending is not None and self._saver.pending.is_done:
             self.wait()
         step = whole_number("step", step, least=0)
+        epoch = None if epoch is None else whole_number("epoch", epoch, least=0)
         # A last, forced save of the best step must not cost it its score, and so its place.
         score = self._scored.get(step) if score is None else real_number("score", score)
+        best = self._best_before(step) if self._group.rank == 0 else None
         preempted = self._preemption is not None and self._preemption.requested
-        best = self._best_before(step)
-        is_best = retention.beats(score, best, self._ranks_higher()) if score is not None else False
-        best = score if is_best else best
-        due = force or preempted or self._is_due(step) or (is_best and self._saves_best)
-        if due:
-            epoch = None if epoch is None else whole_number("epoch", epoch, least=0)
-            notes = {"step": step, "epoch": epoch, "score": score, "best_score": best}
-            self._save(step, state, notes, background=self._background and not preempted)
-        self._progress, self._scored = (step, best), {step: score}
-        self.should_stop = preempted
-        return due
+        return _Call(step, epoch, score, best, force or preempted or self._is_due(step), preempted)
 
     def wait(self) -> None:
         """Return once the last save is durable, or raise its failure."""
@@ -163,19 +226,27 @@ class Checkpointer:
         return self._every_seconds is not None and waited >= self._every_seconds
 
     def _save(self, number: int, state: Any, notes: dict[str, Any], background: bool) -> None:
-        self.wait()
         step = self._series.new_step(number)
-        flat = flatten(state, step.location)
-        flat.notes.update(notes, higher_is_better=self._ranks_higher())
+        flat = self._group.each(lambda: self._flatten(state, step), "saving")
+        flat.notes.update(notes, higher_is_better=self._group.first(self._claim, "saving"))
+        write = functools.partial(self._writer.write, step)
+        self._saver.start(step.location, flat, write, background)
+        self._saved_at = time.monotonic()
+
+    def _flatten(self, state: Any, step: Step) -> Flat:
+        self.wait()
+        flat = flatten(state, step.location, self._ranks)
         if isinstance(state, BlobStore):
             flat.notes["random"] = state.random_state()
+        return flat
+
+    def _claim(self) -> bool:
+        """Become the run's writer, and give how it ranks scores."""
         if not self._is_writer:
             self._held.enter_context(self._series.claim())
             self._is_writer = True
             self._writer.forget()
-        write = functools.partial(self._writer.write, step)
-        self._saver.start(step.location, flat, write, background)
-        self._saved_at = time.monotonic()
+        return self._ranks_higher()
 
     def _best_before(self, step: int) -> float | None:
         if self._progress is not None and self._progress[0] <= step:
@@ -223,12 +294,12 @@ class Checkpointer:
         `state`, if given, is filled in place, as by `blobnet.load(into=state, strict=strict)`.
         Damaged steps are passed over with a warning. If no step loads, this raises.
         """
-        found = self._read(step, convert=not isinstance(state, BlobStore))
+        found = restoring.newest_whole(self._series, step, state, self._group, self._writer.damaged)
         if found is None:
             return None
         source, loaded, notes = found
         if state is not None:
-            loaded = files.fill(state, loaded, source.location, strict)
+            loaded = fill(state, loaded, source.location, strict, self._group)
         if isinstance(state, BlobStore) and "random" in notes:
             state.restore_random_state(notes["random"])
         epoch, score, best_score = map(notes.get, ("epoch", "score", "best_score"))
@@ -236,35 +307,7 @@ class Checkpointer:
         self._progress, self._scored = None, {source.number: score}
         return Restored(source.number, epoch, score, best_score, loaded)
 
-    def _read(self, number: int | None, convert: bool) -> tuple[Step, Any, dict[str, Any]] | None:
-        background_saves.wait_for(self._series.folder)
-        failures: dict[Step, Error] = {}
-        # Listed anew each time, since a writer may prune a step between the listing and the read.
-        while untried := [step for step in self._candidates(number) if step not in failures]:
-            step = untried[-1]
-            try:
-                return step, *files.read_state(step.location, convert=convert)
-            except (CorruptDBError, MissingDBError) as error:
-                if step not in self._series.steps():
-                    continue
-                if number is not None:
-                    raise
-                failures[step] = error
-                self._writer.damaged.add(step.number)
-                if len(untried) > 1:
-                    warnings.warn(f"Passing over step {step.number}. {error}", stacklevel=3)
-        if failures:
-            causes = "".join(f"\n  {error}" for error in failures.values())
-            raise CorruptDBError(
-                f"No step of {self._series} can be loaded:{causes}\n"
-                "Bring back a whole copy, or move these away to start afresh."
-            )
-        return None
 
-    def _candidates(self, number: int | None) -> list[Step]:
-        steps = self._series.steps()
-        chosen = [step for step in steps if number in (None, step.number)]
-        if number is not None and not chosen:
-            saved = [step.number for step in steps]
-            raise MissingDBError(f"{self._series} has no step {number}. Its steps are {saved}.")
-        return chosen
+def shard_by_default(run: Checkpointer) -> None:
+    """Make a run that has no steps, and was given no driver, write shards."""
+    run._series.default_type = drivers.SHARDS

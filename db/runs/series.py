@@ -7,8 +7,9 @@ import os
 import re
 from typing import Any, NamedTuple, Self
 
-from blobnet.db import drivers
+from blobnet.db import drivers, locations
 from blobnet.db.drivers.base import Driver
+from blobnet.db.drivers.objects.driver import ObjectDB
 from blobnet.db.errors import CorruptDBError, Error, MissingDBError
 from blobnet.db.records.reading import read_notes
 from blobnet.db.runs.patterns import Pattern
@@ -16,11 +17,6 @@ from blobnet.db.runs.patterns import Pattern
 _HOLDS_STEP = re.compile(r"%(0\d+)?d")
 _DEFAULT_PATTERN = "step_%08d"
 _ABANDONED = ".abandoned"
-
-
-def absolute(location: str) -> str:
-    """Give a location that a later `chdir` does not move."""
-    return location if "://" in location else os.path.abspath(location)
 
 
 class Step(NamedTuple):
@@ -40,12 +36,13 @@ class Series:
     """Without a `pattern`, steps have the default names, which end in their driver's."""
 
     def __init__(self, folder: str, pattern: str | None, db_type: str | None) -> None:
-        self.folder = absolute(folder)
+        self.folder = locations.absolute(folder)
         self._text = pattern or _DEFAULT_PATTERN
         self._pattern = Pattern(self._text)
         self._has_default_names = pattern is None
         self._db_type = db_type
-        self._driver: Driver = drivers.named(db_type or "minidb")
+        self.default_type = "minidb"
+        self._driver: Driver = drivers.at(self.folder, db_type or "minidb")
 
     @classmethod
     def at(cls, location: str, db_type: str | None) -> Self:
@@ -67,7 +64,7 @@ class Series:
 
     def step_at(self, location: str) -> int | None:
         """Give the step that a location would be in this run, if any."""
-        folder, name = os.path.split(absolute(location))
+        folder, name = os.path.split(locations.absolute(location))
         return self._step_in(name) if folder == self.folder else None
 
     def _step_in(self, name: str) -> int | None:
@@ -90,7 +87,7 @@ class Series:
         if self._db_type is None:
             suffix = self._text.rpartition(".")[2]
             used = (drivers.recognize(step.location) for step in reversed(self.steps()))
-            default = suffix if suffix in drivers.registered() else "minidb"
+            default = suffix if suffix in drivers.registered() else self.default_type
             self._db_type = next(filter(None, used), default)
         return self._db_type
 
@@ -102,13 +99,23 @@ class Series:
     def claim(self) -> contextlib.AbstractContextManager[object]:
         """Make the folder, and become the run's one writer."""
         with drivers.explaining("save to", str(self)):
+            if isinstance(self._driver, ObjectDB):
+                self._clear_unfinished(self._driver)
             try:
                 return self._driver.claim(self.folder, self._text)
             except BlockingIOError:
                 raise Error(
                     f"Cannot save to {self}: another writer is saving to this run. "
-                    "Stop that one, or give this one a folder of its own."
+                    "Stop that one, or give this one a folder of its own. "
+                    "MPI ranks share a run with db_type='shards'."
                 ) from None
+
+    def _clear_unfinished(self, driver: ObjectDB) -> None:
+        """A killed upload leaves parts that no step shows, and that would be paid for for ever."""
+        for name in driver.unfinished(self.folder):
+            if self._step_in(name) is not None:
+                with contextlib.suppress(Error):
+                    driver.delete(os.path.join(self.folder, name))
 
     def delete(self, step: Step) -> None:
         with drivers.explaining("delete", step.location):

@@ -5,9 +5,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from blobnet.db import storage
 from blobnet.db.errors import Error
+from blobnet.db.groups import ALONE
 from blobnet.db.records.chunking import Options
-from blobnet.db.records.writing import write_db
 from blobnet.db.runs.retention import Retention
 from blobnet.db.runs.series import Series, Step
 from blobnet.db.state.flattening import Flat
@@ -21,8 +22,11 @@ class RunWriter:
         series: Series,
         retention: Retention | None,
         options: Options | Callable[[str], Options],
+        *,
+        reuse_unchanged: bool = False,
     ) -> None:
         self.series = series
+        self._reuse_unchanged = reuse_unchanged
         # The damaged steps that a restore passed over.
         self.damaged: set[int] = set()
         # Until the next save: the step that was restored, and the first that training then reached.
@@ -66,18 +70,24 @@ class RunWriter:
         return [] if later == [new] and new.number not in self.damaged else later
 
     def write(self, step: Step, flat: Flat) -> None:
-        write_db(
+        """Every rank of a sharded save calls this. Only the first looks after the run."""
+        storage.write(
             step.location,
             self.series.db_type,
-            flat.blobs,
-            notes=flat.notes,
+            flat,
             options=self._options,
             # Not sooner, so that a failed save leaves the run as it was.
             before_commit=functools.partial(self._abandon_old_line, step),
+            previous=self._newest if self._reuse_unchanged else None,
         )
         self._restored = self._reached = None
         self._notes.pop(step, None)
-        self._prune(flat.notes.get("higher_is_better", True))
+        higher_is_better = flat.notes.get("higher_is_better", True)
+        (flat.group or ALONE).first(lambda: self._prune(higher_is_better), "pruning")
+
+    def _newest(self) -> str | None:
+        whole = [step for step in self.series.steps() if step.number not in self.damaged]
+        return whole[-1].location if whole else None
 
     def _abandon_old_line(self, new: Step) -> None:
         # Newest first: a crash then leaves a run that is merely shorter.

@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from blobnet.db.boxes import Box
 from blobnet.db.errors import Error, listed
-from blobnet.db.state import frameworks, paths
+from blobnet.db.state import frameworks, marks, paths
 from blobnet.db.state.frameworks import is_array, is_jax, is_torch
+from blobnet.db.state.marks import PerRank, Slice
 from blobnet.db.state.paths import Path
 from blobnet.db.state.stateful import Kind, Stateful, stateful
 
@@ -64,6 +66,10 @@ class Fit:
             return self._mismatch(old, new, path)
         if old is None:
             return new
+        if isinstance(old, PerRank):
+            return self._own(old, new, path, inside)
+        if isinstance(old, Slice):
+            return self._slice(old, new, path, inside)
         if _is_scalar(old):
             return new if _scalars_agree(old, new) else self._mismatch(old, new, path)
         if is_array(old):
@@ -80,6 +86,29 @@ class Fit:
             fitted = self._entries(children, new, path, inside)
             return structure.unflatten([fitted[key] for key in children])
         return new if type(new) is type(old) else self._mismatch(old, new, path)
+
+    def _own(self, old: PerRank, new: Any, path: Path, inside: Kind | None) -> PerRank:
+        if new is marks.LEFT_BEHIND:
+            return old
+        value = self._fit(old.value, new.value if isinstance(new, PerRank) else new, path, inside)
+        if inside is not None:
+            return PerRank(value)
+        self._writes.append(functools.partial(setattr, old, "value", value))
+        return old
+
+    def _slice(self, old: Slice, new: Any, path: Path, inside: Kind | None) -> Slice:
+        if isinstance(new, Slice):
+            part = new.array
+        elif is_array(new) and tuple(new.shape) == old.of:
+            part = new[marks.box_of(old).within(Box.whole(old.of))]
+        else:
+            self._mismatch(old, new, path)
+            return old
+        array = self._array(old.array, part, path, inside)
+        if inside is not None:
+            return Slice(array, old.start, old.of)
+        self._writes.append(functools.partial(setattr, old, "array", array))
+        return old
 
     def _object(self, value: Any, holder: Stateful, new: Any, path: Path) -> Any:
         if holder.kind is Kind.OPAQUE:
@@ -219,6 +248,8 @@ def _is_plain(value: Any, depth: int = 0) -> bool:
 
 
 def _describe(value: Any) -> str:
+    if isinstance(value, Slice):
+        return f"a Slice of {frameworks.type_name(value.array)}{list(value.of)}"
     if is_array(value):
         return f"{frameworks.type_name(value)}{list(value.shape)}"
     return "None" if value is None else f"a {type(value).__name__}"

@@ -2,18 +2,21 @@
 
 import collections
 import enum
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from blobnet.db import dtypes
+from blobnet.db.boxes import Box
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error
+from blobnet.db.groups import Group
 from blobnet.db.records import codecs
 from blobnet.db.records.writing import as_content
 from blobnet.db.snapshot import BlobStore
-from blobnet.db.state import frameworks, paths
+from blobnet.db.state import frameworks, marks, paths
+from blobnet.db.state.marks import PerRank, Slice
 from blobnet.db.state.paths import Path
 from blobnet.db.state.stateful import stateful
 
@@ -29,28 +32,42 @@ class Flat(NamedTuple):
 
     blobs: dict[str, Any]
     notes: dict[str, Any]
+    # For a sharded save: the ranks, the blobs that are this one's own, and those that are its
+    # slices, each with its box and the shape of the whole.
+    group: Group | None = None
+    own: Collection[str] = ()
+    slices: Mapping[str, tuple[Box, tuple[int, ...]]] = {}
 
 
-def flatten(state: object, location: str) -> Flat:
+def flatten(state: object, location: str, group: Group | None = None) -> Flat:
+    """Without a `group`, the save is not sharded, and marks are refused."""
     if isinstance(state, BlobStore):
-        return flatten_blobs(state.snapshot(), location)
+        return flatten_blobs(state.snapshot(), location, group)
     if type(state) is dict and _is_flat(state):
-        return Flat(dict(state), {})
+        return Flat(dict(state), {}, group)
     if isinstance(state, Mapping) and not isinstance(state, dict) and not stateful(state):
         state = dict(state)
-    walk = _Flattening(location)
+    walk = _Flattening(location, group)
     tree = walk.node(state, ())
     aliases = {"aliases": walk.aliases} if walk.aliases else {}
-    return Flat(walk.blobs, {"tree": [tree], **aliases})
+    return Flat(walk.blobs, {"tree": [tree], **aliases}, group, walk.own, walk.slices)
 
 
-def flatten_blobs(blobs: Mapping[str, object], location: str) -> Flat:
+def flatten_blobs(blobs: Mapping[str, object], location: str, group: Group | None = None) -> Flat:
     """Flatten a workspace's blobs, each of which is a tensor or has a codec."""
+    if group is not None and group.size > 1:
+        blobs = _with_own_marked(blobs)
+    if any(isinstance(blob, PerRank) for blob in blobs.values()):
+        return flatten(dict(blobs), location, group)
     stored = {
         name: value if isinstance(value, np.ndarray) else as_content(location, name, value)
         for name, value in blobs.items()
     }
-    return Flat(stored, {})
+    return Flat(stored, {}, group)
+
+
+def _with_own_marked(blobs: Mapping[str, object]) -> dict[str, object]:
+    return {name: PerRank(blob) if codecs.is_own(blob) else blob for name, blob in blobs.items()}
 
 
 def _is_flat(state: dict[Any, Any]) -> bool:
@@ -69,10 +86,13 @@ def _is_numeric(dtype: dtypes.DType) -> bool:
 
 
 class _Flattening:
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, group: Group | None) -> None:
         self.blobs: dict[str, Any] = {}
         self.aliases: dict[str, str] = {}
-        self._location = location
+        self.own: dict[str, None] = {}
+        self.slices: dict[str, tuple[Box, tuple[int, ...]]] = {}
+        self._location, self._group = location, group
+        self._is_own = False
         self._clashes: collections.Counter[str] = collections.Counter()
         # The arrays are kept as well, so that no other can take their address.
         self._stored: dict[Hashable, tuple[str, object]] = {}
@@ -104,10 +124,18 @@ class _Flattening:
             if hasattr(value, "_metadata"):
                 return ["metadata", node, self.node(value._metadata, (*path, "_metadata"))]
             return node
+        if isinstance(value, PerRank | Slice):
+            return self._marked(value, path)
         if holder := stateful(value):
             if len(self._open) > 2 * paths.DEEPEST:
                 raise self._too_deep(path)
-            return self.node(holder.get(), path)
+            state = holder.get()
+            if isinstance(value, BlobStore) and self._group is not None and self._group.size > 1:
+                state = {
+                    "blobs": _with_own_marked(state["blobs"]),
+                    "random": PerRank(state["random"]),
+                }
+            return self.node(state, path)
         if content := codecs.encode(value) if not isinstance(value, bytes) else None:
             return ["blob", self._store(content, path)]
         if pytree := frameworks.pytree_children(value):
@@ -117,6 +145,28 @@ class _Flattening:
             f"a {kind.__name__} cannot be stored. Use dicts, lists, tuples, arrays, numbers, "
             "strings, bytes and None, or give its class `state_dict` and `load_state_dict`",
         )
+
+    def _marked(self, mark: PerRank | Slice, path: Path) -> Any:
+        if self._group is None:
+            raise self._refusal(path, f"a {type(mark).__name__} needs db_type='shards'")
+        if self._is_own and isinstance(mark, Slice):
+            raise self._refusal(path, "a PerRank cannot hold a Slice. Put the two side by side")
+        if self._is_own and isinstance(mark, PerRank):
+            return self.node(mark.value, path)
+        # What a mark holds is never tied to anything outside it.
+        outer, self._stored = self._stored, {}
+        if isinstance(mark, Slice):
+            node = self.node(mark.array, path)
+            if frameworks.is_jax_key(mark.array) or not _is_numeric(self.blobs[node[1]].dtype):
+                raise self._refusal(path, "a Slice holds only numbers. Use PerRank")
+            # Built again, since its array may have been replaced.
+            self.slices[node[1]] = marks.box_of(Slice(mark.array, mark.start, mark.of)), mark.of
+        else:
+            self._is_own = True
+            node = ["ranks", self.node(mark.value, (*path, self._group.rank))]
+            self._is_own = False
+        self._stored = outer
+        return node
 
     def _items(self, items: Iterable[tuple[Any, Any]], path: Path) -> list[Any]:
         nodes: list[Any] = []
@@ -189,6 +239,8 @@ class _Flattening:
             first, _ = self._stored.setdefault(frameworks.memory_of(original), (name, original))
         if first == name:
             self.blobs[name] = blob
+            if self._is_own:
+                self.own[name] = None
         else:
             self.aliases[name] = first
         return name

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from blobnet.db.snapshot import BlobStore
+from blobnet.db.state import marks
 from blobnet.db.state.frameworks import imported, is_instance
 
 
@@ -53,8 +54,9 @@ def _kind_of(value: object) -> Kind:
 
 def _workspace(store: BlobStore) -> Stateful:
     def restore(state: dict[str, Any]) -> None:
-        blobs = state["blobs"]
-        store.restore_random_state(state["random"])
+        blobs = marks.unmarked(state["blobs"])
+        if "random" in (rest := marks.unmarked(state)):
+            store.restore_random_state(rest["random"])
         store.restore(blobs)
 
     def snapshot() -> dict[str, Any]:

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from blobnet.db.errors import Error, damage
-from blobnet.db.state import frameworks, paths
+from blobnet.db.state import frameworks, marks, paths
 from blobnet.db.state.paths import Path
 
 _MAPPINGS = {kind.__name__: kind for kind in (dict, collections.OrderedDict, collections.Counter)}
-_LEAVES = ("blob", "bytes", "text", "torch", "jax")
+ARRAYS = ("blob", "torch", "jax")
+CONSTANTS = ("int", "complex", "hex")
+_LEAVES = (*ARRAYS, "bytes", "text")
 _TEXT_FORM = re.compile(r"[SU]\d{1,8}|O|T")
 
 
@@ -38,10 +40,19 @@ def checking(location: str) -> Iterator[None]:
 
 
 class Builder:
-    """Builds states from nodes. Unless `convert`, every array stays NumPy's, as it was stored."""
+    """Builds states from nodes. Unless `convert`, every array stays NumPy's, as it was stored.
 
-    def __init__(self, blobs: Mapping[str, Any], *, convert: bool = True) -> None:
-        self._blobs = blobs
+    The blobs named in `slices` hold only what those Slices do, and are built as such.
+    """
+
+    def __init__(
+        self,
+        blobs: Mapping[str, Any],
+        *,
+        convert: bool = True,
+        slices: Mapping[str, marks.Slice] = {},
+    ) -> None:
+        self._blobs, self._slices = blobs, slices
         self._convert = convert
         self._converted: dict[tuple[object, ...], Any] = {}
 
@@ -51,9 +62,14 @@ class Builder:
         if depth > 2 * paths.DEEPEST + 2:
             raise ValueError("it is nested too deeply")
         match node:
-            case ["list" | "tuple" as kind, *items]:
+            case ["list" | "tuple" | "ranks" as kind, *items]:
                 built = [self.build(item, depth + 1) for item in items]
-                return built if kind == "list" else tuple(built)
+                return tuple(built) if kind == "tuple" else built
+            # These two are never stored: narrowing puts them in place of "ranks".
+            case ["own", value]:
+                return marks.PerRank(self.build(value, depth + 1))
+            case ["left"]:
+                return marks.LEFT_BEHIND
             case [str(kind), *items] if kind in _MAPPINGS:
                 built = [self.build(item, depth + 1) for item in items]
                 return _MAPPINGS[kind](dict(zip(built[::2], built[1::2], strict=True)))
@@ -76,6 +92,8 @@ class Builder:
                 if key not in self._converted:
                     converts = self._convert or kind == "bytes"
                     self._converted[key] = _leaf(kind, blob, *details) if converts else blob
+                if like := self._slices.get(name):
+                    return marks.Slice(self._converted[key], like.start, like.of)
                 return self._converted[key]
         raise ValueError(f"{node!r:.80} is not a node")
 
@@ -99,17 +117,34 @@ def _leaf(kind: str, blob: Any, detail: str | None = None) -> Any:
     return blob
 
 
-def _children(node: Any) -> list[tuple[Any, Any, Any]]:
+def children(node: Any) -> list[tuple[Any, Any, Any]]:
     """Give each child of a container: its key, the key's node, and its own."""
     match node:
         case ["metadata", mapping, _]:
-            return _children(mapping)
-        case ["list" | "tuple", *items]:
+            return children(mapping)
+        case ["list" | "tuple" | "ranks", *items]:
             return [(n, n, item) for n, item in enumerate(items)]
         case [str(kind), *items] if kind in _MAPPINGS:
             pairs = zip(items[::2], items[1::2], strict=True)
             return [(Builder({}).build(key), key, item) for key, item in pairs]
     return []
+
+
+def is_per_rank(node: Any) -> bool:
+    return isinstance(node, list) and node[:1] == ["ranks"]
+
+
+def noun(node: list[Any]) -> str:
+    """Name the kind of a node for a message."""
+    return "PerRank" if is_per_rank(node) else str(node[0])
+
+
+def walk(node: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Give a node and those below it, but for the ranks' own."""
+    yield path, node
+    if not is_per_rank(node):
+        for key, _, child in children(node):
+            yield from walk(child, (*path, key))
 
 
 def blob_names(node: Any) -> Iterator[str]:
@@ -122,7 +157,7 @@ def blob_names(node: Any) -> Iterator[str]:
 
 
 def entry_names(node: Any, path: Path = ()) -> Iterator[str]:
-    for key, _, child in _children(node):
+    for key, _, child in children(node):
         yield paths.as_name((*path, key))
         yield from entry_names(child, (*path, key))
 
@@ -134,7 +169,7 @@ def select(node: Any, names: Collection[Any], found: set[Any], path: Path = ()) 
     partly chosen becomes a dict by position.
     """
     chosen: list[Any] = []
-    for key, key_node, child in _children(node):
+    for key, key_node, child in children(node):
         inner = (*path, key)
         matches = [n for n in (inner, paths.as_name(inner), *inner[: not path]) if n in names]
         found.update(matches)

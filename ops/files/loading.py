@@ -1,15 +1,17 @@
 """Load and DBExists."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from blobnet.db import drivers, dtypes
+from blobnet.db import drivers, dtypes, mpi, storage
 from blobnet.db.cursor import Cursor
 from blobnet.db.errors import MissingBlobError, did_you_mean, listed
-from blobnet.db.records.reading import Load, no_records
+from blobnet.db.records.reading import Load, Loaded, no_records
 from blobnet.db.runs import background
+from blobnet.db.state import narrowing, trees
 from blobnet.ops.files.names import locate, refuse_repeats, stripped
 from blobnet.ops.files.readers import DBReader
 from blobnet.runtime import MANY, Context, Error, TensorSpec, no_gradient, operator
@@ -46,23 +48,31 @@ def load(
     def renamed(stored: str) -> str:
         return add_prefix + stripped(stored, strip_prefix)
 
+    wanted = None if load_all else lambda stored: renamed(stored) in targets
+    enough = None if load_all else len(targets)
     found: dict[str, tuple[str, Any]] = {}
     with contextlib.ExitStack() as held:
         cursors = [held.enter_context(_holding(reader)) for reader in readers]
-        for location in () if readers else _locations(ctx, dbs or [db], db_type, absolute_path):
-            background.wait_for(location)
-            cursors.append(
-                Cursor(held.enter_context(drivers.open_reader(location, db_type)), location)
-            )
-        loads = [_read(cursor, None if load_all else targets, renamed) for cursor in cursors]
-        for cursor, loaded in zip(cursors, loads, strict=True):
-            _collect(found, cursor.location, loaded, renamed, keep_device)
+        from_cursors = [
+            Load(cursor.reader, cursor.location, wanted, start=cursor.position, enough=enough)
+            for cursor in cursors
+        ]
+        places = [cursor.location for cursor in cursors]
+        loads: Sequence[Loaded] = from_cursors
+        if not readers:
+            places = _locations(ctx, dbs or [db], db_type, absolute_path)
+            loads = [
+                storage.read(place, db_type, functools.partial(_read, place, wanted, enough))
+                for place in places
+            ]
+        for place, loaded in zip(places, loads, strict=True):
+            _collect(found, place, loaded, renamed, keep_device)
         absent = [name for name in targets if name not in found]
         if absent and (load_all or not allow_incomplete):
-            raise _absence(absent, cursors, loads, renamed)
-        for cursor, loaded in zip(cursors, loads, strict=True):
-            if readers and loaded.last_used is not None:
-                cursor.seek(cursor.reader.position(loaded.last_used))
+            raise _absence(absent, places, loads, renamed)
+        for cursor, read in zip(cursors, from_cursors, strict=True):
+            if read.last_used is not None:
+                cursor.seek(cursor.reader.position(read.last_used))
     ctx.workspace.restore({targets.get(name, name): blob for name, (_, blob) in found.items()})
 
 
@@ -101,22 +111,33 @@ def _holding(reader: DBReader) -> Iterator[Cursor]:
         yield reader.open()
 
 
-def _read(cursor: Cursor, targets: dict[str, str] | None, renamed: Callable[[str], str]) -> Load:
-    if targets is None:
-        return Load(cursor.reader, cursor.location, start=cursor.position)
-    return Load(
-        cursor.reader,
-        cursor.location,
-        lambda stored: renamed(stored) in targets,
-        start=cursor.position,
-        enough=len(targets),
-    )
+def _read(
+    location: str, wanted: Callable[[str], bool] | None, enough: int | None, source: storage.Source
+) -> Loaded:
+    if source.shapes is None:
+        return source.load(wanted, enough=enough)
+    with trees.checking(location):
+        own = narrowing.blob_names(source.notes, mpi.world)
+    if own and not any(own.values()):
+        warnings.warn(
+            f"{location} was saved by {source.notes['ranks']} ranks. What each had as its own, "
+            f"such as {min(own)!r}, does not carry over to {mpi.world().size}.",
+            stacklevel=2,
+        )
+
+    def is_wanted(stored: str) -> bool:
+        name = own.get(stored, stored)
+        return name is not None and (wanted is None or wanted(name))
+
+    loaded = source.load(is_wanted)
+    loaded.blobs = {own.get(stored) or stored: blob for stored, blob in loaded.blobs.items()}
+    return loaded
 
 
 def _collect(
     found: dict[str, tuple[str, Any]],
     location: str,
-    loaded: Load,
+    loaded: Loaded,
     renamed: Callable[[str], str],
     keep_device: bool,
 ) -> None:
@@ -140,14 +161,13 @@ def _collect(
 
 
 def _absence(
-    absent: list[str], cursors: list[Cursor], loads: list[Load], renamed: Callable[[str], str]
+    absent: list[str], places: list[str], loads: Sequence[Loaded], renamed: Callable[[str], str]
 ) -> Error:
     if all(loaded.is_empty for loaded in loads):
-        return no_records(cursors[0].location)
-    places = " and ".join(cursor.location for cursor in cursors)
+        return no_records(places[0])
     hint = did_you_mean(absent[0], (renamed(name) for loaded in loads for name in loaded.others))
     advice = hint or " To go on without, set allow_incomplete and not load_all."
-    return MissingBlobError(f"there is no {listed(absent)} in {places}.{advice}")
+    return MissingBlobError(f"there is no {listed(absent)} in {' and '.join(places)}.{advice}")
 
 
 @operator("DBExists")
@@ -162,7 +182,7 @@ def db_exists(
     background.wait_for(location)
     with drivers.explaining("open", location):
         if db_type:
-            return drivers.named(db_type).recognizes(location)
+            return drivers.at(location, db_type).recognizes(location)
         return drivers.recognize(location) is not None
 
 

@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterable
 
+from blobnet.db import locations
 from blobnet.db.errors import listed
 from blobnet.runtime import Error
 
@@ -11,8 +12,8 @@ def locate(root: str, db: str, absolute_path: bool) -> str:
     """As in Caffe2, a path lies under the root folder even if it starts with a slash."""
     if not db:
         raise Error("it names no db. Give it a path")
-    if absolute_path or "://" in db:
-        return db
+    if absolute_path or locations.scheme(db):
+        return locations.checked(db)
     return db if root == "." and not db.startswith("/") else f"{root}/{db}"
 
 

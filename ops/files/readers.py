@@ -114,7 +114,7 @@ def _decode(data: bytes) -> DBReader:
     return DBReader(source, db_type, proto.num_shards, proto.shard_id, position)
 
 
-codecs.register("DBReader", DBReader, _encode, _decode)
+codecs.register("DBReader", DBReader, _encode, _decode, is_own=True)
 
 
 @operator("CreateDB")

@@ -1,5 +1,6 @@
 """Save, and Checkpoint, which saves every so many iterations."""
 
+import contextlib
 import functools
 import os
 import re
@@ -8,14 +9,14 @@ from typing import Required, TypedDict, Unpack
 
 from google.protobuf.message import DecodeError
 
-from blobnet.db import drivers
+from blobnet.db import drivers, locations, storage
+from blobnet.db.groups import ALONE
 from blobnet.db.proto.blob_pb2 import BlobSerializationOptions, SerializationOptions
 from blobnet.db.records.chunking import DEFAULT_CHUNK_SIZE, WHOLE, Options
-from blobnet.db.records.writing import write_db
 from blobnet.db.runs import background as background_saves
 from blobnet.db.runs.patterns import Pattern
 from blobnet.db.runs.retention import Retention
-from blobnet.db.runs.series import Series, Step, absolute
+from blobnet.db.runs.series import Series, Step
 from blobnet.db.runs.writer import RunWriter
 from blobnet.db.state.flattening import Flat, flatten_blobs
 from blobnet.ops.files.names import locate, refuse_repeats, stripped
@@ -46,9 +47,8 @@ def save(*blobs: object, ctx: Context, **arguments: Unpack[SaveArguments]) -> No
     ignored.
     """
     location = locate(ctx.workspace.root, arguments["db"], arguments.get("absolute_path", False))
-    stored = dict(zip(stored_names(ctx.inputs, arguments), blobs, strict=True))
     background_saves.wait_for(location)
-    write_db(location, arguments["db_type"], stored, options=_options(arguments))
+    _write(location, arguments, _flatten(ctx.inputs, blobs, location, arguments))
 
 
 def checkpoint(
@@ -76,26 +76,27 @@ def checkpoint(
             background_saves.Saver(),
         )
     saver: background_saves.Saver = ctx.state["saver"]
-    saver.raise_failure()
+    group = storage.group_for(arguments["db_type"]) or ALONE
+    # Ranks learn of a failure at different steps, and so keep it for the next save.
+    if group.size == 1:
+        saver.raise_failure()
     step = int(iteration.flat[0])
     if step % every:
         return
 
     root, name = ctx.workspace.root, ctx.state["pattern"].name(step)
-    location = absolute(locate(root, name, arguments.get("absolute_path", False)))
-    names = stored_names(ctx.inputs, arguments)
-    flat = flatten_blobs(dict(zip(names, (iteration, *blobs), strict=True)), location)
+    location = locations.absolute(locate(root, name, arguments.get("absolute_path", False)))
+    flat = _flatten(ctx.inputs, (iteration, *blobs), location, arguments)
     flat.notes.update(step=step, random=ctx.workspace.random_state())
     if keep is None:
-        drivers.named(arguments["db_type"])
-        write = functools.partial(_write, location, arguments["db_type"], _options(arguments))
+        write = functools.partial(_write, location, arguments)
     else:
         if "writer" not in ctx.state:
             series = series_of(root, arguments)
             ctx.state["writer"] = RunWriter(series, Retention(keep), _options(arguments))
         write = functools.partial(_write_and_prune, ctx.state["writer"], Step(step, location))
     # Another binding of this operator may have a save in flight, or a failure that nobody has seen.
-    background_saves.wait_for(os.path.dirname(location), raising=True)
+    group.each(lambda: background_saves.wait_for(os.path.dirname(location), raising=True), "saving")
     saver.start(location, flat, write, background)
 
 
@@ -104,13 +105,28 @@ for _name in CHECKPOINT_TYPES:
     operator(_name, outputs=0)(checkpoint)
 
 
-def _write(location: str, db_type: str, options: Callable[[str], Options], flat: Flat) -> None:
-    write_db(location, db_type, flat.blobs, notes=flat.notes, options=options)
+def _flatten(
+    inputs: Sequence[str], blobs: Sequence[object], location: str, arguments: SaveArguments
+) -> Flat:
+    # Mistakes are raised here, and not later by a save in the background.
+    drivers.at(location, arguments["db_type"])
+    _options(arguments)
+    stored = dict(zip(stored_names(inputs, arguments), blobs, strict=True))
+    ranks = storage.group_for(arguments["db_type"])
+    return (ranks or ALONE).each(lambda: flatten_blobs(stored, location, ranks), "saving")
+
+
+def _write(location: str, arguments: SaveArguments, flat: Flat) -> None:
+    storage.write(location, arguments["db_type"], flat, options=_options(arguments))
 
 
 def _write_and_prune(writer: RunWriter, step: Step, flat: Flat) -> None:
+    def claim() -> None:
+        held.enter_context(writer.series.claim())
+
     # A net has no end that would release a longer hold.
-    with writer.series.claim():
+    with contextlib.ExitStack() as held:
+        (flat.group or ALONE).first(claim, "saving")
         writer.write(step, flat)
 
 

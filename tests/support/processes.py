@@ -10,11 +10,11 @@ from pathlib import Path
 _TESTS = str(Path(__file__).resolve().parents[1])
 
 
-def _command(script, arguments):
+def command(script, arguments):
     return [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
 
 
-def _environment():
+def environment():
     return os.environ | {
         "PYTHONPATH": os.pathsep.join(filter(None, [_TESTS, os.getenv("PYTHONPATH")]))
     }
@@ -23,7 +23,7 @@ def _environment():
 def python(script, *arguments, check=True):
     """Run a script to its end, and give the finished process."""
     done = subprocess.run(
-        _command(script, arguments), capture_output=True, text=True, timeout=300, env=_environment()
+        command(script, arguments), capture_output=True, text=True, timeout=300, env=environment()
     )
     assert not (check and done.returncode), done.stderr
     return done
@@ -34,7 +34,7 @@ def started(script, *arguments):
     """Run a script beside the test, which may talk to it by lines, and kill it afterwards."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(
-        _command(script, arguments), text=True, env=_environment(), **pipes
+        command(script, arguments), text=True, env=environment(), **pipes
     ) as process:
         try:
             yield process

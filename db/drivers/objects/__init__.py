@@ -1,0 +1,1 @@
+"""Dbs in object stores, such as S3, through obstore."""

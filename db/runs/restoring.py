@@ -1,0 +1,73 @@
+"""Finds the newest step of a run that every rank can load."""
+
+import warnings
+from typing import Any, NamedTuple
+
+from blobnet.db import storage
+from blobnet.db.errors import CorruptDBError, Error, MissingDBError
+from blobnet.db.groups import Group
+from blobnet.db.runs import background
+from blobnet.db.runs.series import Series, Step
+from blobnet.db.state.requests import Request
+
+
+class Found(NamedTuple):
+    step: Step
+    state: Any
+    notes: dict[str, Any]
+
+
+def newest_whole(
+    series: Series, number: int | None, template: Any, group: Group, damaged: set[int]
+) -> Found | None:
+    """Read step `number`, or the newest that is whole. Those passed over are added to `damaged`."""
+    background.wait_for(series.folder)
+    failures: dict[Step, Error] = {}
+
+    def untried() -> list[Step]:
+        return [step for step in _candidates(series, number) if step not in failures]
+
+    # Listed anew each time, since a writer may prune a step between the listing and the read.
+    while steps := group.first(untried, "restoring"):
+        outcome = _read(step := steps[-1], template, group)
+        if isinstance(outcome, Found):
+            return outcome
+        if step not in group.first(series.steps, "restoring"):
+            continue
+        if number is not None:
+            raise outcome
+        failures[step] = outcome
+        damaged.add(step.number)
+        if len(steps) > 1:
+            warnings.warn(f"Passing over step {step.number}. {outcome}", stacklevel=3)
+    if failures:
+        causes = "".join(f"\n  {error}" for error in failures.values())
+        raise CorruptDBError(
+            f"No step of {series} can be loaded:{causes}\n"
+            "Bring back a whole copy, or move these away to start afresh."
+        )
+    return None
+
+
+def _candidates(series: Series, number: int | None) -> list[Step]:
+    steps = series.steps()
+    chosen = [step for step in steps if number in (None, step.number)]
+    if number is not None and not chosen:
+        saved = [step.number for step in steps]
+        raise MissingDBError(f"{series} has no step {number}. Its steps are {saved}.")
+    return chosen
+
+
+def _read(step: Step, template: Any, group: Group) -> Found | Error:
+    """Damage that any rank meets is given to all, so that all fall back together."""
+    found: list[Found] = []
+
+    def attempt() -> Error | None:
+        request = Request(step.location, template, lambda: group)
+        try:
+            found.append(Found(step, *storage.read(step.location, None, request.read)))
+        except (CorruptDBError, MissingDBError) as error:
+            return error
+        return None
+
+    return next(filter(None, group.gather(attempt, "restoring")), None) or found[0]

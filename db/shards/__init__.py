@@ -1,0 +1,1 @@
+"""Sharded checkpoints: a folder of parts that ranks write side by side, and a manifest."""

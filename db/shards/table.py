@@ -1,0 +1,98 @@
+"""The manifest's table: the pieces that each blob is cut into, and the parts that hold them."""
+
+import json
+import math
+from typing import Any, NamedTuple, Self
+
+from blobnet.db import dtypes
+from blobnet.db.boxes import Box, tiling_fault
+from blobnet.db.drivers.shards import PART
+from blobnet.db.errors import damage
+
+BLOB = "table"
+
+
+class Piece(NamedTuple):
+    box: Box
+    # Of its elements. Empty if nothing was going to compare it.
+    digest: str
+    part: str = ""
+
+
+class Entry(NamedTuple):
+    """`type` names a tensor's elements, or else the blob's own type, whose `shape` is None."""
+
+    type: str
+    shape: tuple[int, ...] | None
+    pieces: list[Piece]
+
+    def __str__(self) -> str:
+        return self.type if self.shape is None else f"{self.type}{list(self.shape)}"
+
+    @property
+    def dtype(self) -> dtypes.DType | None:
+        """The type of the elements, if they are numbers. Only such a blob is ever cut."""
+        return None if self.shape is None or self.type == "object" else dtypes.named(self.type)
+
+    def size_of(self, piece: Piece) -> int:
+        """Give a piece's bytes, roughly."""
+        return piece.box.size * (64 if self.dtype is None else self.dtype.itemsize)
+
+
+class Table(NamedTuple):
+    # Each part's name, and the size of all the pieces in it, even those no longer used.
+    parts: dict[str, int]
+    entries: dict[str, Entry]
+
+    def to_bytes(self) -> bytes:
+        numbers = {name: number for number, name in enumerate(self.parts)}
+        entries = {
+            name: [kind, shape, *([numbers[p.part], p.digest, *_bounds(p, shape)] for p in pieces)]
+            for name, (kind, shape, pieces) in self.entries.items()
+        }
+        return json.dumps({"parts": self.parts, "entries": entries}, separators=(",", ":")).encode()
+
+    @classmethod
+    def from_bytes(cls, data: Any, location: str) -> Self:
+        try:
+            fields = json.loads(data)
+            parts = {name: int(size) for name, size in fields["parts"].items()}
+            if not all(map(PART.fullmatch, parts)):
+                raise ValueError("a part has an impossible name")
+            names = list(parts)
+            return cls(parts, {name: _entry(names, *e) for name, e in fields["entries"].items()})
+        except (
+            ArithmeticError,
+            AttributeError,
+            LookupError,
+            RecursionError,
+            TypeError,
+            ValueError,
+        ) as error:
+            raise damage(location, f"its table of parts is invalid ({error!r:.200})") from None
+
+
+def _bounds(piece: Piece, shape: tuple[int, ...] | None) -> Box | tuple[()]:
+    return () if piece.box.shape == (shape or ()) else piece.box
+
+
+def _entry(parts: list[str], kind: str, shape: list[int] | None, *rows: list[Any]) -> Entry:
+    whole = Box.whole(_sizes(shape or []))
+    pieces = [
+        Piece(Box(*map(_sizes, box)) if box else whole, str(digest), parts[number])
+        for number, digest, *box in rows
+    ]
+    entry = Entry(str(kind), None if shape is None else whole.shape, pieces)
+    if fault := tiling_fault([piece.box for piece in pieces], whole.shape):
+        raise ValueError(f"the pieces of a blob do not cover it: {fault}")
+    if len({piece.part for piece in pieces}) < len(pieces) or math.prod(whole.shape) >= 2**63:
+        raise ValueError("a blob has impossible pieces")
+    if entry.dtype is None and len(pieces) != 1:
+        raise ValueError(f"a {kind} is in {len(pieces)} pieces")
+    return entry
+
+
+def _sizes(numbers: list[int]) -> tuple[int, ...]:
+    if not all(type(number) is int and number >= 0 for number in numbers):
+        raise ValueError(f"{numbers!r:.80} is not a shape")
+    return tuple(numbers)

@@ -1,0 +1,68 @@
+"""Marks for the entries of a state that differ from rank to rank."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from blobnet.db.boxes import Box
+from blobnet.db.errors import Error
+from blobnet.db.state import frameworks
+
+
+class Slice:
+    """An array that is this rank's part of a larger one. Any number of ranks can restore it.
+
+    Args:
+        start: Where it starts in the whole: a row, or an index for each axis.
+        of: The shape of the whole, or its number of rows.
+    """
+
+    def __init__(self, array: Any, start: int | Sequence[int], of: int | Sequence[int]) -> None:
+        if not frameworks.is_array(array):
+            raise Error(f"A Slice holds an array, not a {type(array).__name__}.")
+        self.array = array
+        self.start = _per_axis("start", start, rest=(0,) * (array.ndim - 1))
+        self.of = _per_axis("of", of, rest=tuple(array.shape[1:]))
+        fits = len(self.start) == len(self.of) == array.ndim and min(self.start, default=0) >= 0
+        if not fits or any(map(operator.gt, box_of(self).stop, self.of)):
+            raise Error(
+                f"An array of shape {list(array.shape)} cannot start at {list(self.start)} in one "
+                f"of shape {list(self.of)}. Check the Slice's `start` and `of`."
+            )
+
+    def __repr__(self) -> str:
+        return f"Slice({box_of(self)} of {list(self.of)})"
+
+
+class PerRank:
+    """A value that is this rank's own, such as a random stream or a reader's position.
+
+    It may be anything that a state can hold. Only the same number of ranks gets it back.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __repr__(self) -> str:
+        return f"PerRank({self.value!r})"
+
+
+# Stands in a loaded state for the own values of another number of ranks.
+LEFT_BEHIND = PerRank(None)
+
+
+def unmarked(entries: Mapping[str, Any]) -> dict[str, Any]:
+    """Give loaded entries with the rank's own values in place, and without those left behind."""
+    kept = ((name, value) for name, value in entries.items() if value is not LEFT_BEHIND)
+    return {name: value.value if isinstance(value, PerRank) else value for name, value in kept}
+
+
+def box_of(part: Slice) -> Box:
+    return Box(part.start, tuple(part.array.shape))
+
+
+def _per_axis(name: str, given: Any, rest: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, given if hasattr(given, "__len__") else (given, *rest)))
+    except TypeError:
+        raise Error(f"A Slice's `{name}` must be whole numbers, not {given!r:.80}.") from None

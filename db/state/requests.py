@@ -1,0 +1,101 @@
+"""Reads of a stored state only what a caller asks for, and puts that together."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from blobnet.db.boxes import Box
+from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed
+from blobnet.db.groups import Group
+from blobnet.db.records.reading import Loaded, no_records
+from blobnet.db.snapshot import BlobStore
+from blobnet.db.state import trees
+from blobnet.db.state.filling import report
+from blobnet.db.state.marks import Slice
+from blobnet.db.state.narrowing import Narrowing
+from blobnet.db.storage import Source
+
+
+class Request:
+    """The entries in `names`, or all; and of shards, what the marks in `template` call for.
+
+    `group` is called only if some value was a rank's own.
+    """
+
+    def __init__(
+        self,
+        location: str,
+        template: Any,
+        group: Callable[[], Group],
+        names: Iterable[Any] | None = None,
+        strict: bool = True,
+    ) -> None:
+        self._location, self._template, self._group = location, template, group
+        self._names = None if names is None else _distinct(names)
+        self._strict = strict
+
+    def read(self, source: Source) -> tuple[Any, dict[str, Any]]:
+        """Give the state and its notes."""
+        with trees.checking(self._location):
+            found: set[Any] = set()
+            tree, wanted = self._select(source, found)
+            slices, boxes = self._narrow(source, tree)
+            if tree is not None:
+                wanted = set(trees.blob_names(tree[0]))
+            loaded = source.load(None if wanted is None else wanted.__contains__, boxes=boxes)
+            if loaded.is_empty:
+                raise no_records(self._location)
+            self._report_absent(loaded, found, wanted or ())
+            tree = tree or loaded.notes.get("tree")
+            if tree is None:
+                for name, like in slices.items():
+                    if name in loaded.blobs:
+                        loaded.blobs[name] = Slice(loaded.blobs[name], like.start, like.of)
+                return loaded.blobs, loaded.notes
+            convert = not isinstance(self._template, BlobStore)
+            builder = trees.Builder(loaded.blobs, convert=convert, slices=slices)
+            return builder.build(tree[0]), loaded.notes
+
+    def _select(
+        self, source: Source, found: set[Any]
+    ) -> tuple[list[Any] | None, dict[Any, None] | set[str] | None]:
+        """Give the tree, if it decides what is read; or else the blobs' names, if they do."""
+        if self._names is None:
+            return source.notes.get("tree") if source.shapes is not None else None, None
+        if "tree" in source.notes:
+            return [trees.select(source.notes["tree"][0], self._names, found)], None
+        # Without a tree, an entry's path is its one key.
+        return None, {n[0] if type(n) is tuple and len(n) == 1 else n: None for n in self._names}
+
+    def _narrow(
+        self, source: Source, tree: list[Any] | None
+    ) -> tuple[Mapping[str, Slice], Mapping[str, Box]]:
+        if source.shapes is None or self._template is None:
+            return {}, {}
+        narrowing = Narrowing(source.notes, tree and tree[0], self._template, self._group)
+        if narrowing.left:
+            warnings.warn(narrowing.warning(self._location), stacklevel=2)
+        boxes = narrowing.boxes(source.shapes)
+        return narrowing.slices, boxes
+
+    def _report_absent(self, loaded: Loaded, found: set[Any], wanted: Iterable[Any]) -> None:
+        if tree := loaded.notes.get("tree"):
+            absent = [name for name in self._names or () if name not in found]
+        else:
+            absent = [name for name in wanted if name not in loaded.blobs]
+        if absent:
+            hint = did_you_mean(
+                str(absent[0]), trees.entry_names(tree[0]) if tree else loaded.others
+            )
+            report(
+                MissingBlobError(f"{self._location} has no {listed(absent)}.{hint}"), self._strict
+            )
+
+
+def _distinct(names: Iterable[Any]) -> dict[Any, None]:
+    try:
+        return dict.fromkeys([names] if isinstance(names, str) else names)
+    except TypeError:
+        raise Error(
+            f"names must be a list of keys, or of tuples of keys, not {names!r:.80}."
+        ) from None
