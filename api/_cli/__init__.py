@@ -1,0 +1,1 @@
+"""The `blobnet` command. A command is a function, whose signature gives its arguments."""

@@ -1,0 +1,41 @@
+"""Lists the commands, and turns what they raise into a message and an exit status."""
+
+import sys
+import warnings
+from collections.abc import Callable
+
+import typer
+
+from blobnet._cli import terminal
+from blobnet._cli.options import DAMAGE_OR_DIFFERENCE, MISTAKE
+from blobnet.db.errors import CorruptDBError, Error
+
+_COMMANDS: dict[str, Callable[..., None]] = {}
+
+_ABOUT = """Look into checkpoints and models, check and convert them, and run nets.
+
+The exit status is 0 for success, 1 for damage or a difference found, and 2 for a mistake in use.
+"""
+
+
+def _app() -> typer.Typer:
+    app = typer.Typer(
+        help=_ABOUT,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name, command in _COMMANDS.items():
+        app.command(name)(command)
+    return app
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: terminal.complain(f"Warning: {message}")
+    try:
+        _app()(prog_name="blobnet")
+    except (Error, OSError) as error:
+        terminal.complain(f"Error: {error}")
+        sys.exit(DAMAGE_OR_DIFFERENCE if isinstance(error, CorruptDBError) else MISTAKE)
