@@ -7,8 +7,8 @@ A change is declared beside its operator:
 
 from blobnet._paddle.translation import histories as _histories_of_paddles
 from blobnet.runtime.passes.registry import PassVersionChecker
-from blobnet.runtime.schema import operators as _operators
-from blobnet.runtime.versions import (
+from blobnet.runtime.schemas.schema import operators as _operators
+from blobnet.runtime.schemas.versions import (
     OpAttrInfo,
     OpBugfixInfo,
     OpCheckpoint,

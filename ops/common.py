@@ -20,6 +20,11 @@ def same_shapes(*inputs: TensorSpec) -> TensorSpec:
     return inputs[0]
 
 
+def check_same_type(*inputs: Tensor) -> None:
+    if any(x.dtype != inputs[0].dtype for x in inputs):
+        raise Error("its inputs must have the same type. Convert one with Cast")
+
+
 def axis_index(axis: int, ndim: int, *, past_end: bool = False) -> int:
     """Give `axis` counted from the front. With `past_end`, it may also equal `ndim`."""
     if not -ndim <= axis < ndim + past_end:

@@ -9,8 +9,8 @@ import numpy as np
 
 from blobnet.db import dtypes
 from blobnet.db.dtypes import DType
-from blobnet.ops.casts import element_type
 from blobnet.ops.common import like_input
+from blobnet.ops.elementwise.casts import element_type
 from blobnet.runtime import (
     Context,
     Error,
@@ -24,7 +24,7 @@ from blobnet.runtime import (
     no_gradient,
     operator,
 )
-from blobnet.runtime.schema import Schema
+from blobnet.runtime.schemas.schema import Schema
 
 # Inference carries given integers up to this many, since they may be another tensor's shape.
 _MOST_DIMS = 32

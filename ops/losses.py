@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.ops.arithmetic import multiply_into, scale_into, subtract_into
 from blobnet.ops.common import as_matrix, matrix_shape, same_shapes
-from blobnet.ops.exponentials import EXP_COST, ONE, ZERO, exp_of_negative, logistic
+from blobnet.ops.elementwise.arithmetic import multiply_into, scale_into, subtract_into
+from blobnet.ops.elementwise.exponentials import EXP_COST, ONE, ZERO, exp_of_negative, logistic
 from blobnet.runtime import (
     BlobReference,
     Error,

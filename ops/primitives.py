@@ -6,8 +6,8 @@ import numpy as np
 
 from blobnet.db import dtypes
 from blobnet.runtime import BlobReference, Error, GradientSlice, Net, Tensor
-from blobnet.runtime.dataflow import walk
-from blobnet.runtime.primitives import implementations
+from blobnet.runtime.building.dataflow import walk
+from blobnet.runtime.building.primitives import implementations
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 
 _FILLS = {

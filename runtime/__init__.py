@@ -6,11 +6,11 @@ Internal: `blobnet` exports what is public. Gathered here is what `blobnet.ops` 
 from blobnet.db.errors import Error
 from blobnet.db.jit import kernel
 from blobnet.runtime.blob import Blob, allocate
-from blobnet.runtime.context import Context
-from blobnet.runtime.gradients import no_gradient
+from blobnet.runtime.building.gradients import no_gradient
+from blobnet.runtime.building.references import BlobReference, Gradient, GradientSlice
+from blobnet.runtime.execution.context import Context
 from blobnet.runtime.net import Net
-from blobnet.runtime.references import BlobReference, Gradient, GradientSlice
-from blobnet.runtime.schema import MANY, operator
+from blobnet.runtime.schemas.schema import MANY, operator
 from blobnet.runtime.types import (
     Bools,
     Floats,

@@ -15,18 +15,19 @@ from numpy.typing import DTypeLike
 from blobnet.db import dtypes
 from blobnet.db.errors import MissingBlobError, did_you_mean
 from blobnet.db.snapshot import BlobStore
-from blobnet.runtime import inference, messages, scopes
-from blobnet.runtime.dataflow import (
+from blobnet.runtime import messages
+from blobnet.runtime.building import inference, scopes
+from blobnet.runtime.building.dataflow import (
     read_before_written,
     rename_blobs,
     written,
     written_and_not_read,
 )
-from blobnet.runtime.definitions import create_operator, without_source_lines
-from blobnet.runtime.primitives import primitives
+from blobnet.runtime.building.definitions import create_operator, without_source_lines
+from blobnet.runtime.building.primitives import primitives
+from blobnet.runtime.building.references import BlobReference, Gradient, Names
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
-from blobnet.runtime.references import BlobReference, Gradient, Names
-from blobnet.runtime.schema import operators
+from blobnet.runtime.schemas.schema import operators
 from blobnet.runtime.types import TensorSpec
 
 
@@ -158,7 +159,7 @@ class Net:
         Each of `ys` is seeded with ones, unless `ys` maps it to a blob that holds its gradient.
         The first `skip` operators are left out.
         """
-        from blobnet.runtime.gradients import add_gradient_operators
+        from blobnet.runtime.building.gradients import add_gradient_operators
 
         return add_gradient_operators(self, ys, skip)
 

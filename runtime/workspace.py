@@ -13,9 +13,9 @@ import xxhash
 from blobnet.db import dtypes
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean
 from blobnet.runtime.blob import Blob, Empty
-from blobnet.runtime.executor import BoundNet
+from blobnet.runtime.execution.executor import BoundNet
+from blobnet.runtime.execution.profiles import Profile
 from blobnet.runtime.net import Net
-from blobnet.runtime.profiles import Profile
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.streams import Streams
 

@@ -1,9 +1,9 @@
 """Prints docs/reference.md, the operator reference, from the schemas."""
 
 from blobnet.runtime import MANY, no_gradient
-from blobnet.runtime.arguments import type_name
-from blobnet.runtime.schema import Schema, operators
-from blobnet.runtime.signature import Input, Parameter
+from blobnet.runtime.schemas.arguments import type_name
+from blobnet.runtime.schemas.schema import Schema, operators
+from blobnet.runtime.schemas.signature import Input, Parameter
 
 HEAD = """# Operator reference
 

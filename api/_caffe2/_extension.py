@@ -7,8 +7,8 @@ from blobnet._caffe2._databases import create_db as create_db
 from blobnet._caffe2._databases import registered_dbs as registered_dbs
 from blobnet._caffe2._objects import Blob as Blob
 from blobnet._caffe2._objects import Workspace as Workspace
-from blobnet.runtime.arguments import type_name
-from blobnet.runtime.schema import Schema, operators
+from blobnet.runtime.schemas.arguments import type_name
+from blobnet.runtime.schemas.schema import Schema, operators
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
-from blobnet.runtime import gradients
+from blobnet.runtime.building import gradients
+from blobnet.runtime.building.primitives import primitives
+from blobnet.runtime.building.references import BlobReference, Gradient, GradientSlice
 from blobnet.runtime.net import Net
-from blobnet.runtime.primitives import primitives
 from blobnet.runtime.proto.net_pb2 import OperatorDef
-from blobnet.runtime.references import BlobReference, Gradient, GradientSlice
 
 # Gets an operator and its outputs' gradients; gives operators, and the inputs' gradients.
 Maker: TypeAlias = Callable[[OperatorDef, list[Any]], tuple[Any, Sequence[Any]]]

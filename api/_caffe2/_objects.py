@@ -8,9 +8,9 @@ from google.protobuf.message import Message
 
 from blobnet.db.errors import Error
 from blobnet.runtime import messages, workspace
-from blobnet.runtime.executor import BoundNet
-from blobnet.runtime.plan_runner import run_plan
-from blobnet.runtime.plans import ExecutionStep, Plan
+from blobnet.runtime.building.plans import ExecutionStep, Plan
+from blobnet.runtime.execution.executor import BoundNet
+from blobnet.runtime.execution.plan_runner import run_plan
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef, PlanDef
 from blobnet.runtime.workspace_view import BlobView, WorkspaceView
 

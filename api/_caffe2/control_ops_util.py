@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable
 
 from blobnet.db.errors import Error, listed
-from blobnet.runtime import dataflow
-from blobnet.runtime.definitions import create_operator
+from blobnet.runtime.building import dataflow
+from blobnet.runtime.building.definitions import create_operator
+from blobnet.runtime.building.references import BlobReference, scoped
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
-from blobnet.runtime.references import BlobReference, scoped
 
 
 def add_if_op(

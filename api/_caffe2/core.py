@@ -5,10 +5,11 @@ from typing import Any
 
 from blobnet._caffe2 import _extension, _gradient_registry, scope, workspace
 from blobnet.db.proto import blob_pb2
-from blobnet.runtime import definitions, net, plans, references
+from blobnet.runtime import net
+from blobnet.runtime.building import definitions, plans, references
+from blobnet.runtime.building.references import Names
 from blobnet.runtime.proto.net_pb2 import OperatorDef
-from blobnet.runtime.references import Names
-from blobnet.runtime.schema import operators
+from blobnet.runtime.schemas.schema import operators
 
 C = _extension
 Net = net.Net

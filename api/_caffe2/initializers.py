@@ -5,8 +5,8 @@ from typing import Any
 
 from blobnet._caffe2.parameter_info import ParameterInfo
 from blobnet.db.errors import Error
+from blobnet.runtime.building.references import BlobReference, scoped
 from blobnet.runtime.net import Net
-from blobnet.runtime.references import BlobReference, scoped
 
 
 class Initializer:

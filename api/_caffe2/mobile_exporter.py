@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from blobnet._caffe2._objects import as_message
-from blobnet.runtime import dataflow
-from blobnet.runtime.definitions import without_source_lines
+from blobnet.runtime.building import dataflow
+from blobnet.runtime.building.definitions import without_source_lines
+from blobnet.runtime.building.references import BlobReference
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
-from blobnet.runtime.references import BlobReference
 
 
 def Export(workspace: Any, net: Net | NetDef, params: Iterable[str]) -> tuple[NetDef, NetDef]:

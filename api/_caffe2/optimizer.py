@@ -13,9 +13,9 @@ from blobnet._caffe2.model_helper import ModelHelper
 from blobnet._caffe2.parameter_info import ParameterInfo
 from blobnet.db.errors import Error, listed
 from blobnet.db.proto.blob_pb2 import TensorProto
-from blobnet.runtime import scopes
+from blobnet.runtime.building import scopes
+from blobnet.runtime.building.references import BlobReference, Gradient, GradientSlice, scoped
 from blobnet.runtime.net import Net
-from blobnet.runtime.references import BlobReference, Gradient, GradientSlice, scoped
 
 AnyOptimizer = TypeVar("AnyOptimizer", bound="Optimizer")
 

@@ -10,11 +10,11 @@ from blobnet._caffe2._objects import Workspace, as_message
 from blobnet.db.errors import Error, listed
 from blobnet.db.records.writing import write_db
 from blobnet.runtime import exported, messages
-from blobnet.runtime.definitions import create_operator, without_source_lines
+from blobnet.runtime.building.definitions import create_operator, without_source_lines
+from blobnet.runtime.building.references import BlobReference
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
 from blobnet.runtime.proto.net_pb2 import NetDef
-from blobnet.runtime.references import BlobReference
 
 _READER = BlobReference("!!PREDICTOR_DBREADER")
 

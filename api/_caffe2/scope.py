@@ -3,7 +3,7 @@
 import contextlib
 
 from blobnet.db.proto.blob_pb2 import DeviceOption
-from blobnet.runtime import scopes
+from blobnet.runtime.building import scopes
 
 NameScope = scopes.name_scope
 CurrentNameScope = scopes.current_prefix

@@ -11,8 +11,8 @@ from blobnet.db.errors import Error
 from blobnet.db.proto.blob_pb2 import TensorProto
 from blobnet.db.records import single
 from blobnet.db.records.wire import MalformedError
-from blobnet.runtime import arguments
 from blobnet.runtime.proto.net_pb2 import Argument
+from blobnet.runtime.schemas import arguments
 
 MakeArgument = arguments.make_argument
 

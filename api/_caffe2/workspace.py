@@ -11,10 +11,10 @@ from blobnet._caffe2._objects import Workspace, as_message
 from blobnet.db import dtypes
 from blobnet.db.errors import Error, did_you_mean, listed
 from blobnet.db.proto.blob_pb2 import PROTO_CUDA, DeviceOption, TensorProto
-from blobnet.runtime import inference
-from blobnet.runtime.executor import BoundNet
+from blobnet.runtime.building import inference
+from blobnet.runtime.building.plans import ExecutionStep, Plan
+from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.net import Net
-from blobnet.runtime.plans import ExecutionStep, Plan
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef, PlanDef
 from blobnet.runtime.types import TensorSpec
 

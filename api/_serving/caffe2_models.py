@@ -8,8 +8,9 @@ import numpy as np
 
 from blobnet._models import Model, Port
 from blobnet.db.errors import Error, listed
-from blobnet.runtime import dataflow, exported, inference, messages
-from blobnet.runtime.executor import refuse_unknown_operators
+from blobnet.runtime import exported, messages
+from blobnet.runtime.building import dataflow, inference
+from blobnet.runtime.execution.executor import refuse_unknown_operators
 from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.workspace import Workspace

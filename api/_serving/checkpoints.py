@@ -13,7 +13,8 @@ from blobnet._serving import caffe2_models
 from blobnet.db import locations
 from blobnet.db.errors import Error
 from blobnet.db.runs.checkpointer import Checkpointer
-from blobnet.runtime import dataflow, messages
+from blobnet.runtime import messages
+from blobnet.runtime.building import dataflow
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.workspace import Workspace

@@ -11,7 +11,7 @@ from blobnet._serving.sequences import LoDTensor
 from blobnet.db import dtypes
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error, did_you_mean, listed
-from blobnet.runtime import dataflow, inference
+from blobnet.runtime.building import dataflow, inference
 from blobnet.runtime.types import Shape, TensorSpec
 
 

@@ -17,7 +17,7 @@ from blobnet._serving.sessions import Session, Sessions
 from blobnet._serving.sources import ModelSource, ParametersSource, Part
 from blobnet.db import threads as thread_pool
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean
-from blobnet.runtime import dataflow
+from blobnet.runtime.building import dataflow
 
 # Planning runs the model on zeros, and a file's word alone justifies no more of them than this.
 _MOST_PLANNED_ELEMENTS = 1 << 22

@@ -11,10 +11,10 @@ from blobnet._models import Model
 from blobnet._serving.interface import Feeds
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error
-from blobnet.runtime import dataflow
 from blobnet.runtime.blob import Room
-from blobnet.runtime.executor import BoundNet
-from blobnet.runtime.memory import plan_rooms
+from blobnet.runtime.building import dataflow
+from blobnet.runtime.execution.executor import BoundNet
+from blobnet.runtime.execution.memory import plan_rooms
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.types import Shape
 from blobnet.runtime.workspace import Workspace

@@ -20,7 +20,7 @@ from blobnet.db.records import single
 from blobnet.db.records.reading import Load
 from blobnet.db.state import files
 from blobnet.runtime import messages
-from blobnet.runtime.definitions import without_source_lines
+from blobnet.runtime.building.definitions import without_source_lines
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.workspace import Workspace

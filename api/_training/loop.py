@@ -13,7 +13,7 @@ from blobnet.db.locations import Location
 from blobnet.db.runs import background, preemption
 from blobnet.db.runs.arguments import whole_number
 from blobnet.db.runs.checkpointer import Checkpointer
-from blobnet.runtime.executor import BoundNet
+from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.workspace import Workspace

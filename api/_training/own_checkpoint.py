@@ -12,9 +12,9 @@ from blobnet.db.runs.patterns import Pattern
 from blobnet.db.runs.series import Series
 from blobnet.ops.files import saving
 from blobnet.ops.files.names import locate
-from blobnet.runtime import dataflow
+from blobnet.runtime.building import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
-from blobnet.runtime.schema import operators
+from blobnet.runtime.schemas.schema import operators
 from blobnet.runtime.workspace import Workspace
 
 

@@ -10,7 +10,7 @@ from blobnet.db import dtypes
 from blobnet.db.errors import Error, listed
 from blobnet.db.records import codecs
 from blobnet.ops.files.readers import DBReader
-from blobnet.runtime import dataflow
+from blobnet.runtime.building import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.workspace import Workspace
 

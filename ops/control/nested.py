@@ -8,7 +8,7 @@ from blobnet.db import dtypes
 from blobnet.db.records import codecs
 from blobnet.runtime import MANY, Blob, Context, Error, operator
 from blobnet.runtime.blob import Empty
-from blobnet.runtime.executor import BoundNet
+from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.workspace import Workspace
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from blobnet.runtime import MANY, Blob, BlobReference, Context, Error, Net, operator
-from blobnet.runtime.references import as_list
+from blobnet.runtime.building.references import as_list
 from blobnet.runtime.tensor_view import TensorView
 from blobnet.runtime.workspace_view import WorkspaceView
 

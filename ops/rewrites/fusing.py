@@ -4,7 +4,7 @@ from typing import NamedTuple, Self, cast
 
 import numpy as np
 
-from blobnet.ops.elementwise import Broadcast, aligned_shapes
+from blobnet.ops.elementwise.broadcasting import Broadcast, aligned_shapes
 from blobnet.runtime import Error, Tensor
 from blobnet.runtime.passes import EQ, Node, Pass
 

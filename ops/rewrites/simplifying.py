@@ -4,7 +4,7 @@ import numpy as np
 
 from blobnet.runtime import BlobReference, Error, Net
 from blobnet.runtime.passes import EQ, Node, Pass
-from blobnet.runtime.schema import operators
+from blobnet.runtime.schemas.schema import operators
 from blobnet.runtime.workspace import Workspace
 
 _COPIES = ("Copy", "CopyFromCPUInput", "EnsureCPUOutput", "StopGradient")

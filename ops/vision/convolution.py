@@ -27,7 +27,7 @@ from blobnet.runtime import (
     allocate,
     operator,
 )
-from blobnet.runtime.schema import Schema
+from blobnet.runtime.schemas.schema import Schema
 
 
 class ConvArguments(WindowArguments, total=False):

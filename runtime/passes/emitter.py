@@ -9,13 +9,13 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from blobnet.runtime import dataflow, scopes
-from blobnet.runtime.definitions import create_operator
+from blobnet.runtime.building import dataflow, scopes
+from blobnet.runtime.building.definitions import create_operator
+from blobnet.runtime.building.primitives import primitives
+from blobnet.runtime.building.references import BlobReference
 from blobnet.runtime.net import Net
 from blobnet.runtime.passes.nodes import INPUT, LATER_OUTPUT, Node
-from blobnet.runtime.primitives import primitives
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
-from blobnet.runtime.references import BlobReference
 from blobnet.runtime.types import Tensor
 
 

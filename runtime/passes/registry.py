@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from blobnet.db.errors import Error
 from blobnet.db.registry import Registry
 from blobnet.runtime.passes.nodes import Node
-from blobnet.runtime.schema import operators
+from blobnet.runtime.schemas.schema import operators
 
 # Gives the node to use in place of this one, or None.
 Rewrite: TypeAlias = Callable[[Node], Node | None]

@@ -6,14 +6,14 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from blobnet.db.errors import Error
-from blobnet.runtime import dataflow
-from blobnet.runtime.definitions import blame
-from blobnet.runtime.executor import refuse_unknown_operators
+from blobnet.runtime.building import dataflow
+from blobnet.runtime.building.definitions import blame
+from blobnet.runtime.execution.executor import refuse_unknown_operators
 from blobnet.runtime.passes.emitter import Emitter, Line
 from blobnet.runtime.passes.nodes import CONSTANT, INPUT, LATER_OUTPUT, Node
 from blobnet.runtime.passes.registry import Pass, Rewrite, passes
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
-from blobnet.runtime.schema import operators
+from blobnet.runtime.schemas.schema import operators
 from blobnet.runtime.types import Tensor
 
 # Rules that undo each other would otherwise never end.

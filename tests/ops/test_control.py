@@ -6,7 +6,7 @@ import pytest
 
 import blobnet
 from blobnet import Error, Net, Workspace
-from blobnet.runtime.context import Context
+from blobnet.runtime.execution.context import Context
 from support.examples.control import multiply, multiply_gradient, net_of
 
 

@@ -5,8 +5,8 @@ import pytest
 
 import blobnet
 from blobnet.runtime import GradientSlice, no_gradient
-from blobnet.runtime.dataflow import walk
-from blobnet.runtime.schema import operators
+from blobnet.runtime.building.dataflow import walk
+from blobnet.runtime.schemas.schema import operators
 from support.examples import all_examples
 
 EXAMPLES = all_examples()

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import blobnet
 from blobnet.runtime.passes import optimize
-from blobnet.runtime.schema import operators
+from blobnet.runtime.schemas.schema import operators
 from support.examples import all_examples
 
 RNG = np.random.default_rng(0)

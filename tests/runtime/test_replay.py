@@ -9,7 +9,7 @@ import pytest
 import blobnet
 from blobnet.db import threads
 from blobnet.runtime.native.programs import Program
-from blobnet.runtime.schema import operators
+from blobnet.runtime.schemas.schema import operators
 from support.examples import all_examples
 from support.processes import python
 

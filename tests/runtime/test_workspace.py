@@ -7,7 +7,7 @@ import pytest
 
 import blobnet
 from blobnet import Workspace
-from blobnet.runtime.executor import BoundNet
+from blobnet.runtime.execution.executor import BoundNet
 
 
 def test_getting_and_setting_copy_and_a_view_does_not():

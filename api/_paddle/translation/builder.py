@@ -8,10 +8,11 @@ from blobnet._models import Sequences
 from blobnet._paddle.programs import tensors_of
 from blobnet._paddle.proto.paddle_pb2 import ProgramDesc
 from blobnet.db.errors import Error
-from blobnet.runtime import BlobReference, scopes
-from blobnet.runtime.definitions import create_operator
+from blobnet.runtime import BlobReference
+from blobnet.runtime.building import scopes
+from blobnet.runtime.building.definitions import create_operator
 from blobnet.runtime.proto.net_pb2 import NetDef
-from blobnet.runtime.schema import operators
+from blobnet.runtime.schemas.schema import operators
 
 
 class Builder:

@@ -5,7 +5,7 @@ from typing import Literal
 from blobnet._paddle.translation.builder import Builder
 from blobnet._paddle.translation.rules import changed, translates
 from blobnet.db.errors import Error
-from blobnet.runtime.versions import bugfix, new_argument
+from blobnet.runtime.schemas.versions import bugfix, new_argument
 
 
 @translates("lookup_table", slots="Ids W", keeps_sequences=True)

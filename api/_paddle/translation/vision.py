@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 from blobnet._paddle.translation.builder import Builder
 from blobnet._paddle.translation.rules import changed, translates
 from blobnet.db.errors import Error
-from blobnet.runtime.versions import new_argument
+from blobnet.runtime.schemas.versions import new_argument
 
 _Layout: TypeAlias = Literal["NCHW", "AnyLayout"]
 _Algorithm: TypeAlias = Literal["EXPLICIT", "VALID", "SAME"]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from blobnet.db import locations
 from blobnet.db.drivers import explaining
 from blobnet.db.errors import listed
-from blobnet.runtime.executor import BoundNet, rounds_of
+from blobnet.runtime.execution.executor import BoundNet, rounds_of
 from blobnet.runtime.proto.net_pb2 import NetDef
 
 

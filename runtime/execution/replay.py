@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterator, Sequence
 
 from blobnet.db.jit import KernelLaunch
-from blobnet.runtime.steps import LaunchStep, Step
+from blobnet.runtime.execution.steps import LaunchStep, Step
 from blobnet.runtime.types import Launch
 
 _value_of = operator.attrgetter("value")

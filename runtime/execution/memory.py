@@ -3,10 +3,10 @@
 import collections
 from collections.abc import Collection
 
-from blobnet.runtime import dataflow
 from blobnet.runtime.blob import Room
+from blobnet.runtime.building import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
-from blobnet.runtime.schema import operators
+from blobnet.runtime.schemas.schema import operators
 
 
 def plan_rooms(net: NetDef, keep: Collection[str]) -> dict[str, Room]:

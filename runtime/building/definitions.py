@@ -6,12 +6,12 @@ from typing import Any
 
 from blobnet.db.errors import Error, listed
 from blobnet.db.proto.blob_pb2 import DeviceOption
-from blobnet.runtime import scopes
-from blobnet.runtime.arguments import make_argument
-from blobnet.runtime.dataflow import walk
+from blobnet.runtime.building import scopes
+from blobnet.runtime.building.dataflow import walk
+from blobnet.runtime.building.references import Names, as_list, scoped
 from blobnet.runtime.proto.net_pb2 import Argument, NetDef, OperatorDef
-from blobnet.runtime.references import Names, as_list, scoped
-from blobnet.runtime.schema import operators
+from blobnet.runtime.schemas.arguments import make_argument
+from blobnet.runtime.schemas.schema import operators
 
 
 def create_operator(

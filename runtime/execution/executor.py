@@ -14,13 +14,13 @@ from blobnet.db import dtypes
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed
 from blobnet.db.proto.blob_pb2 import PROTO_CPU, DeviceOption
 from blobnet.runtime.blob import Empty
-from blobnet.runtime.context import Context
-from blobnet.runtime.dataflow import read_before_written, walk, written
-from blobnet.runtime.definitions import blame
+from blobnet.runtime.building.dataflow import read_before_written, walk, written
+from blobnet.runtime.building.definitions import blame
+from blobnet.runtime.execution.context import Context
+from blobnet.runtime.execution.replay import StepError, run_steps, stretches
+from blobnet.runtime.execution.steps import CallStep, LaunchStep, Step
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
-from blobnet.runtime.replay import StepError, run_steps, stretches
-from blobnet.runtime.schema import operators
-from blobnet.runtime.steps import CallStep, LaunchStep, Step
+from blobnet.runtime.schemas.schema import operators
 
 if TYPE_CHECKING:
     from blobnet.runtime.workspace import Workspace

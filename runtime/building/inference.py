@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from blobnet.runtime.dataflow import written
-from blobnet.runtime.definitions import blame
+from blobnet.runtime.building.dataflow import written
+from blobnet.runtime.building.definitions import blame
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
-from blobnet.runtime.schema import operators
+from blobnet.runtime.schemas.schema import operators
 from blobnet.runtime.types import TensorSpec
 
 # An integer tensor no longer than this may be a shape, so its values are worth knowing.

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from blobnet.ops.arithmetic import multiply_into
 from blobnet.ops.common import like_input, same_shapes
-from blobnet.ops.elementwise import Ends, ends, span, unbroadcast
-from blobnet.ops.exponentials import (
+from blobnet.ops.elementwise.arithmetic import multiply_into
+from blobnet.ops.elementwise.broadcasting import unbroadcast
+from blobnet.ops.elementwise.exponentials import (
     EXP_COST,
     ONE,
     ZERO,
@@ -17,6 +17,7 @@ from blobnet.ops.exponentials import (
     hyperbolic_tangent,
     logistic,
 )
+from blobnet.ops.elementwise.in_place import Ends, ends, span
 from blobnet.ops.shapes.channels import Order
 from blobnet.runtime import (
     BlobReference,

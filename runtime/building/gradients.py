@@ -13,14 +13,20 @@ from typing import Any, TypeAlias
 
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean
 from blobnet.db.jit import collector_paused
-from blobnet.runtime import scopes
-from blobnet.runtime.dataflow import rename_blobs, written
-from blobnet.runtime.definitions import blame
+from blobnet.runtime.building import scopes
+from blobnet.runtime.building.dataflow import rename_blobs, written
+from blobnet.runtime.building.definitions import blame
+from blobnet.runtime.building.primitives import primitives
+from blobnet.runtime.building.references import (
+    BlobReference,
+    Gradient,
+    GradientSlice,
+    Names,
+    as_list,
+)
 from blobnet.runtime.net import Net
-from blobnet.runtime.primitives import primitives
 from blobnet.runtime.proto.net_pb2 import OperatorDef
-from blobnet.runtime.references import BlobReference, Gradient, GradientSlice, Names, as_list
-from blobnet.runtime.schema import MANY, operators, schema_of
+from blobnet.runtime.schemas.schema import MANY, operators, schema_of
 
 Targets: TypeAlias = Iterable[str] | Mapping[str, Gradient | str | None]
 

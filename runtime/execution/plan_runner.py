@@ -13,8 +13,8 @@ import numpy as np
 
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean
 from blobnet.runtime.blob import Empty
-from blobnet.runtime.dataflow import walk, written
-from blobnet.runtime.executor import BoundNet, refuse_unknown_operators
+from blobnet.runtime.building.dataflow import walk, written
+from blobnet.runtime.execution.executor import BoundNet, refuse_unknown_operators
 from blobnet.runtime.proto.net_pb2 import ExecutionStep, NetDef, OperatorDef, PlanDef
 from blobnet.runtime.workspace import Workspace
 

@@ -10,7 +10,7 @@ import numpy as np
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 
 if TYPE_CHECKING:
-    from blobnet.runtime.executor import BoundNet
+    from blobnet.runtime.execution.executor import BoundNet
     from blobnet.runtime.workspace import Workspace
 
 
@@ -43,6 +43,6 @@ class Context:
 
     def bind(self, net: NetDef, workspace: Workspace | None = None) -> BoundNet:
         """Bind a net that the operator runs as part of itself, here or in another workspace."""
-        from blobnet.runtime.executor import BoundNet
+        from blobnet.runtime.execution.executor import BoundNet
 
         return BoundNet(net, self.workspace if workspace is None else workspace, within=self._key)

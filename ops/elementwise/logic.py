@@ -5,14 +5,8 @@ from typing import Annotated, TypeAlias, Unpack
 
 import numpy as np
 
-from blobnet.ops.common import same_shapes
-from blobnet.ops.elementwise import (
-    BROADCASTING,
-    Broadcast,
-    aligned,
-    broadcast_spec,
-    check_same_type,
-)
+from blobnet.ops.common import check_same_type, same_shapes
+from blobnet.ops.elementwise.broadcasting import BROADCASTING, Broadcast, aligned, broadcast_spec
 from blobnet.runtime import Bools, Error, Launches, Tensor, TensorSpec, operator
 from blobnet.runtime.types import Elements
 

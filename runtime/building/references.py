@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from blobnet.db.errors import Error, did_you_mean
-from blobnet.runtime import scopes
-from blobnet.runtime.schema import operators
+from blobnet.runtime.building import scopes
+from blobnet.runtime.schemas.schema import operators
 
 if TYPE_CHECKING:
     from blobnet.runtime.net import Net

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
-from blobnet.runtime.schema import operators
+from blobnet.runtime.schemas.schema import operators
 
 
 def _nested_nets(op: OperatorDef) -> Iterator[NetDef]:

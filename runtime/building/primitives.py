@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from blobnet.db.registry import Registry
+from blobnet.runtime.building.references import BlobReference, GradientSlice
 from blobnet.runtime.proto.net_pb2 import OperatorDef
-from blobnet.runtime.references import BlobReference, GradientSlice
 from blobnet.runtime.types import Tensor
 
 if TYPE_CHECKING:

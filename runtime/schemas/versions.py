@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from blobnet.db.errors import Error
-from blobnet.runtime.arguments import make_argument, stored_value
 from blobnet.runtime.proto.net_pb2 import OperatorDef
+from blobnet.runtime.schemas.arguments import make_argument, stored_value
 
 
 class OpUpdateType(enum.IntEnum):

@@ -7,20 +7,16 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from blobnet.ops.common import copy_elements, like_input, same_shapes
-from blobnet.ops.elementwise import (
+from blobnet.ops.common import check_same_type, copy_elements, like_input, same_shapes
+from blobnet.ops.elementwise.broadcasting import (
     BROADCASTING,
     Broadcast,
-    Ends,
-    accumulator,
     aligned,
     broadcast_spec,
-    check_same_type,
-    ends,
-    span,
     sum_into,
     unbroadcast,
 )
+from blobnet.ops.elementwise.in_place import Ends, accumulator, ends, span
 from blobnet.runtime import (
     MANY,
     BlobReference,
@@ -36,7 +32,7 @@ from blobnet.runtime import (
     kernel,
     operator,
 )
-from blobnet.runtime.schema import Schema
+from blobnet.runtime.schemas.schema import Schema
 
 Combine = Callable[[Tensor, Tensor, Tensor], Launches]
 Pair = Sequence[Tensor]

@@ -11,9 +11,9 @@ import numpy as np
 
 from blobnet.db.errors import Error
 from blobnet.runtime.blob import Blob, allocate
-from blobnet.runtime.context import Context
+from blobnet.runtime.execution.context import Context
 from blobnet.runtime.proto.net_pb2 import OperatorDef
-from blobnet.runtime.schema import Schema
+from blobnet.runtime.schemas.schema import Schema
 from blobnet.runtime.types import Launch, Tensor, TensorSpec
 
 _value_of = operator.attrgetter("value")

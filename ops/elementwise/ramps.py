@@ -3,8 +3,8 @@
 import numpy as np
 
 from blobnet.ops.common import like_input
-from blobnet.ops.elementwise import Ends, ends, span
-from blobnet.ops.exponentials import ONE, ZERO
+from blobnet.ops.elementwise.exponentials import ONE, ZERO
+from blobnet.ops.elementwise.in_place import Ends, ends, span
 from blobnet.runtime import Floats, Launches, Numbers, Tensor, kernel, operator
 
 _SIXTH, _HALF = np.float32(1 / 6), np.float32(0.5)

@@ -12,11 +12,11 @@ import numpy as np
 
 from blobnet.db.errors import Error, did_you_mean
 from blobnet.db.registry import Registry
-from blobnet.runtime.arguments import read_argument
 from blobnet.runtime.proto.net_pb2 import OperatorDef
-from blobnet.runtime.signature import Rule, Signature
+from blobnet.runtime.schemas.arguments import read_argument
+from blobnet.runtime.schemas.signature import Rule, Signature
+from blobnet.runtime.schemas.versions import OpVersion, Update, Upgrade
 from blobnet.runtime.types import TensorSpec
-from blobnet.runtime.versions import OpVersion, Update, Upgrade
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 InPlace: TypeAlias = bool | Literal["any"] | Collection[tuple[int, int]]

@@ -1,0 +1,1 @@
+"""Binds nets and plans to a workspace, and runs them."""
