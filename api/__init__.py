@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from blobnet.db.state.marks import PerRank as PerRank
     from blobnet.db.state.marks import Slice as Slice
     from blobnet.runtime.net import Net as Net
-    from blobnet.runtime.schemas.schema import operator as operator
+    from blobnet.runtime.schemas.declaring import operator as operator
     from blobnet.runtime.types import TensorSpec as TensorSpec
     from blobnet.runtime.workspace import Workspace as Workspace
 
@@ -43,7 +43,7 @@ _HOMES = {
     "batches": "blobnet.db.runs.batches",
     "load": "blobnet.db.state.files",
     "load_checkpoint": "blobnet._serving.checkpoints",
-    "operator": "blobnet.runtime.schemas.schema",
+    "operator": "blobnet.runtime.schemas.declaring",
     "pack": "blobnet._serving.packing",
     "read_pack": "blobnet._packs.reading",
     "save": "blobnet.db.state.files",

@@ -17,6 +17,7 @@ from blobnet.runtime import (
     Floats,
     Ints,
     Launches,
+    Operator,
     Shape,
     Tensor,
     TensorSpec,
@@ -24,7 +25,6 @@ from blobnet.runtime import (
     no_gradient,
     operator,
 )
-from blobnet.runtime.schemas.schema import Schema
 
 # Inference carries given integers up to this many, since they may be another tensor's shape.
 _MOST_DIMS = 32
@@ -76,7 +76,7 @@ def _spec(like: TensorSpec | None, extent: Extent, dtype: DType) -> TensorSpec |
     return None if shape is None else TensorSpec(shape, dtype)
 
 
-def _declare_rules(fill: Schema, dtype: type) -> None:
+def _declare_rules(fill: Operator, dtype: type) -> None:
     @fill.infer
     def _(like: TensorSpec | None, **extent: Unpack[Extent]) -> TensorSpec | None:
         return _spec(like, extent, np.dtype(dtype))
@@ -197,9 +197,9 @@ def _declare_given_fill(name: str, default: type) -> None:
         f"Make a tensor of `values`, which are {'strings' if default is object else kind(None)} "
         "unless `dtype` says otherwise.\n\nIt is shaped as in ConstantFill."
     )
-    schema = operator(name, in_place=True)(fill)
-    schema.infer(infer)
-    schema.gradient(no_gradient)
+    declared = operator(name, in_place=True)(fill)
+    declared.infer(infer)
+    declared.gradient(no_gradient)
 
 
 def _arranged(values: Tensor, shape: Shape) -> Tensor:

@@ -10,9 +10,11 @@ from blobnet.runtime.building.gradients import no_gradient
 from blobnet.runtime.building.references import BlobReference, Gradient, GradientSlice
 from blobnet.runtime.execution.context import Context
 from blobnet.runtime.net import Net
-from blobnet.runtime.schemas.schema import MANY, operator
+from blobnet.runtime.schemas.declaring import Operator, operator
+from blobnet.runtime.schemas.schema import MANY
 from blobnet.runtime.types import (
     Bools,
+    Elements,
     Floats,
     Indices,
     Ints,
@@ -33,6 +35,7 @@ __all__ = [
     "BlobReference",
     "Bools",
     "Context",
+    "Elements",
     "Error",
     "Floats",
     "Gradient",
@@ -44,6 +47,7 @@ __all__ = [
     "Longs",
     "Net",
     "Numbers",
+    "Operator",
     "Reals",
     "Shape",
     "Sizes",

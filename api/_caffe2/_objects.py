@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
@@ -12,7 +12,7 @@ from blobnet.runtime.building.plans import ExecutionStep, Plan
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.execution.plan_runner import run_plan
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef, PlanDef
-from blobnet.runtime.workspace_view import BlobView, WorkspaceView
+from blobnet.runtime.views import BlobView, WorkspaceView
 
 M = TypeVar("M", bound=Message)
 
@@ -29,43 +29,64 @@ def as_message(kind: type[M], given: Any) -> M:
     return message
 
 
+class Net:
+    """A net that has been created in a workspace."""
+
+    def __init__(self, bound: BoundNet) -> None:
+        self._bound = bound
+
+    def run(self, num_iter: int = 1) -> None:
+        self._bound.run(num_iter)
+
+
 class _Current:
     def __get__(self, instance: object, owner: type[Workspace]) -> Workspace:
-        return owner.by_name[owner.current_name]
+        return workspaces.by_name[workspaces.current]
 
 
 class Workspace(WorkspaceView):
     """A workspace with Caffe2's methods, and the nets created in it."""
 
-    # The only global state: the workspaces that `caffe2.python.workspace` switches among.
-    by_name: ClassVar[dict[str, Workspace]] = {}
-    current_name: ClassVar[str] = "default"
     current = _Current()
 
     def __init__(self, parent: Workspace | None = None) -> None:
-        super().__init__(workspace.Workspace(parent=None if parent is None else parent.native))
-        self.nets: dict[str, BoundNet] = {}
+        super().__init__(workspace.Workspace(parent=None if parent is None else parent._native))
+        self.nets: dict[str, Net] = {}
 
-    def create_net(self, net: Any, overwrite: bool = False) -> BoundNet:
+    def create_net(self, net: Any, overwrite: bool = False) -> Net:
         proto = as_message(NetDef, net)
         if not proto.name:
             raise Error("A net needs a name to be created. Set its `name`, or use RunNetOnce.")
         if proto.name in self.nets and not overwrite:
             raise Error(f"Net {proto.name!r} already exists. Pass overwrite=True to replace it.")
-        bound = self.nets[proto.name] = BoundNet(proto, self.native)
+        bound = BoundNet(proto, self._native)
         bound.create_outputs()
-        return bound
+        created = self.nets[proto.name] = Net(bound)
+        return created
 
     def run(self, obj: Any) -> None:
         """Run an operator, a net, an execution step or a plan, once."""
         obj = Plan(obj) if isinstance(obj, ExecutionStep) else obj
         message = obj.Proto() if hasattr(type(obj), "Proto") else obj
         if isinstance(message, PlanDef):
-            self.nets |= run_plan(message, self.native)
+            self.nets |= {name: Net(net) for name, net in run_plan(message, self._native).items()}
             return
         if isinstance(message, OperatorDef):
             message = NetDef(name=message.name or message.type, op=[message])
-        BoundNet(as_message(NetDef, message), self.native, within=None).run()
+        BoundNet(as_message(NetDef, message), self._native, within=None).run()
 
 
-Workspace.by_name[Workspace.current_name] = Workspace()
+class _Workspaces:
+    """The only global state: the workspaces that `caffe2.python.workspace` switches among."""
+
+    def __init__(self) -> None:
+        self.current = "default"
+        self.by_name = {self.current: Workspace()}
+
+
+workspaces = _Workspaces()
+
+
+def native() -> workspace.Workspace:
+    """Give the workspace of ours of which the current one is a view."""
+    return Workspace.current._native

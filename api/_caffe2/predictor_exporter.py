@@ -5,13 +5,15 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from blobnet import _exported
 from blobnet._caffe2 import workspace
-from blobnet._caffe2._objects import Workspace, as_message
+from blobnet._caffe2._objects import as_message, native
 from blobnet.db.errors import Error, listed
 from blobnet.db.records.writing import write_db
-from blobnet.runtime import exported, messages
+from blobnet.runtime import messages
 from blobnet.runtime.building.definitions import create_operator, without_source_lines
 from blobnet.runtime.building.references import BlobReference
+from blobnet.runtime.cells import cells_of
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
 from blobnet.runtime.proto.net_pb2 import NetDef
@@ -46,12 +48,12 @@ class PredictorExportMeta:
 def save_to_db(
     db_type: str, db_destination: str | os.PathLike[str], predictor_export_meta: PredictorExportMeta
 ) -> None:
-    meta, blobs = predictor_export_meta, Workspace.current.native
+    meta, blobs = predictor_export_meta, native()
     model = MetaNetDef()
     lists = {
-        exported.PARAMETERS: meta.parameters,
-        exported.INPUTS: meta.inputs,
-        exported.OUTPUTS: meta.outputs,
+        _exported.PARAMETERS: meta.parameters,
+        _exported.INPUTS: meta.inputs,
+        _exported.OUTPUTS: meta.outputs,
     }
     for role, names in lists.items():
         model.blobs.add(key=_key(role, meta.name), value=names)
@@ -63,13 +65,13 @@ def save_to_db(
     predict.CopyFrom(meta.predict_net)
     predict.external_output[:] = dict.fromkeys([*predict.external_output, *meta.outputs])
     nets = {
-        exported.PREDICT_INIT_NET: _followed_by(_placeholders(meta), meta.extra_init_net),
-        exported.GLOBAL_INIT_NET: _followed_by(global_init, meta.global_init_net),
-        exported.PREDICT_NET: predict,
+        _exported.PREDICT_INIT_NET: _followed_by(_placeholders(meta), meta.extra_init_net),
+        _exported.GLOBAL_INIT_NET: _followed_by(global_init, meta.global_init_net),
+        _exported.PREDICT_NET: predict,
     }
     for role, net in nets.items():
         model.nets.add(key=_key(role, meta.name), value=without_source_lines(net))
-    stored = {exported.META_BLOB: model.SerializeToString()}
+    stored = {_exported.META_BLOB: model.SerializeToString()}
     write_db(
         os.fspath(db_destination), db_type, stored | {n: blobs.view(n) for n in meta.parameters}
     )
@@ -80,11 +82,11 @@ def _key(role: str, name: str) -> str:
 
 
 def _placeholders(meta: PredictorExportMeta) -> NetDef:
-    net, blobs = Net("predict-init"), Workspace.current.native
+    net, blobs = Net("predict-init"), cells_of(native())
     for name in dict.fromkeys([*meta.inputs, *meta.outputs]):
         shape = (meta.shapes or {}).get(name)
         if shape is None:
-            shape = getattr(blobs.blob(name).value, "shape", [1])
+            shape = getattr(blobs[name].value, "shape", [1])
         net.ConstantFill([], BlobReference(name), shape=shape, value=0.0)
     return net.Proto()
 
@@ -100,10 +102,10 @@ def load_from_db(
 ) -> MetaNetDef:
     """Give the db's nets, and leave a reader of it in the workspace for its global init net."""
     open_db = create_operator("CreateDB", [], _READER, db=os.fspath(filename), db_type=db_type)
-    load = create_operator("Load", _READER, BlobReference(exported.META_BLOB))
+    load = create_operator("Load", _READER, BlobReference(_exported.META_BLOB))
     # Opened again, since in a sorted db the parameters may lie before the nets.
     workspace.RunOperatorsOnce([open_db, load, open_db])
-    return messages.parse(MetaNetDef, workspace.FetchBlob(exported.META_BLOB), os.fspath(filename))
+    return messages.parse(MetaNetDef, workspace.FetchBlob(_exported.META_BLOB), os.fspath(filename))
 
 
 def prepare_prediction_net(
@@ -111,8 +113,8 @@ def prepare_prediction_net(
 ) -> Net:
     """Load a db's parameters into the workspace, and create its predict net there."""
     model, source = load_from_db(filename, db_type), os.fspath(filename)
-    for role in (exported.GLOBAL_INIT_NET, exported.PREDICT_INIT_NET):
-        workspace.RunNetOnce(exported.net_in(model, role, source))
-    net = Net(exported.net_in(model, exported.PREDICT_NET, source))
+    for role in (_exported.GLOBAL_INIT_NET, _exported.PREDICT_INIT_NET):
+        workspace.RunNetOnce(_exported.net_in(model, role, source))
+    net = Net(_exported.net_in(model, _exported.PREDICT_NET, source))
     workspace.CreateNet(net)
     return net

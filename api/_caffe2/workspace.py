@@ -7,16 +7,18 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequenc
 from typing import Any
 
 from blobnet._caffe2 import _extension, utils
-from blobnet._caffe2._objects import Workspace, as_message
+from blobnet._caffe2._objects import Workspace, as_message, native, workspaces
 from blobnet.db import dtypes
 from blobnet.db.errors import Error, did_you_mean, listed
 from blobnet.db.proto.blob_pb2 import PROTO_CUDA, DeviceOption, TensorProto
+from blobnet.runtime import workspace as runtime_workspace
 from blobnet.runtime.building import inference
 from blobnet.runtime.building.plans import ExecutionStep, Plan
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef, PlanDef
 from blobnet.runtime.types import TensorSpec
+from blobnet.runtime.views import WorkspaceView
 
 C = _extension
 RegisteredOperators = C.registered_operators
@@ -40,20 +42,20 @@ def GlobalInit(args: Sequence[str]) -> None:
 
 
 def CurrentWorkspace() -> str:
-    return Workspace.current_name
+    return workspaces.current
 
 
 def Workspaces() -> list[str]:
-    return sorted(Workspace.by_name)
+    return sorted(workspaces.by_name)
 
 
 def SwitchWorkspace(name: str, create_if_missing: bool = False, *, create: bool = False) -> None:
-    if name not in Workspace.by_name:
+    if name not in workspaces.by_name:
         if not (create_if_missing or create):
-            hint = did_you_mean(name, Workspace.by_name) or " Pass True to create it."
+            hint = did_you_mean(name, workspaces.by_name) or " Pass True to create it."
             raise Error(f"There is no workspace {name!r}.{hint}")
-        Workspace.by_name[name] = Workspace()
-    Workspace.current_name = name
+        workspaces.by_name[name] = Workspace()
+    workspaces.current = name
 
 
 @contextlib.contextmanager
@@ -67,16 +69,16 @@ def WorkspaceGuard(workspace_name: str) -> Iterator[None]:
 
 
 def RootFolder() -> str:
-    return Workspace.current.native.root
+    return native().root
 
 
 def ResetWorkspace(root_folder: str | os.PathLike[str] | None = None) -> bool:
     """Drop every blob and net. The root folder stays, unless another is given."""
-    fresh = Workspace()
-    fresh.native.root = RootFolder() if root_folder is None else os.fspath(root_folder)
+    root = RootFolder() if root_folder is None else os.fspath(root_folder)
     if root_folder:
         os.makedirs(root_folder, exist_ok=True)
-    Workspace.by_name[CurrentWorkspace()] = fresh
+    workspaces.by_name[CurrentWorkspace()] = Workspace()
+    native().root = root
     return True
 
 
@@ -88,7 +90,7 @@ def _name(blob: str | bytes) -> str:
 
 
 def Blobs() -> list[str]:
-    return sorted(Workspace.current.native)
+    return sorted(native())
 
 
 def HasBlob(name: str) -> bool:
@@ -119,7 +121,7 @@ def SerializeBlob(name: str) -> bytes:
 
 
 def DeserializeBlob(name: str, serialized: bytes) -> None:
-    C.Blob(Workspace.current.native, _name(name)).deserialize(serialized)
+    C.Blob(native(), _name(name)).deserialize(serialized)
 
 
 class _CurrentBlobs(MutableMapping[str, Any]):
@@ -130,16 +132,16 @@ class _CurrentBlobs(MutableMapping[str, Any]):
         FeedBlob(name, value)
 
     def __delitem__(self, name: str) -> None:
-        del Workspace.current.native[name]
+        del native()[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in Workspace.current.native
+        return name in native()
 
     def __iter__(self) -> Iterator[str]:
         return iter(Blobs())
 
     def __len__(self) -> int:
-        return len(Workspace.current.native)
+        return len(native())
 
 
 blobs = _CurrentBlobs()
@@ -209,11 +211,12 @@ class Predictor:
     def __init__(self, init_net: Net | NetDef | bytes, predict_net: Net | NetDef | bytes) -> None:
         net = as_message(NetDef, predict_net)
         self._inputs, self._outputs = list(net.external_input), list(net.external_output)
-        self._workspace = Workspace()
-        self._workspace.run(as_message(NetDef, init_net))
+        own = runtime_workspace.Workspace()
+        BoundNet(as_message(NetDef, init_net), own, within=None).run()
+        self._workspace = WorkspaceView(own)
         for name in self._inputs:
             self._workspace.create_blob(name)
-        self._net = BoundNet(net, self._workspace.native)
+        self._net = BoundNet(net, own)
 
     def run(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
         """Feed the net's inputs, by name or in their declared order, and give its outputs."""
@@ -235,7 +238,7 @@ def InferShapesAndTypes(
 ) -> tuple[dict[str, list[int]], dict[str, int]]:
     """Give the shape and the type code of every blob that can be worked out."""
     if blob_dimensions is None:
-        given = inference.specs_of(Workspace.current.native.snapshot())
+        given = inference.specs_of(native().snapshot())
     else:
         codes = blob_types or {}
         given = {

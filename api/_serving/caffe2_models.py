@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from blobnet import _exported
 from blobnet._models import Model, Port
 from blobnet.db.errors import Error, listed
-from blobnet.runtime import exported, messages
+from blobnet.runtime import messages
 from blobnet.runtime.building import dataflow, inference
 from blobnet.runtime.execution.executor import refuse_unknown_operators
 from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
@@ -41,12 +42,12 @@ def from_nets(first: NetDef, second: NetDef, source: str) -> Model:
 
 def from_export(blobs: Mapping[str, Any], source: str) -> Model:
     """Take the blobs of a db that `predictor_exporter` wrote."""
-    if not isinstance(blobs.get(exported.META_BLOB), bytes):
+    if not isinstance(blobs.get(_exported.META_BLOB), bytes):
         raise Error(f"Cannot load {source}: the db holds no net. Give the net, and then this db.")
-    meta = messages.parse(MetaNetDef, blobs[exported.META_BLOB], source)
-    net = exported.net_in(meta, exported.PREDICT_NET, source)
-    net.external_output[:] = exported.blobs_in(meta, exported.OUTPUTS)
-    return from_blobs(net, blobs, source, exported.blobs_in(meta, exported.INPUTS))
+    meta = messages.parse(MetaNetDef, blobs[_exported.META_BLOB], source)
+    net = _exported.net_in(meta, _exported.PREDICT_NET, source)
+    net.external_output[:] = _exported.blobs_in(meta, _exported.OUTPUTS)
+    return from_blobs(net, blobs, source, _exported.blobs_in(meta, _exported.INPUTS))
 
 
 def from_blobs(

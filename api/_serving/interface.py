@@ -7,7 +7,7 @@ import numpy as np
 
 from blobnet._models import Model, Port, Sequences
 from blobnet._packs.settings import Entry, Ports
-from blobnet._serving.sequences import LoDTensor
+from blobnet._serving.sequences import LoDTensor, check_offsets
 from blobnet.db import dtypes
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error, did_you_mean, listed
@@ -104,7 +104,7 @@ class Interface:
                     raise Error(
                         f"Input {port.name!r} has sequences. Load the model with loddable=True."
                     )
-                given.check(port.name)
+                check_offsets(given, port.name)
                 feeds.lods[port.name], given = [list(level) for level in given.lod], given.values
             feeds.blobs[port.name] = self._array(port, given, shape)
         for cut in sorted(self._needed):

@@ -39,12 +39,13 @@ class LoDTensor:
                 "`lod` must be a list of lists of offsets, such as [[0, 3, 4, 9]]."
             ) from None
 
-    def check(self, name: str) -> None:
-        counts = [*(len(level) - 1 for level in self.lod[1:]), len(np.atleast_1d(self.values))]
-        for depth, (level, count) in enumerate(zip(self.lod, counts, strict=False)):
-            is_rising = all(a <= b for a, b in itertools.pairwise(level))
-            if not (level and level[0] == 0 and level[-1] == count and is_rising):
-                raise Error(
-                    f"Level {depth} of the LoD of input {name!r} is {level!r:.80}. It must be "
-                    f"offsets, not lengths, that rise from 0 to {count}."
-                )
+
+def check_offsets(given: LoDTensor, name: str) -> None:
+    counts = [*(len(level) - 1 for level in given.lod[1:]), len(np.atleast_1d(given.values))]
+    for depth, (level, count) in enumerate(zip(given.lod, counts, strict=False)):
+        is_rising = all(a <= b for a, b in itertools.pairwise(level))
+        if not (level and level[0] == 0 and level[-1] == count and is_rising):
+            raise Error(
+                f"Level {depth} of the LoD of input {name!r} is {level!r:.80}. It must be "
+                f"offsets, not lengths, that rise from 0 to {count}."
+            )

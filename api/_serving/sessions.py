@@ -13,6 +13,7 @@ from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error
 from blobnet.runtime.blob import Room
 from blobnet.runtime.building import dataflow
+from blobnet.runtime.cells import cells_of
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.execution.memory import plan_rooms
 from blobnet.runtime.proto.net_pb2 import NetDef
@@ -39,9 +40,9 @@ class Session:
             if name in self._written:
                 self.workspace[name] = parameters.view(name)
             else:
-                self.workspace.link(name, parameters.blob(name))
+                cells_of(self.workspace).link(name, cells_of(parameters)[name])
         for name, room in rooms.items():
-            self.workspace.blob(name).room = room
+            cells_of(self.workspace)[name].room = room
 
     def feed(self, feeds: Feeds) -> None:
         self.workspace.update(feeds.blobs)
@@ -69,7 +70,7 @@ class Session:
                 raise Error(f"Operator {position}, {op.type}, changed its input {changed[0]!r}.")
 
     def _digests(self, names: Iterable[str]) -> dict[str, int]:
-        values = {name: self.workspace.blob(name).value for name in names}
+        values = {name: cells_of(self.workspace)[name].value for name in names}
         return {
             name: xxhash.xxh3_64_intdigest(value.reshape(-1).view(np.uint8).data)
             for name, value in values.items()

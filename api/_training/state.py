@@ -11,6 +11,7 @@ from blobnet.db.errors import Error, listed
 from blobnet.db.records import codecs
 from blobnet.ops.files.readers import DBReader
 from blobnet.runtime.building import dataflow
+from blobnet.runtime.cells import cells_of
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.workspace import Workspace
 
@@ -42,7 +43,7 @@ class TrainingState:
         self.names = dict.fromkeys(
             [*self.changing, *(name for name in read if name in initialised)]
         )
-        self._inputs = {name: workspace.blob(name) for name in read if name not in self.names}
+        self._inputs = {name: cells_of(workspace)[name] for name in read if name not in self.names}
         self._feeds = {name: blob.feeds for name, blob in self._inputs.items()}
         self._known = {*blobs, *written, *needed}
         self.optional: set[str] = set()

@@ -7,7 +7,7 @@ import numpy as np
 from blobnet.db import dtypes
 from blobnet.db.proto.blob_pb2 import TensorProto
 from blobnet.db.records import codecs, single
-from blobnet.ops.optimizers.schedule import count_step
+from blobnet.ops.optimizers.schedule import count_step, counted
 from blobnet.runtime import (
     Context,
     Error,
@@ -91,8 +91,8 @@ def count_step_atomically(mutex: Mutex, iteration: Longs, *, out: Tensor, ctx: C
 
 
 @count_step_atomically.infer
-def _(mutex: None, iteration: TensorSpec) -> TensorSpec | None:
-    return count_step.infer_outputs([iteration], {}, 1)[0]
+def _(mutex: None, iteration: TensorSpec) -> TensorSpec:
+    return counted(iteration)
 
 
 count_step_atomically.gradient(no_gradient)
@@ -140,7 +140,7 @@ def retrieve_count(counter: Counter) -> np.int64:
     return np.int64(counter.count)
 
 
-for _schema in (count_down, check_counter_done):
-    _schema.infer(lambda: TensorSpec([], np.bool_))
-for _schema in (count_up, reset_counter, retrieve_count):
-    _schema.infer(lambda: TensorSpec([], np.int64))
+for _op in (count_down, check_counter_done):
+    _op.infer(lambda: TensorSpec([], np.bool_))
+for _op in (count_up, reset_counter, retrieve_count):
+    _op.infer(lambda: TensorSpec([], np.int64))

@@ -8,21 +8,26 @@ from blobnet.db import dtypes
 from blobnet.db.records import codecs
 from blobnet.runtime import MANY, Blob, Context, Error, operator
 from blobnet.runtime.blob import Empty
+from blobnet.runtime.cells import cells_of
+from blobnet.runtime.execution.context import stream_key
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.proto.net_pb2 import NetDef
+from blobnet.runtime.schemas.schema import operators
 from blobnet.runtime.workspace import Workspace
 
 
 def _bound(ctx: Context, *nets: NetDef | None) -> list[BoundNet | None]:
     """Bind all the nets at the first run, so that a mistake in a rare branch shows at once."""
     if "nets" not in ctx.state:
-        ctx.state["nets"] = [None if net is None else _bind(ctx, net) for net in nets]
+        ctx.state["nets"] = [
+            None if net is None else _bind(ctx, net, ctx.workspace) for net in nets
+        ]
     bound: list[BoundNet | None] = ctx.state["nets"]
     return bound
 
 
-def _bind(ctx: Context, net: NetDef, workspace: Workspace | None = None) -> BoundNet:
-    bound = ctx.bind(net, workspace)
+def _bind(ctx: Context, net: NetDef, workspace: Workspace) -> BoundNet:
+    bound = BoundNet(net, workspace, within=stream_key(ctx))
     bound.create_outputs()
     return bound
 
@@ -90,7 +95,7 @@ def create_scope() -> Scope:
     return Scope()
 
 
-@operator("Do", outputs=(1, MANY), in_place="any", isolates=True)
+@operator("Do", outputs=(1, MANY), in_place="any")
 def run_apart(
     *blobs: Blob,
     ctx: Context,
@@ -116,16 +121,19 @@ def run_apart(
     if bound is None or reused not in (None, bound.workspace):
         inner = _workspace_beside(ctx.workspace) if reused is None else reused
         for name, outer in _links(ctx, inner_blobs, outer_blobs_idx).items():
-            inner.link(name, ctx.workspace.blob(outer))
+            cells_of(inner).link(name, cells_of(ctx.workspace)[outer])
         bound = ctx.state["net"] = _bind(ctx, net, inner)
     scope.workspace = bound.workspace
     bound.run()
 
 
+operators["Do"].isolates = True
+
+
 def _workspace_beside(outer: Workspace) -> Workspace:
     """Give a workspace that shares everything with `outer` but its blobs."""
     inner = Workspace(root=outer.root)
-    inner.streams = outer.streams
+    cells_of(inner).streams = cells_of(outer).streams
     return inner
 
 

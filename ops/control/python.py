@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from blobnet.runtime import MANY, Blob, BlobReference, Context, Error, Net, operator
 from blobnet.runtime.building.references import as_list
-from blobnet.runtime.tensor_view import TensorView
-from blobnet.runtime.workspace_view import WorkspaceView
+from blobnet.runtime.cells import cells_of
+from blobnet.runtime.schemas.schema import operators
+from blobnet.runtime.views import TensorView, WorkspaceView
 
 Function: TypeAlias = Callable[..., object]
 # `(factory, args, kwargs)`, which makes a function for each bound operator.
@@ -69,7 +70,7 @@ def _call(function: Function | Recipe, token: str, inputs: Sequence[Blob], ctx: 
         if isinstance(function, tuple):
             factory, args, kwargs = function
             function = factory(*args, **kwargs)
-        outputs = list(map(ctx.workspace.blob, ctx.outputs))
+        outputs = [cells_of(ctx.workspace)[name] for name in ctx.outputs]
         extra = [WorkspaceView(ctx.workspace)] if _functions(token).pass_workspace else []
         ctx.state["call"] = function, outputs, extra
     call, outputs, extra = ctx.state["call"]
@@ -97,8 +98,7 @@ def call_python(
     _call(_functions(token).forward, token, inputs, ctx)
 
 
-@call_python.builder
-def _(
+def _adder(
     net: Net,
     f: Any,
     grad_f: Function | Recipe | None = None,
@@ -107,6 +107,7 @@ def _(
     grad_output_indices: Sequence[int] | None = None,
     grad_input_indices: Sequence[int] | None = None,
 ) -> Callable[..., Any]:
+    """What `net.Python` is: it takes the functions, and gives what adds the operator."""
     return functools.partial(
         net.add,
         "Python",
@@ -114,6 +115,9 @@ def _(
         grad_output_indices=grad_output_indices,
         grad_input_indices=grad_input_indices,
     )
+
+
+operators["Python"].builder_rule = _adder
 
 
 @call_python.gradient

@@ -25,6 +25,7 @@ from blobnet.runtime import (
     Launches,
     Net,
     Numbers,
+    Operator,
     Reals,
     Shape,
     Tensor,
@@ -32,7 +33,6 @@ from blobnet.runtime import (
     kernel,
     operator,
 )
-from blobnet.runtime.schemas.schema import Schema
 
 Combine = Callable[[Tensor, Tensor, Tensor], Launches]
 Pair = Sequence[Tensor]
@@ -128,14 +128,14 @@ def fold(combine: Combine, xs: Sequence[Tensor], out: Tensor) -> Launches:
 # The four operations
 
 
-def _declare(name: str, combine: Combine, doc: str) -> Schema:
+def _declare(name: str, combine: Combine, doc: str) -> Operator:
     def apply(a: Numbers, b: Numbers, *, out: Tensor, **how: Unpack[Broadcast]) -> Launches:
         yield from combine(*aligned(a, b, how), out)
 
     apply.__doc__ = doc + BROADCASTING
-    schema = operator(name, in_place=[(0, 0), (1, 0)])(apply)
-    schema.infer(broadcast_spec)
-    return schema
+    declared = operator(name, in_place=[(0, 0), (1, 0)])(apply)
+    declared.infer(broadcast_spec)
+    return declared
 
 
 add = _declare("Add", add_into, "Add `a` and `b`.")

@@ -7,8 +7,7 @@ import numpy as np
 
 from blobnet.ops.common import check_same_type, same_shapes
 from blobnet.ops.elementwise.broadcasting import BROADCASTING, Broadcast, aligned, broadcast_spec
-from blobnet.runtime import Bools, Error, Launches, Tensor, TensorSpec, operator
-from blobnet.runtime.types import Elements
+from blobnet.runtime import Bools, Elements, Error, Launches, Tensor, TensorSpec, operator
 
 Comparable: TypeAlias = Annotated[
     Tensor, Elements(np.float32, np.float64, np.int32, np.int64, np.bool_)

@@ -219,9 +219,9 @@ def _declare_extreme(name: str, ufunc: np.ufunc, which: str) -> None:
         f"Give the {which} of tensors of one shape, element by element.\n\n"
         "Each input that ties for it gets the whole gradient."
     )
-    schema = operator(name, in_place=True)(extreme)
-    schema.infer(same_shapes)
-    schema.gradient(gradient)
+    declared = operator(name, in_place=True)(extreme)
+    declared.infer(same_shapes)
+    declared.gradient(gradient)
 
 
 _declare_extreme("Max", np.maximum, "largest")

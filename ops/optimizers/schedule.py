@@ -20,6 +20,7 @@ from blobnet.runtime import (
     operator,
 )
 from blobnet.runtime.blob import Empty
+from blobnet.runtime.cells import cells_of
 
 
 @operator("Iter", in_place=True)
@@ -29,13 +30,13 @@ def count_step(iteration: Longs | None = None, *, out: Tensor, ctx: Context) -> 
     With no input, the output blob itself is the count, and starts from zero if it is unset.
     """
     if iteration is None:
-        yield functools.partial(_increment_blob, ctx.workspace.blob(ctx.outputs[0]), out)
+        yield functools.partial(_increment_blob, cells_of(ctx.workspace)[ctx.outputs[0]], out)
     else:
         yield _increment.bind(iteration.ravel(), out.ravel())
 
 
 @count_step.infer
-def _(iteration: TensorSpec | None) -> TensorSpec:
+def counted(iteration: TensorSpec | None) -> TensorSpec:
     if iteration is None:
         return TensorSpec([1], np.int64)
     check_scalars(iteration=iteration)

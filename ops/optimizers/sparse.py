@@ -15,6 +15,7 @@ from blobnet.ops.optimizers.formulas import Float, adam_correction, momentum_ste
 from blobnet.ops.sparse.ids import Shares, at_turn, check_row_for_each_id, shared_rows, turns
 from blobnet.ops.sparse.prefetch import AHEAD, prefetch_row
 from blobnet.runtime import (
+    Elements,
     Error,
     Floats,
     Indices,
@@ -25,7 +26,6 @@ from blobnet.runtime import (
     kernel,
     operator,
 )
-from blobnet.runtime.types import Elements
 
 _Doubles: TypeAlias = Annotated[Tensor, Elements(np.float64)]
 

@@ -70,10 +70,10 @@ def _declare_sum(name: str, noun: str, *, average: bool) -> None:
         yield from _sum(x, axes, average, out)
 
     reduce.__doc__ = f"Give the {noun} {_AXES}"
-    schema = operator(name)(reduce)
-    schema.infer(_infer_reduction)
+    declared = operator(name)(reduce)
+    declared.infer(_infer_reduction)
 
-    @schema.gradient
+    @declared.gradient
     def _(net: Net, dy: BlobReference, *, x: BlobReference, axes: Sequence[int]) -> BlobReference:
         return net.ReduceSumGradient([dy, x], axes=axes, average=average)
 
@@ -140,10 +140,10 @@ def _declare_extreme(name: str, noun: str, ufunc: np.ufunc) -> None:
             yield functools.partial(out.fill, limits.min if ufunc is np.maximum else limits.max)
 
     reduce.__doc__ = f"Give the {noun} {_AXES}"
-    schema = operator(name)(reduce)
-    schema.infer(_infer_reduction)
+    declared = operator(name)(reduce)
+    declared.infer(_infer_reduction)
 
-    @schema.gradient
+    @declared.gradient
     def _(
         net: Net, dy: BlobReference, *, x: BlobReference, out: BlobReference, axes: Sequence[int]
     ) -> BlobReference:

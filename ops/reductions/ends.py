@@ -33,13 +33,13 @@ def _declare(name: str, *, front: bool, average: bool) -> None:
         f"{'first' if front else 'last'} `num_reduce_dim` axes.\n\n"
         "Over one axis, `lengths` may say for each result how many elements, from the start, count."
     )
-    schema = operator(name)(reduce)
+    declared = operator(name)(reduce)
 
-    @schema.infer
+    @declared.infer
     def _(x: TensorSpec, lengths: TensorSpec | None, *, num_reduce_dim: int) -> TensorSpec:
         return _reduced(x, lengths, num_reduce_dim, front)
 
-    @schema.gradient
+    @declared.gradient
     def _(
         net: Net, dy: BlobReference, *, inputs: Sequence[BlobReference], num_reduce_dim: int
     ) -> BlobReference:

@@ -34,9 +34,9 @@ def _declare_order_switch(name: str, inverse: str, source: int, target: int, doc
         yield copy_view(np.moveaxis(x, source, target), out)
 
     switch.__doc__ = doc
-    schema = operator(name)(switch)
+    declared = operator(name)(switch)
 
-    @schema.infer
+    @declared.infer
     def _(x: TensorSpec) -> TensorSpec:
         if x.ndim < 3:
             raise Error("its input needs a batch axis, a channel axis and at least one more")
@@ -44,7 +44,7 @@ def _declare_order_switch(name: str, inverse: str, source: int, target: int, doc
         sizes.insert(target % x.ndim, sizes.pop(source))
         return TensorSpec(sizes, x.dtype)
 
-    schema.gradient(lambda net, dy: net.add(inverse, dy))
+    declared.gradient(lambda net, dy: net.add(inverse, dy))
 
 
 _declare_order_switch("NCHW2NHWC", "NHWC2NCHW", 1, -1, "Move the channels from axis 1 to the end.")

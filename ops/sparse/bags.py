@@ -11,6 +11,7 @@ from blobnet.ops.sparse.ids import check_table, check_vectors, checked_offsets, 
 from blobnet.ops.sparse.prefetch import AHEAD, prefetch_row
 from blobnet.runtime import (
     BlobReference,
+    Elements,
     Error,
     Floats,
     GradientSlice,
@@ -24,7 +25,6 @@ from blobnet.runtime import (
     kernel,
     operator,
 )
-from blobnet.runtime.types import Elements
 
 _Table: TypeAlias = Annotated[Tensor, Elements(np.float32, np.float16)]
 

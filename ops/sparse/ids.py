@@ -12,8 +12,7 @@ import numpy as np
 
 from blobnet.db import threads
 from blobnet.db.jit import Kernel
-from blobnet.runtime import Error, Tensor, TensorSpec, allocate, kernel
-from blobnet.runtime.types import Launch
+from blobnet.runtime import Error, Launch, Tensor, TensorSpec, allocate, kernel
 
 Filled = TypeVar("Filled")
 # Yields the launches that fill some scratch, and returns the scratch.

@@ -20,9 +20,11 @@ from blobnet.ops.sparse.prefetch import AHEAD, prefetch_row
 from blobnet.runtime import (
     MANY,
     BlobReference,
+    Elements,
     Error,
     Floats,
     Indices,
+    Launch,
     Launches,
     Net,
     Reals,
@@ -32,7 +34,6 @@ from blobnet.runtime import (
     kernel,
     operator,
 )
-from blobnet.runtime.types import Elements, Launch
 
 _Summands: TypeAlias = Annotated[Tensor, Elements(np.float32, np.int32, np.int64)]
 

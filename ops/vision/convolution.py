@@ -21,13 +21,13 @@ from blobnet.runtime import (
     Launch,
     Launches,
     Net,
+    Operator,
     Shape,
     Tensor,
     TensorSpec,
     allocate,
     operator,
 )
-from blobnet.runtime.schemas.schema import Schema
 
 
 class ConvArguments(WindowArguments, total=False):
@@ -229,7 +229,7 @@ def _output(
     return TensorSpec(window.shape(x.shape[0], gives, sizes), x.dtype)
 
 
-def _differentiate(forward: Schema, infer: Callable[..., TensorSpec], backward: Schema) -> None:
+def _differentiate(forward: Operator, infer: Callable[..., TensorSpec], backward: Operator) -> None:
     @forward.gradient
     def _(
         net: Net, dy: BlobReference, *, inputs: Sequence[BlobReference], **how: Any

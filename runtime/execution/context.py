@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
+from blobnet.runtime.cells import cells_of
+from blobnet.runtime.proto.net_pb2 import OperatorDef
 
 if TYPE_CHECKING:
-    from blobnet.runtime.execution.executor import BoundNet
     from blobnet.runtime.workspace import Workspace
 
 
@@ -36,13 +36,12 @@ class Context:
     def random(self) -> np.random.Generator:
         """The operator's own stream if it has a `random_seed`, and otherwise the workspace's."""
         if self._seed is None:
-            return self.workspace.streams.shared
+            return cells_of(self.workspace).streams.shared
         if self._key is None:
             return np.random.default_rng(self._seed)
-        return self.workspace.streams.start(self._key, self._seed)
+        return cells_of(self.workspace).streams.start(self._key, self._seed)
 
-    def bind(self, net: NetDef, workspace: Workspace | None = None) -> BoundNet:
-        """Bind a net that the operator runs as part of itself, here or in another workspace."""
-        from blobnet.runtime.execution.executor import BoundNet
 
-        return BoundNet(net, self.workspace if workspace is None else workspace, within=self._key)
+def stream_key(context: Context) -> str | None:
+    """Give the key of an operator's stream, under which those of the nets that it runs belong."""
+    return context._key

@@ -16,6 +16,7 @@ from blobnet.db.proto.blob_pb2 import PROTO_CPU, DeviceOption
 from blobnet.runtime.blob import Empty
 from blobnet.runtime.building.dataflow import read_before_written, walk, written
 from blobnet.runtime.building.definitions import blame
+from blobnet.runtime.cells import cells_of
 from blobnet.runtime.execution.context import Context
 from blobnet.runtime.execution.replay import StepError, run_steps, stretches
 from blobnet.runtime.execution.steps import CallStep, LaunchStep, Step
@@ -37,6 +38,7 @@ class BoundNet:
         refuse_unknown_operators(net)
         self.name = net.name
         self.workspace = workspace
+        self._cells = cells_of(workspace)
         self.steps: list[Step] = []
         self._ops: list[OperatorDef] = []
         self._defined: set[str] = set()
@@ -55,7 +57,7 @@ class BoundNet:
                 raise self._blame(len(self.steps), error) from None
         self._stretches = list(stretches(self.steps))
         names = () if workspace.parent is None else (*read_before_written(net.op), *self._defined)
-        self._blobs = {name: workspace.blob(name) for name in names}
+        self._blobs = {name: self._cells[name] for name in names}
         self._settled_at: int | None = None
         unwritten = set(net.external_output) - self._defined - set(net.external_input)
         if unwritten:
@@ -82,10 +84,10 @@ class BoundNet:
 
     def has_moved(self) -> bool:
         """Whether a name now stands for another blob, as it may in a child workspace."""
-        deletions = self.workspace.deletions()
+        deletions = self._cells.deletions()
         if deletions == self._settled_at:
             return False
-        if any(self.workspace.blob(name) is not blob for name, blob in self._blobs.items()):
+        if any(self._cells[name] is not blob for name, blob in self._blobs.items()):
             return True
         # A blob that exists keeps its name until something is deleted.
         if all(blob.exists for blob in self._blobs.values()):
@@ -122,7 +124,7 @@ class BoundNet:
 
     def _blame(self, position: int, error: Exception) -> Error:
         op = self._ops[position]
-        values = ((name, self.workspace.blob(name).value) for name in op.input)
+        values = ((name, self._cells[name].value) for name in op.input)
         known = {name: dtypes.describe(v) for name, v in values if not isinstance(v, Empty)}
         return blame(op, error, f"operator {position} of net {self.name!r}", known)
 

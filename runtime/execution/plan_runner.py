@@ -14,6 +14,7 @@ import numpy as np
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean
 from blobnet.runtime.blob import Empty
 from blobnet.runtime.building.dataflow import walk, written
+from blobnet.runtime.cells import cells_of
 from blobnet.runtime.execution.executor import BoundNet, refuse_unknown_operators
 from blobnet.runtime.proto.net_pb2 import ExecutionStep, NetDef, OperatorDef, PlanDef
 from blobnet.runtime.workspace import Workspace
@@ -112,7 +113,7 @@ class _Branch:
         name = step.should_stop_blob
         if not name:
             return False
-        value = self.workspace.blob(name).value
+        value = cells_of(self.workspace)[name].value
         if value is Empty.ABSENT and not any(name in written(net.op) for net in self.nets.values()):
             hint = did_you_mean(name, self.workspace)
             raise MissingBlobError(

@@ -11,7 +11,6 @@ from blobnet.db import locations
 from blobnet.db.drivers import explaining
 from blobnet.db.errors import listed
 from blobnet.runtime.execution.executor import BoundNet, rounds_of
-from blobnet.runtime.proto.net_pb2 import NetDef
 
 
 @dataclasses.dataclass
@@ -36,24 +35,9 @@ class _Event(NamedTuple):
 class Profile:
     """`operators` are in the net's order. Printed, it is a table with the slowest first."""
 
-    def __init__(self, bound: BoundNet, net: NetDef, iterations: int) -> None:
-        self.operators = [
-            OperatorProfile(n, op.type, tuple(op.output)) for n, op in enumerate(net.op)
-        ]
-        self._events: list[_Event] = []
-        origin = time.perf_counter()
-        for _ in rounds_of(iterations):
-            for total, step in zip(self.operators, bound.steps, strict=True):
-                start = time.perf_counter()
-                bound.run_range(total.position, total.position + 1)
-                seconds = time.perf_counter() - start
-                size = sum(
-                    getattr(blob.value, "nbytes", 0) for blob in (*step.inputs, *step.outputs)
-                )
-                total.calls += 1
-                total.seconds += seconds
-                total.bytes += size
-                self._events.append(_Event(total, start - origin, seconds, size))
+    def __init__(self, operators: list[OperatorProfile], events: list[_Event]) -> None:
+        self.operators = operators
+        self._events = events
 
     def __repr__(self) -> str:
         from rich.console import Console
@@ -89,3 +73,23 @@ class Profile:
         target = locations.checked(path)
         with explaining("write", target):
             Path(target).write_text(json.dumps({"traceEvents": events}))
+
+
+def measure(net: BoundNet, iterations: int) -> Profile:
+    totals = [
+        OperatorProfile(position, step.schema.name, step.context.outputs)
+        for position, step in enumerate(net.steps)
+    ]
+    events = []
+    origin = time.perf_counter()
+    for _ in rounds_of(iterations):
+        for total, step in zip(totals, net.steps, strict=True):
+            start = time.perf_counter()
+            net.run_range(total.position, total.position + 1)
+            seconds = time.perf_counter() - start
+            size = sum(getattr(blob.value, "nbytes", 0) for blob in (*step.inputs, *step.outputs))
+            total.calls += 1
+            total.seconds += seconds
+            total.bytes += size
+            events.append(_Event(total, start - origin, seconds, size))
+    return Profile(totals, events)

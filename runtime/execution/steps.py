@@ -11,6 +11,7 @@ import numpy as np
 
 from blobnet.db.errors import Error
 from blobnet.runtime.blob import Blob, allocate
+from blobnet.runtime.cells import cells_of
 from blobnet.runtime.execution.context import Context
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.schema import Schema
@@ -22,9 +23,10 @@ _value_of = operator.attrgetter("value")
 class Step(abc.ABC):
     def __init__(self, op: OperatorDef, schema: Schema, context: Context) -> None:
         self.schema = schema
-        self.inputs = [context.workspace.blob(name) for name in op.input]
-        self.outputs = [context.workspace.blob(name) for name in op.output]
-        self._context = context
+        cells = cells_of(context.workspace)
+        self.inputs = [cells[name] for name in op.input]
+        self.outputs = [cells[name] for name in op.output]
+        self.context = context
         self._arguments = schema.read_arguments(op)
         offered = {"ctx": context, "outputs": len(op.output)}
         asked = {name: offered[name] for name in offered.keys() & schema.signature.reserved}
@@ -35,7 +37,7 @@ class Step(abc.ABC):
     def run(self) -> None: ...
 
     def _take_inputs(self) -> list[Any]:
-        inputs = zip(self._declared, self.inputs, self._context.inputs, strict=True)
+        inputs = zip(self._declared, self.inputs, self.context.inputs, strict=True)
         return [declared.take(blob, name) for declared, blob, name in inputs]
 
 
@@ -112,10 +114,8 @@ class LaunchStep(Step):
         specs = self.schema.infer_outputs(known, self._arguments, len(self.outputs))
         self._buffers = [self._buffer(*pair) for pair in zip(self.outputs, specs, strict=True)]
         out = self._buffers if self.schema.signature.out_is_list else self._buffers[0]
-        if inspect.isgeneratorfunction(self.schema.function):
-            self.launches = list(self.schema.function(*inputs, out=out, **self._keywords))
-        else:
-            self.launches = [functools.partial(self.schema, *inputs, out=out, **self._keywords)]
+        call = functools.partial(self.schema.function, *inputs, out=out, **self._keywords)
+        self.launches = list(call()) if inspect.isgeneratorfunction(call.func) else [call]
         self._planned_for = planned_for
 
     def _buffer(self, blob: Blob, spec: TensorSpec | None) -> Tensor:

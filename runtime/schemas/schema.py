@@ -6,7 +6,7 @@ import inspect
 import typing
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -15,10 +15,9 @@ from blobnet.db.registry import Registry
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.arguments import read_argument
 from blobnet.runtime.schemas.signature import Rule, Signature
-from blobnet.runtime.schemas.versions import OpVersion, Update, Upgrade
+from blobnet.runtime.schemas.versions import OpVersion, upgraded
 from blobnet.runtime.types import TensorSpec
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 InPlace: TypeAlias = bool | Literal["any"] | Collection[tuple[int, int]]
 
 # "Any number", as Caffe2's schemas report it.
@@ -45,7 +44,7 @@ operators: Registry[Schema] = Registry()
 
 
 class Schema:
-    """An operator. Calling the schema calls its function; docs/operators.md explains the rules."""
+    """An operator, as the runtime sees it. `declaring.py` makes it, and fills in its rules."""
 
     def __init__(
         self,
@@ -56,7 +55,6 @@ class Schema:
         outputs: int | tuple[int, int] | None = None,
         in_place: InPlace = False,
         reshapes: bool = False,
-        isolates: bool = False,
     ) -> None:
         self.name = name
         self.function = function
@@ -67,10 +65,12 @@ class Schema:
         self.min_output, self.max_output = (outputs,) * 2 if isinstance(outputs, int) else outputs
         self.in_place = [(0, 0)] if in_place is True else in_place or ()
         self.reshapes = reshapes
-        self.isolates = isolates
+        # Whether the nets among its arguments run in a workspace of their own.
+        self.isolates = False
         self.version = OpVersion()
         self.infer_rule: Rule | None = None
         self.gradient_rule: Rule | None = None
+        # What `net.Name(...)` calls, with the net first, in place of the usual form.
         self.builder_rule: Callable[..., Any] | None = None
         self._warned: set[str] = set()
 
@@ -99,34 +99,8 @@ class Schema:
         has_effects = self.max_output == 0 or "ctx" in self.signature.reserved
         return tensors_only and not makes_object and not has_effects
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
-
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
-
-    # Declaring
-
-    def infer(self, rule: Function) -> Function:
-        """Declare `rule(*input_specs, **arguments)`, which gives the outputs' `TensorSpec`s."""
-        self.infer_rule = Rule(rule)
-        return rule
-
-    def gradient(self, rule: Function) -> Function:
-        """Declare `rule(net, *output_gradients, ...)`, which gives the inputs' gradients."""
-        self.gradient_rule = Rule(rule)
-        return rule
-
-    def builder(self, rule: Function) -> Function:
-        """Declare `rule(net, ...)` to be what `net.Name(...)` calls, in place of the usual form."""
-        self.builder_rule = rule
-        return rule
-
-    def changed(self, note: str, *updates: Update, upgrade: Upgrade | None = None) -> None:
-        """Record a change, which raises the operator's version by one. See `blobnet.versions`."""
-        self.version.add(note, updates, upgrade)
-
-    # Applying to one operator of a net
 
     def check(self, op: OperatorDef) -> None:
         """Refuse a wrong number of inputs or outputs, and an output that may not be in place."""
@@ -154,7 +128,7 @@ class Schema:
         declared = self.signature.arguments
         given = {
             argument.name: read_argument(argument, declared[argument.name].annotation)
-            for argument in self.version.upgraded(op).arg
+            for argument in upgraded(op, self.version).arg
             if argument.name in declared
         }
         for name, parameter in declared.items():
@@ -168,7 +142,7 @@ class Schema:
 
     def warn_of_unknown_arguments(self, op: OperatorDef) -> None:
         declared = self.signature.arguments
-        unknown = {argument.name for argument in self.version.upgraded(op).arg} - declared.keys()
+        unknown = {argument.name for argument in upgraded(op, self.version).arg} - declared.keys()
         for name in sorted(unknown - _HELPERS_ARGUMENTS - self._warned):
             self._warned.add(name)
             place = f" (added at {op.debug_info})" if op.debug_info else ""
@@ -193,51 +167,6 @@ def _check_count(noun: str, count: int, least: int, most: int) -> None:
         return
     wanted = f"{least} or more" if most == MANY else f"{least} to {most}" if least < most else least
     raise Error(f"it takes {wanted} {noun}{'' if wanted == 1 else 's'}, but has {count}")
-
-
-def operator(
-    name: str,
-    *,
-    inputs: tuple[int, int] | None = None,
-    outputs: int | tuple[int, int] | None = None,
-    in_place: InPlace = False,
-    reshapes: bool = False,
-    isolates: bool = False,
-) -> Callable[[Callable[..., Any]], Schema]:
-    """Declare a function to be the operator `name`.
-
-    Its positional parameters are the inputs, its keyword-only ones the arguments, and its docstring
-    the doc.
-
-    Args:
-        inputs: The least and the most inputs, where the signature does not tell.
-        outputs: Their number, or the least and the most, where the return type does not tell.
-        in_place: The pairs (input, output) that may be one blob, or "any". True is (0, 0).
-        reshapes: Whether an output that is in place may differ in shape from its input.
-        isolates: Whether nets among its arguments run in a workspace of their own.
-    """
-
-    def declare(function: Callable[..., Any]) -> Schema:
-        if not _is_ours(function) and name in operators and _is_ours(operators[name].function):
-            raise Error(f"blobnet already has an operator {name!r}. Choose another name.")
-        schema = Schema(
-            name,
-            function,
-            inputs=inputs,
-            outputs=outputs,
-            in_place=in_place,
-            reshapes=reshapes,
-            isolates=isolates,
-        )
-        # Users' own may be declared again, as happens when a notebook's cell is run twice.
-        operators.add(name, schema)
-        return schema
-
-    return declare
-
-
-def _is_ours(function: Callable[..., Any]) -> bool:
-    return function.__module__.startswith("blobnet.")
 
 
 def schema_of(op_type: str) -> Schema:

@@ -145,39 +145,46 @@ class OpVersion:
     def checkpoints(self) -> list[OpCheckpoint]:
         return list(self._checkpoints)
 
-    def add(self, note: str, updates: Sequence[Update], upgrade: Upgrade | None) -> None:
-        if not updates:
-            raise Error(f"The change {note!r} lists no update. Say what changed.")
-        self._checkpoints.append(OpCheckpoint(note, tuple(updates), upgrade))
 
-    def upgraded(self, op: OperatorDef) -> OperatorDef:
-        """Give an operator of today's version that behaves as `op` did in its own."""
-        if op.op_version == self.version_id():
-            return op
-        stored = {argument.name: stored_value(argument) for argument in op.arg}
-        arguments = self.upgraded_arguments(stored, op.op_version)
-        upgraded = OperatorDef()
-        upgraded.CopyFrom(op)
-        upgraded.op_version = self.version_id()
-        del upgraded.arg[:]
-        upgraded.arg.extend(make_argument(k, v) for k, v in arguments.items() if v is not None)
-        return upgraded
+def record_change(
+    history: OpVersion, note: str, updates: Sequence[Update], upgrade: Upgrade | None
+) -> None:
+    if not updates:
+        raise Error(f"The change {note!r} lists no update. Say what changed.")
+    history._checkpoints.append(OpCheckpoint(note, tuple(updates), upgrade))
 
-    def upgraded_arguments(self, arguments: dict[str, Any], saved_at: int) -> dict[str, Any]:
-        """Give the arguments with which today's version behaves as version `saved_at` did."""
-        current = self.version_id()
-        if not 0 <= saved_at <= current:
+
+def upgraded(op: OperatorDef, history: OpVersion) -> OperatorDef:
+    """Give an operator of today's version that behaves as `op` did in its own."""
+    if op.op_version == history.version_id():
+        return op
+    stored = {argument.name: stored_value(argument) for argument in op.arg}
+    arguments = upgraded_arguments(stored, op.op_version, history)
+    copy = OperatorDef()
+    copy.CopyFrom(op)
+    copy.op_version = history.version_id()
+    del copy.arg[:]
+    copy.arg.extend(make_argument(k, v) for k, v in arguments.items() if v is not None)
+    return copy
+
+
+def upgraded_arguments(
+    arguments: dict[str, Any], saved_at: int, history: OpVersion
+) -> dict[str, Any]:
+    """Give the arguments with which today's version behaves as version `saved_at` did."""
+    current = history.version_id()
+    if not 0 <= saved_at <= current:
+        raise Error(
+            f"it was saved at version {saved_at}, and this program has version {current}. "
+            "Update blobnet, or the code that declares the operator"
+        )
+    for version, checkpoint in enumerate(history._checkpoints[saved_at:], saved_at + 1):
+        changed = checkpoint._apply(arguments)
+        if changed is None:
             raise Error(
-                f"it was saved at version {saved_at}, and this program has version {current}. "
-                "Update blobnet, or the code that declares the operator"
+                f"it was saved at version {saved_at}, and its old behaviour cannot be "
+                f"kept past version {version} ({checkpoint.note()}). To accept the new "
+                f"behaviour, build the net again or set its op_version to {current}"
             )
-        for version, checkpoint in enumerate(self._checkpoints[saved_at:], saved_at + 1):
-            changed = checkpoint._apply(arguments)
-            if changed is None:
-                raise Error(
-                    f"it was saved at version {saved_at}, and its old behaviour cannot be "
-                    f"kept past version {version} ({checkpoint.note()}). To accept the new "
-                    f"behaviour, build the net again or set its op_version to {current}"
-                )
-            arguments = changed
-        return arguments
+        arguments = changed
+    return arguments

@@ -9,7 +9,7 @@ from blobnet.net_builder import NetBuilder, ops
 def results(builder):
     ws = workspace.C.Workspace()
     ws.run(core.to_execution_step(builder))
-    return ws.native
+    return ws._native
 
 
 def increment(blob):

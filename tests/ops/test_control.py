@@ -6,7 +6,7 @@ import pytest
 
 import blobnet
 from blobnet import Error, Net, Workspace
-from blobnet.runtime.execution.context import Context
+from blobnet.ops.control import nested
 from support.examples.control import multiply, multiply_gradient, net_of
 
 
@@ -101,8 +101,8 @@ def test_a_mistake_in_the_other_branch_shows_at_once():
 
 
 def test_while_tests_before_each_round_and_binds_its_nets_once(monkeypatch):
-    bound, bind = [], Context.bind
-    monkeypatch.setattr(Context, "bind", lambda *args: bound.append(args) or bind(*args))
+    bound, bind = [], nested._bind
+    monkeypatch.setattr(nested, "_bind", lambda *args: bound.append(args) or bind(*args))
     net, workspace = Net(), Workspace({"go": np.array(True), "limit": np.float32(20)})
     body, test = net_of("Scale", "x", "x", scale=2.0), net_of("LT", ["x", "limit"], "go")
     net.While("go", [], loop_net=body, cond_net=test)

@@ -21,7 +21,7 @@ def floats(*shape):
 
 
 def taped(ws, net):
-    return [type(launch) for stretch in ws.bind(net)._stretches for launch, _ in stretch._tape]
+    return [type(launch) for stretch in ws._bind(net)._stretches for launch, _ in stretch._tape]
 
 
 def trainer():
@@ -47,7 +47,7 @@ def test_replayed_steps_give_the_bits_of_plain_ones_on_any_number_of_threads():
     with threads.limited_to(1):
         alone.run(net, 200)
     for _ in range(200):
-        plain.bind(net).run_range(0, len(net.Proto().op))
+        plain._bind(net).run_range(0, len(net.Proto().op))
     assert replayed["w"].tobytes() == alone["w"].tobytes() == plain["w"].tobytes()
 
 
@@ -60,7 +60,7 @@ def test_every_operator_replays_as_it_runs(example):
         net.AddGradientOperators(["loss"] if "loss" in example.outputs else example.outputs[:1])
     for _ in range(5):
         replayed.run(net)
-        plain.bind(net).run_range(0, len(net.Proto().op))
+        plain._bind(net).run_range(0, len(net.Proto().op))
     tensors = [
         {n: v for n, v in ws.snapshot().items() if isinstance(v, np.ndarray)}
         for ws in (replayed, plain)

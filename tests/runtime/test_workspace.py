@@ -95,7 +95,7 @@ def test_threads_that_first_run_a_net_at_once_share_its_binding(monkeypatch):
 
     monkeypatch.setattr("blobnet.runtime.workspace.BoundNet", bind_together)
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(ws.bind, [net, net])
+        first, second = pool.map(ws._bind, [net, net])
     assert first is second
 
 

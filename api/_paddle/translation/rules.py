@@ -9,7 +9,13 @@ from blobnet._paddle.proto.paddle_pb2 import OpDesc
 from blobnet._paddle.translation.attributes import attributes_of
 from blobnet.db.errors import Error
 from blobnet.runtime.schemas.arguments import make_argument, read_argument
-from blobnet.runtime.schemas.versions import OpVersion, Update, Upgrade
+from blobnet.runtime.schemas.versions import (
+    OpVersion,
+    Update,
+    Upgrade,
+    record_change,
+    upgraded_arguments,
+)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -40,7 +46,7 @@ class Rule:
 
     def attributes(self, op: OpDesc, version: int) -> dict[str, Any]:
         """Give the attributes that the function asks for, as today's version would have them."""
-        given = self.history.upgraded_arguments(attributes_of(op), version)
+        given = upgraded_arguments(attributes_of(op), version, self.history)
         found = {}
         for name, wanted in inspect.signature(self.function).parameters.items():
             if wanted.kind is not wanted.KEYWORD_ONLY:
@@ -75,7 +81,7 @@ def translates(
 
 def changed(op_type: str, note: str, *updates: Update, upgrade: Upgrade | None = None) -> None:
     """Record the step to the next version of one of Paddle's operators."""
-    rules[op_type].history.add(note, updates, upgrade)
+    record_change(rules[op_type].history, note, updates, upgrade)
 
 
 def histories() -> dict[str, OpVersion]:

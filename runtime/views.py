@@ -1,18 +1,58 @@
-"""A workspace and its blobs, with the methods that Caffe2 gives scripts and Python operators."""
+"""Tensors, blobs and workspaces, with the methods that Caffe2 gives scripts and operators."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from blobnet.db import dtypes
+from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error
 from blobnet.db.proto.blob_pb2 import PROTO_CPU, DeviceOption
 from blobnet.db.records import single
-from blobnet.runtime.blob import Empty
-from blobnet.runtime.tensor_view import TensorView
+from blobnet.runtime.blob import Blob, Empty
+from blobnet.runtime.cells import cells_of
 from blobnet.runtime.workspace import Workspace
 
 _REFUSED_TYPES = ("uint32", "uint64", "complex64", "complex128")
+
+
+class TensorView:
+    def __init__(self, blob: Blob) -> None:
+        self._blob = blob
+
+    @property
+    def data(self) -> Tensor:
+        """The elements, as a writable view."""
+        value = self._blob.value
+        if not isinstance(value, np.ndarray):
+            reason = value.value if isinstance(value, Empty) else f"holds {type(value).__name__}"
+            raise Error(f"The tensor {reason}. Call its `feed`, `init` or `reshape` first.")
+        return value
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    def fetch(self) -> Tensor:
+        return self.data.copy()
+
+    def feed(self, array: Tensor) -> None:
+        self._blob.feed(np.asarray(array))
+
+    def reshape(self, dims: Iterable[int]) -> None:
+        """Set the shape. The elements stay if their number does; a new tensor is float32."""
+        shape, value = tuple(dims), self._blob.value
+        if not isinstance(value, np.ndarray):
+            self._blob.feed(np.zeros(shape, np.float32))
+        elif value.shape != shape:
+            self._blob.feed(np.resize(value, shape))
+
+    def init(self, dims: Iterable[int], caffe_type: int) -> None:
+        dtype = dtypes.BY_CAFFE2_CODE.get(caffe_type)
+        if dtype is None or dtype == dtypes.STRING:
+            raise Error(f"A tensor cannot be initialised to type {caffe_type}. Use `feed`.")
+        self._blob.feed(np.zeros(tuple(dims), dtype))
 
 
 class BlobView:
@@ -50,10 +90,10 @@ class BlobView:
         return value
 
     def is_tensor(self) -> bool:
-        return isinstance(self._owner.blob(self._name).value, np.ndarray)
+        return isinstance(cells_of(self._owner)[self._name].value, np.ndarray)
 
     def tensor(self) -> TensorView:
-        return TensorView(self._owner.blob(self._name))
+        return TensorView(cells_of(self._owner)[self._name])
 
     def serialize(self, name: str) -> bytes:
         return single.serialize(str(name), self._owner.view(self._name))
@@ -80,31 +120,31 @@ class _Blobs(Mapping[str, BlobView]):
 
 class WorkspaceView:
     def __init__(self, native: Workspace) -> None:
-        self.native = native
+        self._native = native
 
     @property
     def blobs(self) -> Mapping[str, BlobView]:
-        return _Blobs(self.native)
+        return _Blobs(self._native)
 
     def create_blob(self, name: str) -> BlobView:
-        if name not in self.native:
-            self.native.blob(name).value = Empty.UNSET
-        return BlobView(self.native, name)
+        if name not in self._native:
+            cells_of(self._native)[name].value = Empty.UNSET
+        return BlobView(self._native, name)
 
     def feed_blob(self, name: str, arg: object, device_option: DeviceOption | None = None) -> bool:
-        return BlobView(self.native, name).feed(arg, device_option)
+        return BlobView(self._native, name).feed(arg, device_option)
 
     def fetch_blob(self, name: str) -> Any:
-        return BlobView(self.native, name).fetch()
+        return BlobView(self._native, name).fetch()
 
     def has_blob(self, name: str) -> bool:
-        return name in self.native
+        return name in self._native
 
     def remove_blob(self, name: str) -> bool:
         """Remove a blob of this workspace. One that belongs to its parent stays."""
-        own, parent = self.native, self.native.parent
-        inherited = parent is not None and name in parent and own.blob(name) is parent.blob(name)
-        if inherited or name not in own:
+        own, parent = self._native, self._native.parent
+        blob = cells_of(own).find(name)
+        if blob is None or (parent is not None and blob is cells_of(parent).find(name)):
             return False
         del own[name]
         return True
