@@ -1,42 +1,55 @@
-"""Nets and plans as files and bytes, in protobuf's binary form or its text form."""
+"""Nets and plans as files and bytes, in protobuf's binary form, its text form or its JSON."""
 
 import os
 import re
+import textwrap
 from pathlib import Path
 from typing import Any, TypeVar
 
-from google.protobuf import text_format
+from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError, Message
 
 from blobnet.db.drivers import explaining
 from blobnet.db.drivers.staging import write_atomically
 from blobnet.db.errors import Error
+from blobnet.runtime.proto.net_pb2 import NetDef, PlanDef
 
 M = TypeVar("M", bound=Message)
 
 _TEXT_SUFFIXES = {".pbtxt", ".prototxt", ".textproto", ".txt"}
-# The binary form cannot do without control bytes, and the text form escapes them.
+# The binary form cannot do without control bytes, and the other two escape them.
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 # Protobuf's binary parser has the same limit, so no deeper message could be copied or saved.
 _DEEPEST = 100
 _STRING_COMMENT_OR_BRACKET = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|#.*|[{}<>]""")
+# Protobuf's JSON parser would skip what is not base64, and give other bytes without a word.
+_NOT_BASE64 = re.compile(r'"(?:s|strings)"\s*:\s*\[?\s*("[\w+/=\\-]*[^\w+/=\\"-][^"]*")', re.ASCII)
+_NAMES_STEPS = re.compile(rb"execution_step|executionStep")
+
+
+def is_binary(data: bytes) -> bool:
+    return bool(_CONTROL_BYTE.search(data))
 
 
 def parse(kind: type[M], data: bytes, source: str) -> M:
-    """Parse either form. `source` names the data in errors."""
+    """Parse any of the forms. `source` names the data in errors."""
     message = kind()
     try:
-        if _CONTROL_BYTE.search(data):
+        if is_binary(data):
             message.ParseFromString(data)
             _refuse_invalid_text(message)
+        elif (text := data.decode("utf-8-sig")).lstrip().startswith("{"):
+            _refuse_plain_strings(text)
+            json_format.Parse(text, message, max_recursion_depth=_DEEPEST)
         else:
-            text = data.decode("utf-8-sig")
             _refuse_deep_nesting(text)
             text_format.Parse(text, message)
-    except (DecodeError, UnicodeDecodeError, text_format.ParseError) as error:
+    except (DecodeError, UnicodeDecodeError, text_format.ParseError, json_format.Error) as error:
+        # The text parser quotes the whole line, which may hold all of a model's weights.
+        cause = textwrap.shorten(str(error)[:2000], 400, placeholder=" ...").removesuffix(".")
         raise Error(
-            f"Cannot read {source} as a {kind.__name__}: {error}. "
-            "It must be a whole binary protobuf message, or the text form in UTF-8."
+            f"Cannot read {source} as a {kind.__name__}: {cause}. "
+            "It must be a whole binary protobuf message, or the text form or JSON in UTF-8."
         ) from error
     return message
 
@@ -52,12 +65,38 @@ def _refuse_invalid_text(message: Message) -> None:
             raise DecodeError(f"a field {field.name!r} is not valid UTF-8")
 
 
+def _refuse_plain_strings(text: str) -> None:
+    if found := _NOT_BASE64.search(text):
+        raise json_format.ParseError(f"a string argument must be in base64, and {found[1]} is not")
+
+
 def _refuse_deep_nesting(text: str) -> None:
     depth = 0
     for token in _STRING_COMMENT_OR_BRACKET.finditer(text):
         depth += (token[0] in "{<") - (token[0] in "}>")
         if depth >= _DEEPEST:
             raise text_format.ParseError(f"messages nest more than {_DEEPEST} deep")
+
+
+def parse_net_or_plan(data: bytes, source: str) -> NetDef | PlanDef:
+    """Parse a net that has operators, or a plan that has steps."""
+    try:
+        net = parse(NetDef, data, source)
+        # A binary plan may parse as a net, whose operators then have no types.
+        if net.op and all(op.type for op in net.op):
+            return net
+        cause = "an operator has no type" if net.op else "it holds no operators"
+        raise Error(f"Cannot read {source} as a net or a plan: {cause}. Check the file.")
+    except Error as not_a_net:
+        try:
+            plan = parse(PlanDef, data, source)
+        except Error:
+            if _NAMES_STEPS.search(data):
+                raise
+            raise not_a_net from not_a_net.__cause__
+        if plan.execution_step and plan.network:
+            return plan
+        raise
 
 
 def read(kind: type[M], path: str | os.PathLike[str]) -> M:
@@ -71,8 +110,13 @@ def read(kind: type[M], path: str | os.PathLike[str]) -> M:
 
 
 def write(message: Message, path: str | os.PathLike[str]) -> None:
-    """Write the text form if the suffix asks for it, and otherwise the binary one."""
-    as_text = Path(path).suffix in _TEXT_SUFFIXES
-    data = text_format.MessageToString(message).encode() if as_text else message.SerializeToString()
+    """Write the text form or JSON if the suffix asks for it, and otherwise the binary form."""
+    suffix = Path(path).suffix
+    if suffix in _TEXT_SUFFIXES:
+        data = text_format.MessageToString(message).encode()
+    elif suffix == ".json":
+        data = f"{json_format.MessageToJson(message, preserving_proto_field_name=True)}\n".encode()
+    else:
+        data = message.SerializeToString()
     with explaining("write", os.fspath(path)):
         write_atomically(os.fspath(path), data)
