@@ -28,6 +28,7 @@ from blobnet.runtime.building.primitives import primitives
 from blobnet.runtime.building.references import BlobReference, Gradient, Names
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.schema import operators
+from blobnet.runtime.showing.displays import net_as_html
 from blobnet.runtime.types import TensorSpec
 
 
@@ -105,6 +106,9 @@ class Net:
 
     def __repr__(self) -> str:
         return f"<Net {self.Name()!r} of {len(self._proto.op)} operators>"
+
+    def _repr_html_(self) -> str:
+        return net_as_html(self._proto)
 
     # Adding operators
 

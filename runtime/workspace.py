@@ -18,6 +18,7 @@ from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.execution.profiles import Profile, measure
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
+from blobnet.runtime.showing.displays import workspace_as_html
 
 
 class Workspace(MutableMapping[str, Any]):
@@ -130,6 +131,9 @@ class Workspace(MutableMapping[str, Any]):
     def __repr__(self) -> str:
         blobs = (f"{name!r}: {dtypes.describe(value)}" for name, value in self.snapshot().items())
         return f"Workspace({{{', '.join(blobs)}}})"
+
+    def _repr_html_(self) -> str:
+        return workspace_as_html(self.snapshot())
 
     # The BlobStore protocol, through which storage sees a workspace.
 

@@ -13,6 +13,7 @@ from blobnet.db.locations import Location
 from blobnet.db.runs import background as background_saves
 from blobnet.db.runs import restoring, retention
 from blobnet.db.runs.arguments import real_number, whole_number
+from blobnet.db.runs.display import run_as_html
 from blobnet.db.runs.preemption import Preemption
 from blobnet.db.runs.series import Series, Step
 from blobnet.db.runs.writer import RunWriter
@@ -141,6 +142,9 @@ class Checkpointer:
 
     def __repr__(self) -> str:
         return f"Checkpointer({self.location!r})"
+
+    def _repr_html_(self) -> str:
+        return run_as_html(self._series)
 
     def close(self) -> None:
         """Wait for the last save, then give up the run and the memory kept for copies."""

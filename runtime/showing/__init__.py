@@ -1,0 +1,1 @@
+"""Nets and workspaces as graphs and tables."""
