@@ -2,10 +2,14 @@
 
 import functools
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
 from blobnet.runtime import Error, Launches, Shape, Tensor, TensorSpec
+
+# In kernels, a plain 0 or 1 would widen the arithmetic to float64.
+ZERO, ONE = np.float32(0), np.float32(1)
 
 
 def like_input(x: TensorSpec) -> TensorSpec:
@@ -40,6 +44,19 @@ def matrix_shape(shape: Shape, axis: int) -> tuple[int, int]:
 
 def as_matrix(x: Tensor, axis: int = 1) -> Tensor:
     return x.reshape(matrix_shape(x.shape, axis))
+
+
+def as_rows(x: Tensor) -> Tensor:
+    """View `x` as a matrix with a row for each index of its first axis. A scalar is one row."""
+    return as_matrix(x, min(1, x.ndim))
+
+
+def offsets(sizes: Iterable[int], steps: Iterable[int]) -> Tensor:
+    """List `sum(index * steps)` for every index below `sizes`, in row-major order."""
+    table = np.zeros(1, np.int64)
+    for size, step in zip(sizes, steps, strict=True):
+        table = np.add.outer(table, np.arange(size) * step).ravel()
+    return table
 
 
 def copy_elements(x: Tensor, out: Tensor) -> Launches:

@@ -25,9 +25,7 @@ from blobnet.runtime import (
     no_gradient,
     operator,
 )
-
-# Inference carries given integers up to this many, since they may be another tensor's shape.
-_MOST_DIMS = 32
+from blobnet.runtime.building.inference import spec_of
 
 
 class Extent(TypedDict, total=False):
@@ -141,6 +139,15 @@ def _constant_type(value: object, dtype: int | None) -> DType:
     return np.dtype(np.int64 if isinstance(value, int) else np.float32)
 
 
+@operator("ZerosLike")
+def zeros_like(x: Tensor, *, out: Tensor) -> Launches:
+    """Give zeros of the shape and type of `x`: the gradient of a part that nothing reads."""
+    yield functools.partial(out.fill, 0)
+
+
+zeros_like.infer(like_input)
+
+
 @operator("OnesLike")
 def ones_like(x: Tensor, *, out: Tensor) -> Launches:
     """Make ones in the shape and type of `x`. It seeds a backward pass."""
@@ -186,11 +193,8 @@ def _declare_given_fill(name: str, default: type) -> None:
         **extent: Unpack[Extent],
     ) -> TensorSpec | None:
         spec = _spec(like, extent, kind(dtype))
-        may_be_shape = (
-            spec and spec.dtype.kind == "i" and spec.ndim == 1 and spec.size <= _MOST_DIMS
-        )
-        if spec and may_be_shape and values is not None and values.dtype.kind == "i":
-            return TensorSpec(spec.shape, spec.dtype, values)
+        if spec and values is not None and spec.dtype.kind == values.dtype.kind == "i":
+            return spec_of(_arranged(values.astype(spec.dtype, copy=False), spec.shape))
         return spec
 
     fill.__doc__ = (

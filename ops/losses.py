@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.ops.common import as_matrix, matrix_shape, same_shapes
+from blobnet.ops.common import ONE, ZERO, as_rows, matrix_shape, same_shapes
 from blobnet.ops.elementwise.arithmetic import multiply_into, scale_into, subtract_into
-from blobnet.ops.elementwise.exponentials import EXP_COST, ONE, ZERO, exp_of_negative, logistic
+from blobnet.ops.elementwise.exponentials import EXP_COST, exp_of_negative, logistic
 from blobnet.runtime import (
     BlobReference,
     Error,
@@ -244,7 +244,7 @@ def _sigmoid_cross_entropy_gradient(
 @operator("SquaredL2Distance")
 def squared_l2_distance(a: Floats, b: Floats, *, out: Tensor) -> Launches:
     """Give half the squared distance between each row of `a` and the same row of `b`."""
-    a, b = _rows(a), _rows(b)
+    a, b = as_rows(a), as_rows(b)
     yield _half_squared_distances.over(len(a), a, b, out, cost=a.shape[1])
 
 
@@ -263,8 +263,8 @@ def squared_l2_distance_gradient(
     a: Floats, b: Floats, dy: Floats, *, out: Sequence[Tensor]
 ) -> Launches:
     """Give the gradients of SquaredL2Distance's inputs, from `dy`, that of its output."""
-    da, db = map(_rows, out)
-    yield from subtract_into(_rows(a), _rows(b), da)
+    da, db = map(as_rows, out)
+    yield from subtract_into(as_rows(a), as_rows(b), da)
     yield from multiply_into(da, dy.reshape(len(da), 1), da)
     yield from scale_into(da, -1, db)
 
@@ -273,10 +273,6 @@ def squared_l2_distance_gradient(
 def _(a: TensorSpec, b: TensorSpec, dy: TensorSpec) -> list[TensorSpec]:
     check_one_each(math.prod(a.shape[:1]), dy, "gradient")
     return [same_shapes(a, b), b]
-
-
-def _rows(x: Tensor) -> Tensor:
-    return as_matrix(x, min(1, x.ndim))
 
 
 @operator("AveragedLoss")

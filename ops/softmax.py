@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from blobnet.ops.common import as_matrix, axis_index, matrix_shape, same_shapes
-from blobnet.ops.elementwise.exponentials import EXP_COST, ONE, ZERO, exp_of_negative
+from blobnet.ops.common import ONE, ZERO, as_matrix, axis_index, matrix_shape, same_shapes
+from blobnet.ops.elementwise.exponentials import EXP_COST, exp_of_negative
 from blobnet.ops.losses import LEAST_PROBABILITY, check_labels, check_one_each
 from blobnet.ops.shapes.copying import copy_view
 from blobnet.runtime import (

@@ -2,6 +2,7 @@
 
 import enum
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,9 @@ class Blob:
         buffer = self.value if self.holds(array.shape, dtype) else allocate(array.shape, dtype)
         buffer[...] = array
         self.value = buffer
+
+
+value_of = operator.attrgetter("value")
 
 
 def allocate(shape: tuple[int, ...], dtype: DType | type[np.generic]) -> Tensor:

@@ -77,16 +77,11 @@ def conv(
         )
     window = list(kernel) if isinstance(kernel, Sequence) else [kernel, kernel]
     shape = _filter_shape(dim_out, dim_in // group, window, order)
-    inputs = [blob_in]
-    inputs += [
-        _parameter(model, out + "_w", shape, weight_init or _XAVIER, tags.WEIGHT, WeightInitializer)
-    ]
+    w = _parameter(model, out + "_w", shape, weight_init or _XAVIER, tags.WEIGHT, WeightInitializer)
+    inputs = [blob_in, w]
     if not no_bias:
-        inputs += [
-            _parameter(
-                model, out + "_b", [dim_out], bias_init or _ZEROS, tags.BIAS, BiasInitializer
-            )
-        ]
+        fill = bias_init or _ZEROS
+        inputs.append(_parameter(model, out + "_b", [dim_out], fill, tags.BIAS, BiasInitializer))
     if not isinstance(kernel, Sequence):
         kwargs["kernel"] = kernel
     elif len(window) == 2:
@@ -146,9 +141,8 @@ def spatial_bn(
     inputs = [blob_in, scale, bias, mean, variance]
     if kwargs.get("is_test"):
         return model.net.SpatialBN(inputs, out, **kwargs)
-    return model.net.SpatialBN(inputs, [out, mean, variance, out + "_sm", out + "_siv"], **kwargs)[
-        0
-    ]
+    outputs = [out, mean, variance, out + "_sm", out + "_siv"]
+    return model.net.SpatialBN(inputs, outputs, **kwargs)[0]
 
 
 def layer_norm(

@@ -12,6 +12,7 @@ from blobnet.runtime.building.plans import ExecutionStep, Plan
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.execution.plan_runner import run_plan
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef, PlanDef
+from blobnet.runtime.schemas.arguments import proto_of
 from blobnet.runtime.views import BlobView, WorkspaceView
 
 M = TypeVar("M", bound=Message)
@@ -23,7 +24,7 @@ def as_message(kind: type[M], given: Any) -> M:
     """Take a message, its bytes, or the object that builds it."""
     if isinstance(given, bytes):
         return messages.parse(kind, given, "the given bytes")
-    message = given.Proto() if hasattr(type(given), "Proto") else given
+    message = proto_of(given)
     if not isinstance(message, kind):
         raise Error(f"Expected a {kind.__name__} or its bytes, not {type(given).__name__}.")
     return message
@@ -66,8 +67,7 @@ class Workspace(WorkspaceView):
 
     def run(self, obj: Any) -> None:
         """Run an operator, a net, an execution step or a plan, once."""
-        obj = Plan(obj) if isinstance(obj, ExecutionStep) else obj
-        message = obj.Proto() if hasattr(type(obj), "Proto") else obj
+        message = proto_of(Plan(obj) if isinstance(obj, ExecutionStep) else obj)
         if isinstance(message, PlanDef):
             self.nets |= {name: Net(net) for name, net in run_plan(message, self._native).items()}
             return

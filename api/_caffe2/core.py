@@ -56,7 +56,7 @@ def IsOperator(op_type: str) -> bool:
 
 
 def ScopedName(name: str) -> str:
-    return scope.CurrentNameScope() + BlobReference(name)[:]
+    return scope.CurrentNameScope() + str(BlobReference(name))
 
 
 def ScopedBlobReference(name: str, net: Net | None = None) -> BlobReference:

@@ -181,12 +181,10 @@ class AdagradOptimizer(Optimizer):
         **kwargs: Any,
     ) -> None:
         super().__init__(_signed(alpha, subtracts=False), policy, kwargs)
-        self.epsilon, self.decay, self.weight_decay, self.rowWise = (
-            epsilon,
-            decay,
-            weight_decay,
-            rowWise,
-        )
+        self.epsilon = epsilon
+        self.decay = decay
+        self.weight_decay = weight_decay
+        self.rowWise = rowWise
 
     def _update(self, update: _Update) -> None:
         w, g = update.parameter.blob, update.gradient

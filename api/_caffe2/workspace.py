@@ -17,6 +17,7 @@ from blobnet.runtime.building.plans import ExecutionStep, Plan
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef, PlanDef
+from blobnet.runtime.schemas.arguments import proto_of
 from blobnet.runtime.types import TensorSpec
 from blobnet.runtime.views import WorkspaceView
 
@@ -153,7 +154,7 @@ blobs = _CurrentBlobs()
 def StringifyProto(obj: Any) -> bytes:
     if isinstance(obj, bytes):
         return obj
-    serialized: bytes = (obj.Proto() if hasattr(type(obj), "Proto") else obj).SerializeToString()
+    serialized: bytes = proto_of(obj).SerializeToString()
     return serialized
 
 

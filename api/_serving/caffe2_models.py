@@ -1,7 +1,7 @@
 """A Caffe2 net with its parameters, which come from an init net, a db or a mapping."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from blobnet._models import Model, Port
 from blobnet.db.errors import Error, listed
 from blobnet.runtime import messages
 from blobnet.runtime.building import dataflow, inference
-from blobnet.runtime.execution.executor import refuse_unknown_operators
+from blobnet.runtime.building.definitions import refuse_unknown_operators
 from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
-from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
+from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.workspace import Workspace
 
 _TOUCH_FILES = {"Checkpoint", "CreateDB", "DBExists", "Load", "Save", "Snapshot"}
@@ -27,7 +27,7 @@ def from_nets(first: NetDef, second: NetDef, source: str) -> Model:
     """Take an init net and a predict net, in either order."""
     is_init = [not dataflow.read_before_written(net.op) for net in (first, second)]
     init, net = (first, second) if is_init == [True, False] else (second, first)
-    refuse_unknown_operators(NetDef(name=source, op=_types_of([init, net])))
+    refuse_unknown_operators(source, init, net)
     _refuse_operators(init, {*_TOUCH_FILES, "Python", "While"}, source)
     filled = sum(spec.size * spec.dtype.itemsize for spec in inference.infer([init], {}).values())
     if filled > _MOST_FILLED + 8 * init.ByteSize():
@@ -55,7 +55,7 @@ def from_blobs(
 ) -> Model:
     if not net.op:
         raise Error(f"Cannot load {source}: it holds no operators, so it may be no model at all.")
-    refuse_unknown_operators(NetDef(name=source, op=_types_of([net])))
+    refuse_unknown_operators(source, net)
     _refuse_operators(net, _TOUCH_FILES, source)
     read = dataflow.read_before_written(net.op)
     declared = {name: position for position, name in enumerate(net.external_input)}
@@ -102,10 +102,6 @@ def _placeholders(net: NetDef, names: Sequence[str], blobs: Mapping[str, Any]) -
 
 def _is_lone_zero(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.size <= 1 and not value.any()
-
-
-def _types_of(nets: Iterable[NetDef]) -> list[OperatorDef]:
-    return [OperatorDef(type=op.type) for net in nets for op in dataflow.walk(net.op)]
 
 
 def _refuse_operators(net: NetDef, types: set[str], source: str) -> None:

@@ -57,17 +57,7 @@ def load_checkpoint(
     if is_paddle_hubs:
         progress = _read_paddle_hubs(Path(source), staged, variables)
     else:
-        found = Checkpointer(source).restore(staged)
-        progress = (
-            Progress()
-            if found is None
-            else Progress(
-                True,
-                1 if found.epoch is None else found.epoch,
-                found.step,
-                _NO_SCORE if found.best_score is None else found.best_score,
-            )
-        )
+        progress = _read_ours(source, staged)
     if not progress.found:
         _log.info("There is no checkpoint in %s, so training starts afresh.", source)
         return progress
@@ -87,6 +77,15 @@ def load_checkpoint(
         *progress[1:],
     )
     return progress
+
+
+def _read_ours(folder: str, into: Workspace) -> Progress:
+    found = Checkpointer(folder).restore(into)
+    if found is None:
+        return Progress()
+    epoch = 1 if found.epoch is None else found.epoch
+    best_score = _NO_SCORE if found.best_score is None else found.best_score
+    return Progress(True, epoch, found.step, best_score)
 
 
 def _read_paddle_hubs(folder: Path, into: Workspace, variables: _Variables | None) -> Progress:

@@ -11,6 +11,7 @@ from blobnet._serving import sources
 from blobnet._serving.sources import Part
 from blobnet.db.errors import Error
 from blobnet.runtime import passes
+from blobnet.runtime.passes.registry import Pass, built_in
 from blobnet.runtime.passes.registry import passes as registered
 
 _WITHOUT_INFO = Settings(options=Options(var_sanity_check_first_run=False))
@@ -37,18 +38,23 @@ def open_model(
     chosen.warn_of_what_has_no_effect(model.name)
     if quantification is None and chosen.has_compression:
         quantification = True
-    return _optimized(
-        sources.open_model(model, params, quantification), chosen.options, optimize
-    ), chosen
+    opened = sources.open_model(model, params, quantification)
+    return _optimized(opened, chosen.options, optimize), chosen
+
+
+def _passes_for(options: Options) -> list[Pass]:
+    if options.graph_opt_level >= 2:
+        return built_in()
+    names = ["drop_no_ops"] if options.graph_opt_level == 1 else []
+    if options.weight_preprocess:
+        names += ["fold_constants", "fold_batch_norm"]
+    return [registered[name] for name in names]
 
 
 def _optimized(model: Model, options: Options, optimize: bool | None) -> Model:
-    names = ["drop_no_ops"] * (options.graph_opt_level == 1)
-    names += ["fold_constants", "fold_batch_norm"] * options.weight_preprocess
-    runs_all = optimize or (optimize is None and options.graph_opt_level >= 2)
-    if not (runs_all or (optimize is None and names)):
+    chosen = _passes_for(options) if optimize is None else built_in() if optimize else []
+    if not chosen:
         return model
-    chosen = None if runs_all else [registered[name] for name in names]
     tensors = {name: x for name, x in model.parameters.items() if isinstance(x, np.ndarray)}
     try:
         net, constants = passes.optimize(model.net, tensors, model.outputs, chosen)

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from blobnet.ops.common import like_input, same_shapes
+from blobnet.ops.common import ONE, ZERO, like_input, same_shapes
 from blobnet.ops.elementwise.arithmetic import multiply_into
 from blobnet.ops.elementwise.broadcasting import unbroadcast
 from blobnet.ops.elementwise.exponentials import (
     EXP_COST,
-    ONE,
-    ZERO,
     exp_of_negative,
     hyperbolic_tangent,
     logistic,

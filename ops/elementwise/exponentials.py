@@ -4,10 +4,8 @@ import math
 
 import numpy as np
 
+from blobnet.ops.common import ONE, ZERO
 from blobnet.runtime import kernel
-
-# In kernels, a plain 0 or 1 would widen the arithmetic to float64.
-ZERO, ONE = np.float32(0), np.float32(1)
 
 # What `exp_of_negative` costs, in simple operations.
 EXP_COST = 4

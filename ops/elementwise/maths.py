@@ -6,10 +6,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from blobnet.ops.common import like_input, same_shapes
+from blobnet.ops.common import ZERO, like_input, same_shapes
 from blobnet.ops.elementwise.arithmetic import fold, multiply_into, operand_specs
 from blobnet.ops.elementwise.broadcasting import Broadcast, aligned, broadcast_spec, unbroadcast
-from blobnet.ops.elementwise.exponentials import ZERO
 from blobnet.ops.elementwise.in_place import Ends, ends, span
 from blobnet.runtime import (
     BlobReference,

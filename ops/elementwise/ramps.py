@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from blobnet.ops.common import like_input
-from blobnet.ops.elementwise.exponentials import ONE, ZERO
+from blobnet.ops.common import ONE, ZERO, like_input
 from blobnet.ops.elementwise.in_place import Ends, ends, span
 from blobnet.runtime import Floats, Launches, Numbers, Tensor, kernel, operator
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from blobnet.db import threads
+from blobnet.ops.common import offsets
 from blobnet.ops.linalg import tiles
 from blobnet.ops.linalg.simd import HALF, LANES
 from blobnet.runtime import Launch, Launches, Shape, Tensor
@@ -116,14 +117,6 @@ class _Product:
         if not self._bias.is_uniform(self._columns):
             of_out = math.gcd(of_out, self._bias.gapless(self._columns))
         return *of_left, of_out, *of_right
-
-
-def offsets(sizes: Iterable[int], steps: Iterable[int]) -> Tensor:
-    """List `sum(index * steps)` for every index below `sizes`, in row-major order."""
-    table = np.zeros(1, np.int64)
-    for size, step in zip(sizes, steps, strict=True):
-        table = np.add.outer(table, np.arange(size) * step).ravel()
-    return table
 
 
 def broadcast(x: Tensor, shape: Shape) -> Tensor:

@@ -8,7 +8,7 @@ from typing import TypedDict, Unpack
 
 import numpy as np
 
-from blobnet.ops.common import as_matrix, matrix_shape, same_shapes
+from blobnet.ops.common import as_rows, matrix_shape, same_shapes
 from blobnet.ops.linalg.contraction import contract
 from blobnet.runtime import (
     BlobReference,
@@ -185,14 +185,10 @@ def _(
     return a, b
 
 
-def _rows(x: Tensor) -> Tensor:
-    return as_matrix(np.atleast_1d(x))
-
-
 @operator("DotProduct")
 def dot_product(a: Floats, b: Floats, *, out: Tensor) -> Launches:
     """Give `sum(a[n] * b[n])` for each `n` of the first axis."""
-    yield from contract("nk,nk->n", _rows(a), _rows(b), out)
+    yield from contract("nk,nk->n", as_rows(a), as_rows(b), out)
 
 
 @dot_product.infer
@@ -211,7 +207,7 @@ def _(
 def dot_product_gradient(a: Floats, b: Floats, dy: Floats, *, out: Sequence[Tensor]) -> Launches:
     """Give the gradients of both inputs of DotProduct."""
     for other, gradient in zip((b, a), out, strict=True):
-        yield functools.partial(np.multiply, _rows(other), dy.reshape(-1, 1), _rows(gradient))
+        yield functools.partial(np.multiply, as_rows(other), dy.reshape(-1, 1), as_rows(gradient))
 
 
 @dot_product_gradient.infer

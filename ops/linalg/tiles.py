@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from blobnet.ops.common import ZERO
 from blobnet.ops.linalg import simd
 from blobnet.ops.linalg.simd import HALF, LANES, Pointer, address, least
 from blobnet.runtime import Tensor, kernel
@@ -40,8 +41,6 @@ _BAND = 8 * ROWS
 _PITCH = MAX_DEPTH + 11 * LANES
 _BAND_SIZE = _BAND * _PITCH
 _ROW_STARTS = np.arange(_BAND) * _PITCH
-
-_ZERO = np.float32(0)
 
 
 @kernel
@@ -254,7 +253,7 @@ def multiply_tile(
     a0, a1 = address(a, rows[0]), address(a, rows[least(1, last)])
     a2, a3 = address(a, rows[least(2, last)]), address(a, rows[least(3, last)])
     a4, a5 = address(a, rows[least(4, last)]), address(a, rows[last])
-    s0 = s1 = s2 = s3 = s4 = s5 = simd.splat(_ZERO)
+    s0 = s1 = s2 = s3 = s4 = s5 = simd.splat(ZERO)
     for k in range(length):
         b = simd.load(panel, k * LANES)
         s0 = simd.add_scaled(s0, a0[k], b)
@@ -280,7 +279,7 @@ def _store_vectors(
             total = simd.load(before, old[1][row]) if whole else simd.load_half(before, old[1][row])
         total = simd.add(total, simd.load(sums, row * LANES))
         if relu:
-            total = simd.maximum(simd.splat(_ZERO), total)
+            total = simd.maximum(simd.splat(ZERO), total)
         if whole:
             simd.store(after, new[1][row], total)
         else:
@@ -296,7 +295,7 @@ def _store_elements(
         before, after = address(old[0], old[1][row]), address(new[0], new[1][row])
         for lane in range(width):
             total = before[old[2][lane]] + sums[row * LANES + lane]
-            after[new[2][lane]] = _ZERO if relu and total < 0 else total
+            after[new[2][lane]] = ZERO if relu and total < 0 else total
 
 
 @kernel(reorder=True)
@@ -312,4 +311,4 @@ def multiply_by_dots(
             total = bias[0][bias[1][n] + bias[2][i] + bias[3][j]]
             for k in range(len(a[3])):
                 total += row[k] * column[k]
-            out[0][out[1][n] + out[2][i] + out[3][j]] = _ZERO if relu and total < 0 else total
+            out[0][out[1][n] + out[2][i] + out[3][j]] = ZERO if relu and total < 0 else total

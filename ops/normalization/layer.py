@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.ops.common import as_matrix, axis_index, matrix_shape, same_shapes
+from blobnet.ops.common import as_matrix, axis_index, check_same_type, matrix_shape, same_shapes
 from blobnet.runtime import (
     BlobReference,
     Error,
@@ -39,7 +39,7 @@ def layer_norm(
     rows, columns = x.shape
     if not elementwise_affine or gamma is None or beta is None:
         gamma, beta = np.ones(columns, x.dtype), np.zeros(columns, x.dtype)
-    _check_types(x, gamma, beta)
+    check_same_type(x, gamma, beta)
     gamma, beta, mean, std = (vector.ravel() for vector in (gamma, beta, *out[1:]))
     yield _normalise.over(rows, x, gamma, beta, epsilon, y, mean, std, cost=3 * columns)
 
@@ -86,7 +86,7 @@ def layer_norm_gradient(
     dy, x, dx = (as_matrix(tensor, axis) for tensor in (dy, x, out[0]))
     rows, columns = x.shape
     gamma = np.ones(columns, x.dtype) if gamma is None else gamma.ravel()
-    _check_types(dy, x, mean, std, gamma)
+    check_same_type(dy, x, mean, std, gamma)
     forward = dy, x, mean.ravel(), std.ravel()
     yield _input_gradient.over(rows, *forward, gamma, dx, cost=4 * columns)
     if len(out) == 3:
@@ -109,11 +109,6 @@ def _(
     if (len(affine), outputs) not in ((0, 1), (2, 3)):
         raise Error("it has three outputs with gamma and beta, and one without")
     return [same_shapes(x, dy), *affine]
-
-
-def _check_types(*tensors: Tensor) -> None:
-    if len({tensor.dtype for tensor in tensors}) > 1:
-        raise Error("its inputs must all have the same type. Convert them with Cast")
 
 
 @kernel(reorder=True)

@@ -5,11 +5,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from blobnet.ops.common import ONE, ZERO
 from blobnet.runtime import kernel
 
 Float: TypeAlias = np.float32
 
-_ZERO, _ONE = np.float32(0), np.float32(1)
 _SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 
 
@@ -20,12 +20,12 @@ def flushed(moment: Float) -> Float:
     A moment whose gradient stays zero decays into the denormals, where rounding holds it for good,
     and where many processors multiply a hundred times slower.
     """
-    return _ZERO if abs(moment) < _SMALLEST_NORMAL else moment
+    return ZERO if abs(moment) < _SMALLEST_NORMAL else moment
 
 
 @kernel
 def moving_average(average: Float, value: Float, decay: Float) -> Float:
-    moved: Float = flushed(decay * average + (_ONE - decay) * value)
+    moved: Float = flushed(decay * average + (ONE - decay) * value)
     return moved
 
 
@@ -35,7 +35,7 @@ def momentum_step(
 ) -> tuple[Float, Float]:
     """Give the step and the new moment."""
     moved = flushed(momentum * m + lr * g)
-    return (_ONE + momentum) * moved - momentum * m if nesterov else moved, moved
+    return (ONE + momentum) * moved - momentum * m if nesterov else moved, moved
 
 
 @kernel

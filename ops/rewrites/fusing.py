@@ -5,6 +5,7 @@ from typing import NamedTuple, Self, cast
 import numpy as np
 
 from blobnet.ops.elementwise.broadcasting import Broadcast, aligned_shapes
+from blobnet.ops.shapes.channels import is_channels_last
 from blobnet.runtime import Error, Tensor
 from blobnet.runtime.passes import EQ, Node, Pass
 
@@ -31,14 +32,14 @@ class _Layer(NamedTuple):
         if node.type == "ConvTranspose":
             if node.arguments.get("group", 1) != 1:
                 return None
-            axis = w.ndim - 1 if _is_channels_last(node) else 1
+            axis = w.ndim - 1 if is_channels_last(node.arguments) else 1
         b = bias[0] if bias else np.zeros(w.shape[axis], w.dtype)
         return cls(node, w, b, axis) if b is not None and _is_vector_for(b, w, axis) else None
 
     def per_channel(self, value: Tensor, how: Broadcast) -> Tensor | None:
         """Give a constant that is broadcast against the output, if it has one value a channel."""
         if self.node.type != "FC":
-            rank, axis = self.w.ndim, -1 if _is_channels_last(self.node) else 1
+            rank, axis = self.w.ndim, -1 if is_channels_last(self.node.arguments) else 1
         elif self.node.arguments["axis"] >= 0 or "axis" not in how:
             rank, axis = max(self.node.arguments["axis"], 0) + 1, -1
         else:
@@ -67,10 +68,6 @@ class _Layer(NamedTuple):
         return Node(self.node.type, (self.node.inputs[0], w, b), self.node.arguments)
 
 
-def _is_channels_last(node: Node) -> bool:
-    return node.arguments.get("order") == "NHWC"
-
-
 def _is_vector_for(value: Tensor | None, w: Tensor, axis: int) -> bool:
     return value is not None and (value.shape, value.dtype) == ((w.shape[axis],), w.dtype)
 
@@ -82,7 +79,7 @@ def fold_batch_norm(node: Node) -> Node | None:
     if (
         conv is None
         or conv.node.type == "FC"
-        or _is_channels_last(conv.node) != _is_channels_last(node)
+        or is_channels_last(conv.node.arguments) != is_channels_last(node.arguments)
     ):
         return None
     if not all(_is_vector_for(value, conv.w, conv.axis) for value in values):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from blobnet.ops.common import offsets
 from blobnet.runtime import Launch, Shape, Tensor, kernel
 
 # Elements travel as words, so that one compiled kernel serves every type of four bytes or more.
@@ -62,10 +63,8 @@ def _scattered_axes(view: Tensor) -> int:
 
 
 def _offsets(shape: Sequence[int], strides: Shape) -> Tensor:
-    offsets = np.zeros(1, np.int64)
-    for size, stride in zip(shape, strides, strict=False):
-        offsets = np.add.outer(offsets, np.arange(size) * (stride // _WORD.itemsize)).ravel()
-    return offsets
+    """List, in words, where each index of the leading axes lies."""
+    return offsets(shape, [stride // _WORD.itemsize for stride in strides[: len(shape)]])
 
 
 def _words(view: Tensor) -> Tensor:

@@ -1,13 +1,12 @@
 """Concat and Split, each of which is the other's gradient."""
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from blobnet.ops.common import axis_index, like_input
+from blobnet.ops.common import axis_index, check_same_type
 from blobnet.ops.shapes.channels import Order
 from blobnet.ops.shapes.copying import copy_view, write_sizes
 from blobnet.ops.shapes.sizes import sizes_from
@@ -39,8 +38,7 @@ def concat(
     holds each part's size along the axis, as int32.
     """
     whole, sizes = out
-    if any(part.dtype != whole.dtype for part in parts):
-        raise Error("its inputs must all have the same type. Convert them with Cast")
+    check_same_type(*parts)
     axis = _joining_axis(axis, order, whole.ndim)
     places = list(_places(whole, parts, axis))
     for part, place in zip(parts, places, strict=True):
@@ -141,15 +139,6 @@ def _(
 ) -> Any:
     parts = [dy or net.ZerosLike(y) for dy, y in zip(above, out, strict=True)]
     return net.Concat(parts, 2, axis=axis, order=order, add_axis=add_axis)[0]
-
-
-@operator("ZerosLike")
-def zeros_like(x: Tensor, *, out: Tensor) -> Launches:
-    """Give zeros of the shape and type of `x`: the gradient of a part that nothing reads."""
-    yield functools.partial(out.fill, 0)
-
-
-zeros_like.infer(like_input)
 
 
 def _joining_axis(axis: int | None, order: Order, ndim: int) -> int:

@@ -6,7 +6,7 @@ from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from blobnet.ops.common import as_matrix, copy_elements
+from blobnet.ops.common import as_matrix, check_same_type, copy_elements
 from blobnet.ops.sparse.ids import (
     Shares,
     at_turn,
@@ -124,7 +124,7 @@ def join_slices(*slices: Tensor, out: Sequence[Tensor]) -> Launches:
     ids, values = slices[::2], slices[1::2]
     if any(part.dtype not in (np.int32, np.int64) for part in ids):
         raise Error("the ids must be int32 or int64")
-    _check_same_type(*values)
+    check_same_type(*values)
     for parts, joined in zip((ids, values), out, strict=True):
         yield functools.partial(np.concatenate, [part.ravel() for part in parts], 0, joined.ravel())
 
@@ -145,7 +145,7 @@ def _(*slices: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
 @operator("ScatterAssign", in_place=True)
 def scatter_assign(table: Tensor, ids: Indices, values: Tensor, *, out: Tensor) -> Launches:
     """Replace the rows of `table` at `ids` with those of `values`. Of repeats, the last wins."""
-    _check_same_type(table, values)
+    check_same_type(table, values)
     rows = yield from checked_rows(ids, len(table))
     yield from copy_elements(table, out)
     out = as_matrix(out)
@@ -167,7 +167,7 @@ def scatter_weighted_sum(
     `terms` are pairs: values, with a row for each id, and a weight of one element. A row whose id
     is repeated is scaled, and added to, once for each repeat.
     """
-    _check_same_type(table, *terms[::2])
+    check_same_type(table, *terms[::2])
     shares = yield from shared_rows(ids, len(table))
     yield from copy_elements(table, out)
     yield _scale_rows.bind(as_matrix(out), shares.rows, weight.ravel())
@@ -182,11 +182,6 @@ def _(table: TensorSpec, weight: TensorSpec, ids: TensorSpec, *terms: TensorSpec
     for values in terms[::2]:
         check_row_for_each_id(table, ids, values)
     return table
-
-
-def _check_same_type(*tensors: Tensor) -> None:
-    if len({x.dtype for x in tensors}) > 1:
-        raise Error("all the rows must have the same type. Convert them with Cast")
 
 
 def add_rows(table: Tensor, shares: Shares, values: Tensor, weight: Tensor | None = None) -> Launch:

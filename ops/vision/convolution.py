@@ -12,8 +12,9 @@ import numpy as np
 
 from blobnet.ops.linalg.bias import bias_gradient
 from blobnet.ops.linalg.contraction import broadcast, contract
+from blobnet.ops.shapes.channels import is_channels_last
 from blobnet.ops.vision import planes, winograd
-from blobnet.ops.vision.window import Window, WindowArguments, is_channels_last
+from blobnet.ops.vision.window import Window, WindowArguments
 from blobnet.runtime import (
     BlobReference,
     Error,

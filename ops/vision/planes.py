@@ -11,15 +11,14 @@ from typing import TypeAlias
 
 import numpy as np
 
+from blobnet.ops.common import ZERO, offsets
 from blobnet.ops.linalg import simd
-from blobnet.ops.linalg.contraction import offsets
 from blobnet.ops.linalg.simd import LANES, Pointer, address
 from blobnet.ops.vision.window import Axis
 from blobnet.runtime import Launch, Tensor, kernel
 
 _LOWEST = np.finfo(np.float32).min
 _NOTHING = np.float32(-np.inf)
-_ZERO = np.float32(0)
 _NONE = np.empty(0, np.float32)
 _NO_BIAS = np.zeros(1, np.float32)
 
@@ -127,7 +126,7 @@ def _sliding(
 @kernel
 def _pad(start: int, stop: int, x: Tensor, runs: Tensor, padded: Tensor) -> None:
     for plane in range(start, stop):
-        _stage(x, plane, 1, runs, _ZERO, address(padded, plane * padded.shape[1]))
+        _stage(x, plane, 1, runs, ZERO, address(padded, plane * padded.shape[1]))
 
 
 @kernel
@@ -162,7 +161,7 @@ def _slide(
     """Weigh each window with its plane's row of `weights`, or without any take its maximum."""
     simd.keep_loops_plain()
     size, step, runs, taps, starts, places = layout
-    fill, results = _ZERO if len(weights) else _LOWEST, simd.reserve(_RESULTS)
+    fill, results = ZERO if len(weights) else _LOWEST, simd.reserve(_RESULTS)
     staged, area = np.full(size, fill, np.float32), y.shape[1]
     for plane in range(start, stop):
         _stage(x, plane, step, runs, fill, address(staged, 0))
@@ -178,7 +177,7 @@ def _slide(
                 if len(scales):
                     result = simd.multiply(result, simd.load(address(scales, 0), place))
                 if relu:
-                    result = simd.maximum(simd.splat(_ZERO), result)
+                    result = simd.maximum(simd.splat(ZERO), result)
                 # Lanes past the end of a row land on later rows, which overwrite them in turn.
                 if place + LANES <= area:
                     simd.store(out, place, result)

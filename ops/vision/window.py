@@ -11,7 +11,7 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from blobnet.ops.shapes.channels import Order
+from blobnet.ops.shapes.channels import Order, is_channels_last
 from blobnet.runtime import Error, Shape, Tensor
 
 
@@ -192,10 +192,6 @@ class Window:
         between = [axis.stride * pitch for axis, pitch in pitches]
         shape = (*padded.shape[:-rank], *self.kernel, *self.counts)
         return as_strided(first, shape, (*padded.strides[:-rank], *within, *between))
-
-
-def is_channels_last(arguments: Mapping[str, Any]) -> bool:
-    return arguments.get("order") == "NHWC"
 
 
 def _steps(room: int, stride: int, rounding: str) -> int:

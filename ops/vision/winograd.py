@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from blobnet.ops.common import ZERO
 from blobnet.ops.linalg import simd
 from blobnet.ops.linalg.contraction import contract
 from blobnet.ops.linalg.simd import LANES, Pointer, address, least
@@ -38,8 +39,6 @@ _TILE = ROWS * LANES
 _SUMS_SIZE = _TERMS * _TILE
 # How many channels ahead to fetch, since the processor cannot foresee jumps between planes.
 _AHEAD = 4
-
-_ZERO = np.float32(0)
 
 
 def pays(window: Window, channels: int, filters: int) -> bool:
@@ -152,5 +151,5 @@ def _store_tiles(
         even, odd = _gather(address(sums, 4 * i * _TILE), _TILE)
         even, odd = simd.add(even, simd.splat(bias)), simd.add(odd, simd.splat(bias))
         if relu:
-            even, odd = simd.maximum(simd.splat(_ZERO), even), simd.maximum(simd.splat(_ZERO), odd)
+            even, odd = simd.maximum(simd.splat(ZERO), even), simd.maximum(simd.splat(ZERO), odd)
         simd.store_pairs(address(target, i * width), even, odd, room[1])

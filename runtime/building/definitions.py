@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from blobnet.db.errors import Error, listed
+from blobnet.db.errors import Error, did_you_mean, listed
 from blobnet.db.proto.blob_pb2 import DeviceOption
 from blobnet.runtime.building import scopes
 from blobnet.runtime.building.dataflow import walk
@@ -76,3 +76,18 @@ def blame(op: OperatorDef, cause: Exception, place: str, known: Mapping[str, str
         f"  {place}, added at {op.debug_info}" if op.debug_info else f"  {place}",
     ]
     return (type(cause) if isinstance(cause, Error) else Error)("\n".join(lines))
+
+
+def refuse_unknown_operators(owner: str, *nets: NetDef) -> None:
+    """List them all in one error, each with the first place where it was added."""
+    ops = [op for net in nets for op in walk(net.op)]
+    unknown = {op.type: op for op in reversed(ops) if op.type not in operators}
+    if not unknown:
+        return
+    lines = [
+        f"  {name!r}{f', added at {op.debug_info}' if op.debug_info else ''}."
+        f"{did_you_mean(name, operators)}"
+        for name, op in sorted(unknown.items())
+    ]
+    advice = "Declare them with `blobnet.operator`, or take them out of the net."
+    raise Error("\n".join([f"Net {owner!r} has operators that blobnet lacks:", *lines, advice]))

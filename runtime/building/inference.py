@@ -8,21 +8,20 @@ from blobnet.runtime.building.dataflow import written
 from blobnet.runtime.building.definitions import blame
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.schema import operators
-from blobnet.runtime.types import TensorSpec
+from blobnet.runtime.types import Tensor, TensorSpec
 
-# An integer tensor no longer than this may be a shape, so its values are worth knowing.
 _MOST_DIMS = 32
+
+
+def spec_of(tensor: Tensor) -> TensorSpec:
+    """Describe a tensor. The values of a small integer one are kept, since it may be a shape."""
+    may_be_shape = tensor.dtype.kind == "i" and tensor.ndim <= 1 and tensor.size <= _MOST_DIMS
+    return TensorSpec(tensor.shape, tensor.dtype, tensor.ravel() if may_be_shape else None)
 
 
 def specs_of(blobs: Mapping[str, object]) -> dict[str, TensorSpec]:
     """Describe the tensors among `blobs`."""
-    specs = {}
-    for name, value in blobs.items():
-        if isinstance(value, np.ndarray):
-            may_be_shape = value.dtype.kind == "i" and value.ndim <= 1 and value.size <= _MOST_DIMS
-            values = value.ravel() if may_be_shape else None
-            specs[name] = TensorSpec(value.shape, value.dtype, values)
-    return specs
+    return {name: spec_of(value) for name, value in blobs.items() if isinstance(value, np.ndarray)}
 
 
 def infer(nets: Iterable[NetDef], given: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:

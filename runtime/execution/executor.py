@@ -14,8 +14,8 @@ from blobnet.db import dtypes
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed
 from blobnet.db.proto.blob_pb2 import PROTO_CPU, DeviceOption
 from blobnet.runtime.blob import Empty
-from blobnet.runtime.building.dataflow import read_before_written, walk, written
-from blobnet.runtime.building.definitions import blame
+from blobnet.runtime.building.dataflow import read_before_written, written
+from blobnet.runtime.building.definitions import blame, refuse_unknown_operators
 from blobnet.runtime.cells import cells_of
 from blobnet.runtime.execution.context import Context
 from blobnet.runtime.execution.replay import StepError, run_steps, stretches
@@ -35,7 +35,7 @@ class BoundNet:
     """
 
     def __init__(self, net: NetDef, workspace: Workspace, *, within: str | None = "") -> None:
-        refuse_unknown_operators(net)
+        refuse_unknown_operators(net.name, net)
         self.name = net.name
         self.workspace = workspace
         self._cells = cells_of(workspace)
@@ -149,16 +149,3 @@ def rounds_of(iterations: int) -> range:
 def _outline(op: OperatorDef) -> OperatorDef:
     """Copy what an error needs. The arguments, which may hold all of a model's weights, stay."""
     return OperatorDef(type=op.type, input=op.input, output=op.output, debug_info=op.debug_info)
-
-
-def refuse_unknown_operators(net: NetDef) -> None:
-    unknown = {op.type: op for op in reversed(list(walk(net.op))) if op.type not in operators}
-    if not unknown:
-        return
-    lines = [
-        f"  {name!r}{f', added at {op.debug_info}' if op.debug_info else ''}."
-        f"{did_you_mean(name, operators)}"
-        for name, op in sorted(unknown.items())
-    ]
-    advice = "Declare them with `blobnet.operator`, or take them out of the net."
-    raise Error("\n".join([f"Net {net.name!r} has operators that blobnet lacks:", *lines, advice]))

@@ -13,10 +13,11 @@ import numpy as np
 
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean
 from blobnet.runtime.blob import Empty
-from blobnet.runtime.building.dataflow import walk, written
+from blobnet.runtime.building.dataflow import written
+from blobnet.runtime.building.definitions import refuse_unknown_operators
 from blobnet.runtime.cells import cells_of
-from blobnet.runtime.execution.executor import BoundNet, refuse_unknown_operators
-from blobnet.runtime.proto.net_pb2 import ExecutionStep, NetDef, OperatorDef, PlanDef
+from blobnet.runtime.execution.executor import BoundNet
+from blobnet.runtime.proto.net_pb2 import ExecutionStep, NetDef, PlanDef
 from blobnet.runtime.workspace import Workspace
 
 
@@ -25,18 +26,13 @@ def run_plan(plan: PlanDef, workspace: Workspace) -> dict[str, BoundNet]:
     nets = {net.name: net for net in plan.network}
     if len(nets) < len(plan.network):
         raise Error(f"Plan {plan.name!r} has two nets of one name. Rename one.")
-    refuse_unknown_operators(NetDef(name=plan.name, op=_outlines(plan.network)))
+    refuse_unknown_operators(plan.name, *plan.network)
     branch = _Branch(nets, workspace, [])
     for step in plan.execution_step:
         branch.check(step)
     for step in plan.execution_step:
         branch.run(step)
     return branch.bound
-
-
-def _outlines(nets: Sequence[NetDef]) -> Iterator[OperatorDef]:
-    ops = (op for net in nets for op in walk(net.op))
-    return (OperatorDef(type=op.type, debug_info=op.debug_info) for op in ops)
 
 
 @dataclasses.dataclass

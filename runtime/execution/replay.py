@@ -4,10 +4,9 @@ import operator
 from collections.abc import Iterator, Sequence
 
 from blobnet.db.jit import KernelLaunch
+from blobnet.runtime.blob import value_of
 from blobnet.runtime.execution.steps import LaunchStep, Step
 from blobnet.runtime.types import Launch
-
-_value_of = operator.attrgetter("value")
 
 # Simple operations in one native call: about a fifth of a second, for which Ctrl-C has to wait.
 _MOST_WORK_AT_ONCE = 1 << 29
@@ -33,10 +32,12 @@ def stretches(steps: Sequence[Step]) -> Iterator["Stretch"]:
     start = 0
     for position, step in enumerate(steps):
         if not isinstance(step, LaunchStep) or step.reads_sizes:
-            yield from (Stretch(steps[start:position]),) * (start < position)
+            if start < position:
+                yield Stretch(steps[start:position])
             yield Stretch([step])
             start = position + 1
-    yield from (Stretch(steps[start:]),) * (start < len(steps))
+    if start < len(steps):
+        yield Stretch(steps[start:])
 
 
 class Stretch:
@@ -58,20 +59,18 @@ class Stretch:
     def run(self) -> None:
         if not self._planners:
             run_steps(self._steps)
-        elif self._steady and all(map(operator.is_, map(_value_of, self._blobs), self._steady)):
+        elif self._steady and all(map(operator.is_, map(value_of, self._blobs), self._steady)):
             self._replay()
         else:
             self._run_and_watch()
 
     def _run_and_watch(self) -> None:
         self._steady, self._tape = [], []
-        before = list(map(_value_of, self._blobs))
+        before = list(map(value_of, self._blobs))
         plans = [step.launches for step in self._planners]
         run_steps(self._steps)
-        after = map(_value_of, self._blobs)
-        if all(
-            map(operator.is_, [*before, *plans], [*after, *(s.launches for s in self._planners)])
-        ):
+        after = [*map(value_of, self._blobs), *(step.launches for step in self._planners)]
+        if all(map(operator.is_, [*before, *plans], after)):
             self._steady, self._tape = before, list(_record(self._planners))
 
     def _replay(self) -> None:

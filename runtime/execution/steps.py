@@ -10,14 +10,12 @@ from typing import Any
 import numpy as np
 
 from blobnet.db.errors import Error
-from blobnet.runtime.blob import Blob, allocate
+from blobnet.runtime.blob import Blob, allocate, value_of
 from blobnet.runtime.cells import cells_of
 from blobnet.runtime.execution.context import Context
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.schema import Schema
 from blobnet.runtime.types import Launch, Tensor, TensorSpec
-
-_value_of = operator.attrgetter("value")
 
 
 class Step(abc.ABC):
@@ -99,14 +97,14 @@ class LaunchStep(Step):
     def _plan_holds(self) -> bool:
         return (
             self._planned_for is not None
-            and all(map(operator.is_, map(_value_of, self.inputs), self._planned_for))
+            and all(map(operator.is_, map(value_of, self.inputs), self._planned_for))
             and (not self._sizes or all(now.tobytes() == then for now, then in self._sizes))
         )
 
     def _plan(self) -> None:
         self._planned_for = None
         # Noted first, since another thread may replace an input while this one plans.
-        planned_for = list(map(_value_of, self.inputs))
+        planned_for = list(map(value_of, self.inputs))
         inputs = self._take_inputs()
         given = list(zip(self._declared, inputs, strict=True))
         self._sizes = [(x, x.tobytes()) for declared, x in given if declared.decides_shapes]

@@ -63,6 +63,10 @@ def _version_of(op_type: str) -> int:
 passes: Registry[Pass] = Registry()
 
 
+def built_in() -> list[Pass]:
+    return [found for found in passes.values() if found.rules[0].__module__.startswith("blobnet.")]
+
+
 class PassVersionChecker:
     @staticmethod
     def IsCompatible(name: str) -> bool:

@@ -7,11 +7,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from blobnet.db.errors import Error
 from blobnet.runtime.building import dataflow
-from blobnet.runtime.building.definitions import blame
-from blobnet.runtime.execution.executor import refuse_unknown_operators
+from blobnet.runtime.building.definitions import blame, refuse_unknown_operators
 from blobnet.runtime.passes.emitter import Emitter, Line
 from blobnet.runtime.passes.nodes import CONSTANT, INPUT, LATER_OUTPUT, Node
-from blobnet.runtime.passes.registry import Pass, Rewrite, passes
+from blobnet.runtime.passes.registry import Pass, Rewrite, built_in
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.schema import operators
 from blobnet.runtime.types import Tensor
@@ -34,7 +33,7 @@ def optimize(
             from one run to the next is always kept, as is every side effect.
         chosen: The passes to run; by default all of blobnet's.
     """
-    refuse_unknown_operators(net)
+    refuse_unknown_operators(net.name, net)
     rules = [rule for found in _compatible(chosen) for rule in found.rules]
     written = dataflow.written(net.op)
     kept = {*(written if keep is None else keep), *dataflow.read_before_written(net.op, wary=True)}
@@ -51,8 +50,7 @@ def optimize(
 
 
 def _compatible(chosen: Iterable[Pass] | None) -> Iterable[Pass]:
-    ours = (found for found in passes.values() if found.rules[0].__module__.startswith("blobnet."))
-    for found in ours if chosen is None else chosen:
+    for found in built_in() if chosen is None else chosen:
         if objection := found.objection():
             warnings.warn(f"Skipping pass {found.name!r}: {objection}.", stacklevel=4)
         else:

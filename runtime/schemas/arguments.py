@@ -26,13 +26,15 @@ def make_argument(name: str, value: object) -> Argument:
     """Make an argument. Bools become ints, floats are rounded to float32, arrays are flattened."""
     argument = Argument(name=name)
     try:
-        _fill(argument, _as_message(value))
+        _fill(argument, proto_of(value))
     except (TypeError, ValueError) as error:
         raise Error(f"Cannot use {value!r:.80} as argument {name!r}: {error}.") from error
     return argument
 
 
-def _as_message(value: Any) -> Any:
+def proto_of(value: Any) -> Any:
+    """Give the message that a net, a model or a plan stands for, and anything else as it is."""
+    # Asked of the type, since a net takes any other attribute for the name of an operator.
     return value.Proto() if hasattr(type(value), "Proto") else value
 
 
@@ -59,7 +61,7 @@ def _fill(argument: Argument, value: Any) -> None:
         case np.ndarray():
             _fill_list(argument, value.ravel().tolist())
         case collections.abc.Iterable() if not isinstance(value, collections.abc.Mapping):
-            _fill_list(argument, list(map(_as_message, value)))
+            _fill_list(argument, list(map(proto_of, value)))
         case _:
             raise TypeError("it must be a number, a string, a net, or a list of one of those")
 
@@ -101,7 +103,7 @@ def stored_value(argument: Argument) -> Any:
 def read_argument(argument: Argument, annotation: Any) -> Any:
     """Give an argument's value as the type that the operator's function asks for."""
     value = stored_value(argument)
-    options = list(_alternatives(annotation))
+    options = list(alternatives(annotation))
     if annotation is Any or type(value) in options:
         return value
     for option in options:
@@ -114,7 +116,8 @@ def read_argument(argument: Argument, annotation: Any) -> Any:
     raise Error(f"argument {argument.name!r} must be {type_name(annotation)}, not {shown!r:.80}")
 
 
-def _alternatives(annotation: Any) -> Iterator[Any]:
+def alternatives(annotation: Any) -> Iterator[Any]:
+    """Give the members of a union, but for None; or else the annotation itself."""
     if typing.get_origin(annotation) in (typing.Union, types.UnionType):
         yield from (option for option in typing.get_args(annotation) if option is not type(None))
     else:
@@ -149,7 +152,7 @@ def _convert(value: Any, wanted: Any) -> Any:
 def type_name(annotation: Any) -> str:
     """Name an argument's type for the docs and for messages."""
     names = []
-    for option in _alternatives(annotation):
+    for option in alternatives(annotation):
         kind, parameters = typing.get_origin(option) or option, typing.get_args(option)
         if kind is Literal:
             names.append(f"one of {listed(parameters)}")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any
@@ -12,6 +11,7 @@ import numpy as np
 from blobnet.db import dtypes
 from blobnet.db.errors import Error
 from blobnet.runtime.blob import Blob, Empty
+from blobnet.runtime.schemas.arguments import alternatives
 from blobnet.runtime.types import Elements, TensorSpec
 
 # Keyword-only parameters that the executor fills; every other one is an argument.
@@ -99,9 +99,8 @@ def _class_of(annotation: Any) -> Any:
 
 
 def _input(parameter: inspect.Parameter, annotation: Any) -> Input:
-    if _class_of(annotation) in (typing.Union, types.UnionType):
-        options = [option for option in typing.get_args(annotation) if option is not type(None)]
-        annotation = options[0] if len(options) == 1 else object
+    options = list(alternatives(annotation))
+    annotation = options[0] if len(options) == 1 else object
     elements = None
     if _class_of(annotation) is Annotated:
         annotation, *marks = typing.get_args(annotation)

@@ -32,9 +32,9 @@ class Builder:
     def add(self, op_type: str, /, *inputs: str, **arguments: Any) -> str:
         """Append an operator, and give the temporary blob that holds its first output."""
         outputs = list(itertools.islice(self._temporaries, max(operators[op_type].min_output, 1)))
-        blobs = ([BlobReference(name) for name in names] for names in (inputs, outputs))
+        reads, writes = map(BlobReference, inputs), map(BlobReference, outputs)
         with scopes.device_scope(None):
-            op = create_operator(op_type, next(blobs), next(blobs), **arguments)
+            op = create_operator(op_type, reads, writes, **arguments)
         op.debug_info = self.place.encode(errors="replace").decode()
         self.net.op.append(op)
         return outputs[0]
