@@ -1,10 +1,9 @@
 """minidb: one file of records, each the size of its key and of its value, then both."""
 
 import contextlib
-import functools
 import os
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 
 from blobnet.db.drivers import filesystem
 from blobnet.db.drivers.base import Buffer, Put, Record, Writer
@@ -22,9 +21,6 @@ _SMALLEST_READ, _LARGEST_READ = 1 << 12, 1 << 18
 # Past this many buffers, joining them is cheaper than having the kernel walk them.
 _MOST_BUFFERS = 64
 _WRITE_BACK_EVERY = 1 << 20
-
-# A third of the time of `Record(...)`, which counts with thousands of small tensors.
-_record = functools.partial(tuple.__new__, Record)
 
 
 def frame(key: bytes, size: int) -> bytes:
@@ -104,27 +100,34 @@ class MiniReader(FileReader):
 
     def scan(self, position: bytes | None = None) -> Iterator[Record]:
         offset = 0 if position is None else self.find(position)
-        block, block_start, read_size = b"", offset, _SMALLEST_READ
-        capacity, refill_past, unpack = self.capacity, -1, _SIZES.unpack_from
-        while offset < capacity:
-            at = offset - block_start
-            if at > refill_past:
-                skipped = at - len(block) > _SMALLEST_READ
-                read_size = _SMALLEST_READ if skipped else min(2 * read_size, _LARGEST_READ)
-                block, block_start, at = self.read(offset, read_size), offset, 0
-                refill_past = capacity if len(block) < read_size else read_size - _SMALLEST_READ
+        read_size = _SMALLEST_READ
+        while offset < self.capacity:
+            block = self.read(offset, read_size)
+            at = yield from self._scan_block(block, offset)
+            skipped = at - len(block) > _SMALLEST_READ
+            read_size = _SMALLEST_READ if skipped else min(2 * read_size, _LARGEST_READ)
+            offset += at
+
+    def _scan_block(self, block: bytes, offset: int) -> Generator[Record, None, int]:
+        """Give the records whose start is well inside the block, and then where the next one is."""
+        held, left = len(block), self.capacity - offset
+        last = held - 1 if held >= left else max(0, held - _SMALLEST_READ)
+        # This loop sets the pace for small tensors. `Record(...)` takes three times as long.
+        at, unpack, new = 0, _SIZES.unpack_from, tuple.__new__
+        while at <= last:
             try:
                 key_size, size = unpack(block, at)
             except struct.error:
                 raise self.damaged(f"it is cut short at byte {self.capacity}") from None
-            middle = at + FRAME + key_size
-            key = block[at + FRAME : middle]
-            offset = block_start + middle + size
-            if key_size <= 0 or size <= 0 or offset > capacity:
-                raise self._bad_frame(block_start + at, key if 0 < key_size < 512 else None)
-            if middle > len(block):
-                key = self.read(block_start + at + FRAME, key_size)
-            yield _record((key, size, block[middle : middle + size], block_start + middle))
+            start = at + FRAME
+            middle = start + key_size
+            key, at = block[start:middle], middle + size
+            if key_size <= 0 or size <= 0 or at > left:
+                raise self._bad_frame(offset + start - FRAME, key if 0 < key_size < 512 else None)
+            if middle > held:
+                key = self.read(offset + start, key_size)
+            yield new(Record, (key, size, block[middle:at], offset + middle))
+        return at
 
     def _bad_frame(self, offset: int, key: bytes | None) -> Error:
         if offset == 0 and key is None:

@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,13 +17,16 @@ from blobnet.db.errors import CorruptDBError, Error, damage
 from blobnet.db.records import codecs, headers
 from blobnet.db.records.encodings import RAW
 from blobnet.db.records.headers import Chunk
-from blobnet.db.records.scanning import Entry, Scan
+from blobnet.db.records.scanning import Batch, Entry, Scan
 from blobnet.db.records.seal import checksum
 from blobnet.db.records.wire import MalformedError
 
 # A payload this small is decoded on the spot, since handing it to a thread would take longer.
 _SMALL = 1 << 16
 _WRONG_CHECKSUM = "its data does not match its checksum"
+
+# What the header of a small raw tensor says: the size of the payload, the shape and the type.
+_Kind: TypeAlias = tuple[int, tuple[int, ...], dtypes.DType]
 
 
 def read_notes(reader: Reader, location: str) -> dict[str, Any] | None:
@@ -104,8 +108,7 @@ class Load(Loaded):
         self._reader, self._location, self._rooms = reader, location, rooms
         self._wanted, self._keep, self._start, self._enough = wanted, keep, start, enough
         self._scan = Scan(reader, location)
-        # By header, the size of the payload, the shape and the type of small raw tensors.
-        self._parsed: dict[bytes | None, tuple[int, tuple[int, ...], dtypes.DType]] = {}
+        self._parsed: dict[bytes, _Kind] = {}
         self._chunks: dict[str, list[Chunk]] = {}
         self._missing: dict[str, int] = {}
         self._unclaimed = reader.capacity
@@ -122,36 +125,55 @@ class Load(Loaded):
         self.apply_notes(wanted)
 
     def _tasks(self) -> Iterator[Callable[[], None]]:
-        takes_all, blobs, parsed = (
-            self._wanted is None and not self._start,
-            self.blobs,
-            self._parsed,
-        )
-        for entry in self._scan:
-            record, name, header, at, digest = entry
-            if not (takes_all or self._is_wanted(record, name)):
+        for entry in itertools.chain.from_iterable(map(self._unusual, self._scan.batches())):
+            record, name, header, _, _ = entry
+            if not self._is_wanted(record, name):
                 self.others.add(name)
                 continue
-            _, size, head, _ = self.last_used = record
-            # The usual small tensor: its header has been seen before, and all of it is in hand.
-            if (
-                (seen := parsed.get(header))
-                and seen[0] == size - at == len(head) - at
-                and name not in blobs
-            ):
-                payload = bytearray(head[at:])
-                if checksum(payload) != digest:
-                    raise damage(self._location, _WRONG_CHECKSUM, name)
-                blobs[name] = np.ndarray(seen[1], seen[2], payload)
-                continue
+            self.last_used = record
             with self._blaming(name):
                 task = self._admit(entry)
             if task is not None and record.size <= _SMALL:
                 task()
             elif task is not None:
                 yield task
-            if not header and len(blobs) == self._enough and not self._missing:
+            if not header and len(self.blobs) == self._enough and not self._missing:
                 return
+
+    def _unusual(self, batch: Iterable[Entry]) -> Iterator[Entry]:
+        """Take the small tensors whose header has been seen before, and give the other entries."""
+        if not (isinstance(batch, Batch) and self._parsed and self._start is None):
+            yield from batch
+            return
+        kinds = list(map(self._parsed.get, batch.headers))
+        if self._wanted is not None:
+            wanted = map(self._wanted, batch.names)
+            kinds = [kind if is_in else None for kind, is_in in zip(kinds, wanted, strict=True)]
+        start = 0
+        for are_known, alike in itertools.groupby(kinds, bool):
+            known: list[Any] = list(alike)
+            stretch = batch[start : (start := start + len(known))]
+            if not (are_known and self._take_small(stretch, known)):
+                yield from stretch
+
+    def _take_small(self, batch: Batch, kinds: list[_Kind]) -> bool:
+        """Take all of the batch, or none: what is amiss is put into words one record at a time."""
+        sizes, shapes, types = zip(*kinds, strict=True)
+        _, totals, heads, _ = zip(*batch.records, strict=True)
+        payloads = [bytearray(head[at:]) for head, at in zip(heads, batch.starts, strict=True)]
+        if (
+            tuple(map(len, payloads)) != sizes
+            or sum(totals) != sum(batch.starts) + sum(sizes)
+            or tuple(map(checksum, payloads)) != batch.digests
+        ):
+            return False
+        make: Callable[..., Tensor] = np.ndarray
+        arrays = dict(zip(batch.names, map(make, shapes, types, payloads), strict=True))
+        if len(arrays) < len(payloads) or not self.blobs.keys().isdisjoint(arrays):
+            return False
+        self.blobs |= arrays
+        self.last_used = batch.records[-1]
+        return True
 
     def _is_wanted(self, record: Record, name: str) -> bool:
         if self._start is not None and self._reader.position(record) == self._start:

@@ -1,7 +1,11 @@
 """Walks a db's records, checking every seal and the count, and reading no more than headers."""
 
+import dataclasses
+import itertools
 import json
-from collections.abc import Iterator
+import operator
+import struct
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from blobnet.db.drivers.base import Reader, Record
@@ -14,7 +18,28 @@ from blobnet.db.records.seal import checksum
 # A foreign record has only the first two, and None for its header.
 Entry: TypeAlias = tuple[Record, str, bytes | None, int, int]
 
-_WRONG_CHECKSUM = "a record's header does not match its checksum"
+_BATCH_BYTES = 1 << 18
+_WORTH_A_BATCH = 4
+# After the seal come the name's tag, and its length, which is usually one byte.
+_NAME_AT = seal.SIZE + 2
+_NAME_ENDS = tuple(range(_NAME_AT, _NAME_AT + 0x80))
+
+
+@dataclasses.dataclass
+class Batch:
+    """The entries of sealed records, by column."""
+
+    records: list[Record]
+    names: list[str]
+    headers: list[bytes]
+    starts: Sequence[int]
+    digests: Sequence[int]
+
+    def __iter__(self) -> Iterator[Entry]:
+        return zip(self.records, self.names, self.headers, self.starts, self.digests, strict=True)
+
+    def __getitem__(self, stretch: slice) -> "Batch":
+        return Batch(*(column[stretch] for column in vars(self).values()))
 
 
 class Scan:
@@ -29,40 +54,63 @@ class Scan:
         self._numbers: set[int] = set()
 
     def __iter__(self) -> Iterator[Entry]:
-        # This loop sets the pace for small tensors, so the usual record calls no method of ours.
-        numbers, usual = self._numbers, None
-        unpack, covered_from, name_at = seal.unpack, seal.COVERED_FROM, seal.SIZE + 2
-        for record in self._reader.scan():
-            key, size, head, _ = record
-            fields = unpack(head) if len(head) > name_at else None
-            if fields is None or (fields[0], fields[2], fields[4], fields[6]) != usual:
-                if (fields := self._unusual(record)) is None:
-                    yield record, name_in_key(key), None, 0, 0
-                    continue
-                usual = fields[0], fields[2], fields[4], fields[6]
-            _, expected, _, end, _, number, count, digest = fields
-            if end > len(head):
-                head = self._at_least(record, end)
-            if checksum(key + head[covered_from:end]) != expected or not name_at <= end <= size:
-                raise self._damage(_WRONG_CHECKSUM, record)
-            if number in numbers or number >= count:
-                raise self._damage(f"record {number} is there twice", record)
-            numbers.add(number)
-            name_end = name_at + head[name_at - 1]
-            name = head[name_at:name_end]
-            if number and head[name_at - 1] < 0x80 and name.isascii():
-                yield record, name.decode(), head[name_end:end], end, digest
-            else:
-                yield record, *self._split(record, head, end, number), end, digest
+        return itertools.chain.from_iterable(self.batches())
 
-    def _unusual(self, record: Record) -> tuple[Any, ...] | None:
-        """Give the seal of the first record, or of one unlike it; None if it is foreign."""
+    def batches(self) -> Iterator[Iterable[Entry]]:
+        """Give the entries a few at a time. Each batch must be used up before the next."""
+        for records in self._read_ahead():
+            yield self._in_bulk(records) or map(self._entry, records)
+
+    def _read_ahead(self) -> Iterator[list[Record]]:
+        """Give records one by one up to the notes, and all of a foreign db: callers stop there."""
+        records: list[Record] = []
+        room = 0
+        for record in self._reader.scan():
+            records.append(record)
+            room -= record.size
+            if room <= 0:
+                yield records
+                records, room = [], 0 if self.notes is None else _BATCH_BYTES
+        yield records
+
+    def _in_bulk(self, records: list[Record]) -> Batch | None:
+        """Do as `_entry` does, in half the time; or nothing, unless all records are as usual."""
+        if len(records) < _WORTH_A_BATCH or self._save is None:
+            return None
+        keys, _, heads, _ = zip(*records, strict=True)
+        try:
+            marks, sums, versions, ends, saves, numbers, counts, digests = zip(
+                *map(seal.unpack, heads), strict=True
+            )
+            cuts = [_NAME_ENDS[head[_NAME_AT - 1]] for head in heads]
+            names = [head[_NAME_AT:cut].decode() for head, cut in zip(heads, cuts, strict=True)]
+        except (IndexError, UnicodeDecodeError, struct.error):
+            return None
+        start, unseen = seal.COVERED_FROM, set(numbers) - self._numbers
+        covered = [key + head[start:end] for key, head, end in zip(keys, heads, ends, strict=True)]
+        usual = seal.START, seal.FORMAT_VERSION, *self._save
+        if not (
+            tuple(map(checksum, covered)) == sums
+            and set(map(tuple.count, (marks, versions, saves, counts), usual)) == {len(unseen)}
+            and len(unseen) == len(records)
+            and max(numbers) < counts[0]
+            and all(map(operator.le, cuts, ends))
+            and all(map(operator.le, ends, map(len, heads)))
+        ):
+            return None
+        self._numbers |= unseen
+        rests = [head[cut:end] for head, cut, end in zip(heads, cuts, ends, strict=True)]
+        return Batch(records, names, rests, ends, digests)
+
+    def _entry(self, record: Record) -> Entry:
         head = self._at_least(record, seal.SIZE)
         if not self._is_sealed(record, head):
-            return None
-        _, expected, version, end, save, _, count, _ = fields = seal.unpack(head)
-        if checksum(record.key + self._at_least(record, end)[seal.COVERED_FROM : end]) != expected:
-            raise self._damage(_WRONG_CHECKSUM, record)
+            return record, name_in_key(record.key), None, 0, 0
+        _, expected, version, end, save, number, count, digest = seal.unpack(head)
+        head = self._at_least(record, end)
+        is_whole = checksum(record.key + head[seal.COVERED_FROM : end]) == expected
+        if not (is_whole and _NAME_AT <= end <= record.size):
+            raise self._damage("a record's header does not match its checksum", record)
         if self._save not in (None, (save, count)):
             raise self._damage("its records come from different saves", record)
         if version != seal.FORMAT_VERSION:
@@ -70,8 +118,11 @@ class Scan:
                 f"Cannot load {self._location}: it has format version {version}, and this blobnet "
                 f"reads version {seal.FORMAT_VERSION}. Update blobnet."
             )
+        if number in self._numbers or number >= count:
+            raise self._damage(f"record {number} is there twice", record)
         self._save = save, count
-        return fields
+        self._numbers.add(number)
+        return record, *self._split(record, head, end, number), end, digest
 
     def check_count(self) -> None:
         """Call after the last record."""
@@ -98,7 +149,7 @@ class Scan:
     def _split(self, record: Record, head: bytes, end: int, number: int) -> tuple[str, bytes]:
         """Take the name, and any notes, off the header. What is left is alike in many records."""
         try:
-            size, at = head[seal.SIZE + 1], seal.SIZE + 2
+            size, at = head[_NAME_AT - 1], _NAME_AT
             if size > 0x7F:
                 size, at = wire.read_varint(head, at - 1)
             name, at = head[at : at + size].decode("utf-8", "surrogatepass"), at + size

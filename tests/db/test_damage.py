@@ -31,16 +31,41 @@ def is_refused(expected):
     return True
 
 
-def test_every_flipped_bit_of_a_minidb_is_noticed():
-    save_in_chunks()
+# Enough small tensors of two kinds that they are checked in bulk.
+ALIKE = {f"w{n}": np.full(1 + n // 5 % 2, n, np.float32) for n in range(12)}
+
+
+@pytest.mark.parametrize("blobs", [BLOBS, ALIKE])
+def test_every_flipped_bit_of_a_minidb_is_noticed(blobs):
+    write_db("db", "minidb", blobs, options=Options(chunk_size=4))
+    assert not is_refused(blobs)
     (file,) = files_of("db")
     whole = file.read_bytes()
     with open(file, "r+b", 0) as db:
         for at, byte in enumerate(whole):
             for bit in range(8):
                 os.pwrite(db.fileno(), bytes([byte ^ 1 << bit]), at)
-                assert is_refused(BLOBS), (at, bit)
+                assert is_refused(blobs), (at, bit)
             os.pwrite(db.fileno(), bytes([byte]), at)
+
+
+@pytest.mark.parametrize("fault", ["repeated", "of another save", "of the same name"])
+def test_a_wrong_record_among_many_small_ones_is_noticed(fault):
+    blobs = {f"w{n}": np.full(3, n, np.float32) for n in range(1000)}
+    blobnet.save("db", blobs)
+    blobnet.save("other", blobs)
+    assert not is_refused(blobs)
+    records = records_of("db")
+    key, value = records[900]
+    _, _, _, end, save, _, count, digest = seal.unpack(value)
+    (head,) = seal.sealed([key], [value[seal.SIZE : end]], [digest], save, 901, count)
+    records[901] = {
+        "repeated": records[900],
+        "of another save": records_of("other")[901],
+        "of the same name": (key, head + value[end:]),
+    }[fault]
+    write_records("db", records)
+    assert is_refused(blobs)
 
 
 def test_no_flip_or_cut_loads_silently(db_type):
