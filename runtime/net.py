@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from blobnet.db import dtypes
-from blobnet.db.errors import MissingBlobError, did_you_mean
+from blobnet.db.errors import Error, MissingBlobError, did_you_mean
 from blobnet.db.snapshot import BlobStore
 from blobnet.runtime import messages
 from blobnet.runtime.building import inference, scopes
@@ -76,8 +76,10 @@ class Net:
         self._proto = NetDef()
         if isinstance(name_or_proto, NetDef):
             self._proto.CopyFrom(name_or_proto)
-        else:
+        elif isinstance(name_or_proto, str | bytes):
             self._proto.name = name_or_proto
+        else:
+            raise Error(f"A Net takes a name or a NetDef, not {type(name_or_proto).__name__}.")
         self._proto.name = _net_names.claim(self._proto.name)
         self._defined: set[str] = set()
         self._indexed = 0, 0
@@ -133,6 +135,8 @@ class Net:
         **arguments: Any,
     ) -> Any:
         """Add an operator. Gives None, one `BlobReference`, or a tuple of them."""
+        if not isinstance(op_type, str):
+            raise Error("`net.add` takes an operator's type first. To add tensors, use `net.Add`.")
         if outputs is None:
             schema = operators.get(op_type)
             outputs = [self.NextName(op_type)] if schema is None or schema.max_output else []

@@ -12,7 +12,7 @@ import xxhash
 
 from blobnet.db import dtypes
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean
-from blobnet.runtime.blob import Empty
+from blobnet.runtime.blob import Empty, is_usable
 from blobnet.runtime.cells import Cells
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.execution.profiles import Profile, measure
@@ -126,7 +126,10 @@ class Workspace(MutableMapping[str, Any]):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy binds its nets anew, since launches hold the addresses of this one's arrays."""
-        return vars(self) | {"_bound": weakref.WeakKeyDictionary()}
+        return vars(self) | {"_bound": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _bound=weakref.WeakKeyDictionary())
 
     def __repr__(self) -> str:
         blobs = (f"{name!r}: {dtypes.describe(value)}" for name, value in self.snapshot().items())
@@ -143,12 +146,14 @@ class Workspace(MutableMapping[str, Any]):
         return {name: value for name, value in values if value is not Empty.UNSET}
 
     def restore(self, blobs: Mapping[str, object]) -> None:
-        """Take over these values, which the caller gives up, without copying."""
+        """Take over these values, which the caller gives up. Most need no copy."""
         taken: set[int] = set()
         for name, value in blobs.items():
             # A db gives tied tensors as one array, but blobs never share memory.
-            tied = isinstance(value, np.ndarray) and id(value) in taken
-            self._cells[name].value = np.array(value) if tied else value
+            if isinstance(value, np.ndarray) and (id(value) in taken or not is_usable(value)):
+                self._cells[name].value = value.astype(value.dtype.newbyteorder("="), order="C")
+            else:
+                self._cells[name].value = value
             taken.add(id(value))
 
     def random_state(self) -> dict[str, Any]:

@@ -2,13 +2,20 @@
 
 import dataclasses
 
-from blobnet._caffe2._databases import Mode as Mode
-from blobnet._caffe2._databases import create_db as create_db
-from blobnet._caffe2._databases import registered_dbs as registered_dbs
-from blobnet._caffe2._objects import Blob as Blob
-from blobnet._caffe2._objects import Workspace as Workspace
+from blobnet._caffe2._databases import Mode, create_db, registered_dbs
+from blobnet._caffe2._objects import Blob, Workspace
 from blobnet.runtime.schemas.arguments import type_name
 from blobnet.runtime.schemas.schema import Schema, operators
+
+__all__ = [
+    "Blob",
+    "Mode",
+    "OpSchema",
+    "Workspace",
+    "create_db",
+    "registered_dbs",
+    "registered_operators",
+]
 
 
 @dataclasses.dataclass(frozen=True)

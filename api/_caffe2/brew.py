@@ -63,6 +63,10 @@ def __getattr__(name: str) -> Helper:
     return _helpers[name]
 
 
+def __dir__() -> list[str]:
+    return list({*__all__, *_helpers})
+
+
 @contextlib.contextmanager
 def arg_scope(
     single_helper_or_list: Helper | Iterable[Helper] | Mapping[str, Mapping[str, Any]],
@@ -174,3 +178,5 @@ _BUILT_IN: dict[str, Helper] = {
 }
 for _name, _helper in _BUILT_IN.items():
     _add(_name, _helper)
+
+__all__ = ["Register", "arg_scope", "has_helper", *_BUILT_IN]

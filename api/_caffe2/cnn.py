@@ -9,6 +9,8 @@ from blobnet._caffe2.model_helper import ModelHelper
 from blobnet.db.errors import Error
 from blobnet.db.proto.blob_pb2 import PROTO_CPU, DeviceOption
 
+__all__ = ["CNNModelHelper"]
+
 _HELPERS = {
     "Accuracy": "accuracy",
     "AddWeightDecay": "add_weight_decay",

@@ -9,6 +9,8 @@ from blobnet.runtime.building.references import BlobReference, scoped
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
 
+__all__ = ["add_if_op", "add_while_op"]
+
 
 def add_if_op(
     if_net: Net,

@@ -11,6 +11,28 @@ from blobnet.runtime.building.references import Names
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.schema import operators
 
+__all__ = [
+    "BlobReference",
+    "C",
+    "CreateOperator",
+    "DataType",
+    "DeviceOption",
+    "DeviceScope",
+    "ExecutionStep",
+    "GlobalInit",
+    "GradientRegistry",
+    "GradientSlice",
+    "IsGPUDeviceType",
+    "IsOperator",
+    "NameScope",
+    "Net",
+    "Plan",
+    "ScopedBlobReference",
+    "ScopedName",
+    "execution_step",
+    "to_execution_step",
+]
+
 C = _extension
 Net = net.Net
 BlobReference = references.BlobReference

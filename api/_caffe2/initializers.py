@@ -8,6 +8,8 @@ from blobnet.db.errors import Error
 from blobnet.runtime.building.references import BlobReference, scoped
 from blobnet.runtime.net import Net
 
+__all__ = ["ExternalInitializer", "Initializer"]
+
 
 class Initializer:
     """A fill operator with its arguments."""

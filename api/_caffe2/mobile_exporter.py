@@ -12,6 +12,8 @@ from blobnet.runtime.building.references import BlobReference
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
 
+__all__ = ["Export"]
+
 
 def Export(workspace: Any, net: Net | NetDef, params: Iterable[str]) -> tuple[NetDef, NetDef]:
     """Give a net that fills `params` with their values in `workspace`, and a copy of `net`.

@@ -14,6 +14,8 @@ from blobnet.runtime.building.references import BlobReference, Gradient, Names, 
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
 
+__all__ = ["ModelHelper"]
+
 
 class ModelHelper:
     """Operators called on a model are added to its `net`.

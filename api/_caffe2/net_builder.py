@@ -16,6 +16,8 @@ from blobnet.db.errors import Error
 from blobnet.runtime.building.references import BlobReference
 from blobnet.runtime.net import Net
 
+__all__ = ["NetBuilder", "Operations", "ops"]
+
 Child = TypeVar("Child")
 
 _current = contextvars.ContextVar["NetBuilder | None"]("net_builder", default=None)

@@ -17,6 +17,20 @@ from blobnet.runtime.building import scopes
 from blobnet.runtime.building.references import BlobReference, Gradient, GradientSlice, scoped
 from blobnet.runtime.net import Net
 
+__all__ = [
+    "AdagradOptimizer",
+    "AdamOptimizer",
+    "AuxOptimizerParams",
+    "Optimizer",
+    "RmsPropOptimizer",
+    "SgdOptimizer",
+    "add_weight_decay",
+    "build_adagrad",
+    "build_adam",
+    "build_rms_prop",
+    "build_sgd",
+]
+
 AnyOptimizer = TypeVar("AnyOptimizer", bound="Optimizer")
 
 _ITERATION = "optimizer_iteration"

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from blobnet.runtime.building.references import BlobReference, Gradient
 
+__all__ = ["ParameterInfo", "ParameterTags"]
+
 
 class ParameterTags:
     BIAS = "BIAS"

@@ -18,6 +18,8 @@ from blobnet.runtime.net import Net
 from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
 from blobnet.runtime.proto.net_pb2 import NetDef
 
+__all__ = ["PredictorExportMeta", "load_from_db", "prepare_prediction_net", "save_to_db"]
+
 _READER = BlobReference("!!PREDICTOR_DBREADER")
 
 

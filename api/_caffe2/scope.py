@@ -5,6 +5,15 @@ import contextlib
 from blobnet.db.proto.blob_pb2 import DeviceOption
 from blobnet.runtime.building import scopes
 
+__all__ = [
+    "CurrentDeviceScope",
+    "CurrentNameScope",
+    "DeviceScope",
+    "EmptyDeviceScope",
+    "EmptyNameScope",
+    "NameScope",
+]
+
 NameScope = scopes.name_scope
 CurrentNameScope = scopes.current_prefix
 CurrentDeviceScope = scopes.current_device

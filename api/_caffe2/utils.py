@@ -14,6 +14,8 @@ from blobnet.db.records.wire import MalformedError
 from blobnet.runtime.proto.net_pb2 import Argument
 from blobnet.runtime.schemas import arguments
 
+__all__ = ["ArgsToDict", "Caffe2TensorToNumpyArray", "MakeArgument", "NumpyArrayToCaffe2Tensor"]
+
 MakeArgument = arguments.make_argument
 
 _OWN_FIELDS = {

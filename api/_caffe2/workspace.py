@@ -21,6 +21,43 @@ from blobnet.runtime.schemas.arguments import proto_of
 from blobnet.runtime.types import TensorSpec
 from blobnet.runtime.views import WorkspaceView
 
+__all__ = [
+    "Blobs",
+    "C",
+    "CreateBlob",
+    "CreateNet",
+    "CurrentWorkspace",
+    "DeserializeBlob",
+    "FeedBlob",
+    "FetchBlob",
+    "FetchBlobs",
+    "GetNetName",
+    "GlobalInit",
+    "GpuDeviceType",
+    "HasBlob",
+    "InferShapesAndTypes",
+    "NumCudaDevices",
+    "NumGpuDevices",
+    "Predictor",
+    "RegisteredOperators",
+    "ResetWorkspace",
+    "RootFolder",
+    "RunNet",
+    "RunNetOnce",
+    "RunOperatorOnce",
+    "RunOperatorsOnce",
+    "RunPlan",
+    "SerializeBlob",
+    "StringifyProto",
+    "SwitchWorkspace",
+    "WorkspaceGuard",
+    "Workspaces",
+    "blobs",
+    "has_cuda_support",
+    "has_gpu_support",
+    "has_hip_support",
+]
+
 C = _extension
 RegisteredOperators = C.registered_operators
 

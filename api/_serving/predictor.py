@@ -128,6 +128,7 @@ class Predictor:
                     "Give a smaller `batch_size`."
                 ) from error
             self.predict(*zeros)
+            self._sessions.rewind()
             self._shown = None
         elif must_say:
             warnings.warn(

@@ -79,6 +79,8 @@ class Session:
 
 
 class Sessions:
+    """A net that updates its own parameters has only one, so that each call sees the last one's."""
+
     def __init__(self, model: Model, *, reuse: bool) -> None:
         self.net = model.net
         self._outputs = model.outputs
@@ -89,8 +91,13 @@ class Sessions:
         self._lock = threading.Lock()
         # The shapes that were used last come last.
         self._idle: dict[tuple[Shape, ...], list[Session]] = {}
+        carried = set(dataflow.read_before_written(self.net.op, wary=True))
+        self._state = carried.intersection(dataflow.written(self.net.op), model.parameters)
+        self._only = Session(self.net, self._parameters, {}) if self._state else None
 
     def make(self, *, shares_memory: bool = False) -> Session:
+        if self._only is not None:
+            return self._only
         rooms = plan_rooms(self.net, self._outputs) if shares_memory else {}
         return Session(self.net, self._parameters, rooms)
 
@@ -111,3 +118,10 @@ class Sessions:
     def forget(self) -> None:
         with self._lock:
             self._idle.clear()
+        if self._only is not None:
+            self._only.rebind()
+
+    def rewind(self) -> None:
+        """Put the parameters that the net updates back as they were loaded."""
+        if self._only is not None:
+            self._only.workspace.update({name: self._parameters.view(name) for name in self._state})

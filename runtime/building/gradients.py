@@ -294,9 +294,15 @@ def _apply_declared_rule(
         given.name: inputs[n:] if given.repeated else inputs[n] if n < len(inputs) else None
         for n, given in enumerate(schema.signature.inputs)
     }
-    blobs |= {"op": op, "inputs": inputs, "out": outputs if schema.max_output > 1 else outputs[0]}
+    blobs |= {"inputs": inputs, "out": outputs if schema.max_output > 1 else outputs[0]}
     # A rule may also name the forward blobs among its positional parameters.
     rest = iter(above)
     named = [blobs[name] if name in blobs else next(rest, None) for name in rule.positional[1:]]
     found = rule([net, *named, *rest], schema.read_arguments(op), blobs)
-    return [found] if found is None or isinstance(found, str | GradientSlice) else list(found)
+    if found is None or isinstance(found, str | GradientSlice):
+        return [found]
+    below = list(found) if isinstance(found, Iterable) else [found]
+    for gradient in below:
+        if not (gradient is None or isinstance(gradient, (str, GradientSlice))):
+            raise Error(f"its `gradient` rule must give blobs of the net, not {gradient!r:.80}")
+    return below

@@ -48,9 +48,15 @@ class CallStep(Step):
     def run(self) -> None:
         returned = self.schema.function(*self._take_inputs(), **self._keywords)
         if returned is None:
+            if self.schema.is_pure:
+                raise Error("its function gave None. Return the result")
             return
-        several = isinstance(returned, tuple | list) and self.schema.max_output > 1
-        results = list(returned) if several else [returned]
+        if not isinstance(returned, tuple | list):
+            results = [returned]
+        elif self.schema.max_output > 1:
+            results = list(returned)
+        else:
+            results = [_as_one(returned)]
         if len(results) < len(self.outputs):
             raise Error(f"its function gave {len(results)} of {len(self.outputs)} outputs")
         if len(self.outputs) > 1:
@@ -69,6 +75,13 @@ class CallStep(Step):
             if blob in self.inputs and isinstance(blob.value, np.ndarray):
                 overwritten.append(blob.value)
         return results
+
+
+def _as_one(returned: Sequence[object]) -> object:
+    """Several results for one output would be stacked into one tensor."""
+    if isinstance(returned, tuple) and any(isinstance(x, np.ndarray) for x in returned):
+        raise Error(f"its function gave a tuple. Declare it with `outputs={len(returned)}`")
+    return returned
 
 
 class LaunchStep(Step):

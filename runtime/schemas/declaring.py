@@ -1,14 +1,29 @@
 """`blobnet.operator`, with which users' operators and ours are declared; see docs/operators.md."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from blobnet.db.errors import Error
+from blobnet.db.errors import Error, did_you_mean, listed
 from blobnet.runtime.schemas.schema import InPlace, Schema, operators
 from blobnet.runtime.schemas.signature import Rule
 from blobnet.runtime.schemas.versions import Update, Upgrade, record_change
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# These fill the fields of the `OperatorDef`, and so would never reach the function.
+_TAKEN_BY_THE_NET = frozenset(
+    {
+        "arg",
+        "control_input",
+        "debug_info",
+        "device_option",
+        "engine",
+        "inputs",
+        "name",
+        "random_seed",
+    }
+)
 
 
 class Operator:
@@ -30,17 +45,26 @@ class Operator:
 
     def infer(self, rule: Function) -> Function:
         """Declare `rule(*input_specs, **arguments)`, which gives the outputs' `TensorSpec`s."""
-        self._schema.infer_rule = Rule(rule)
+        self._schema.infer_rule = self._checked(rule, "outputs")
         return rule
 
     def gradient(self, rule: Function) -> Function:
         """Declare `rule(net, *output_gradients, ...)`, which gives the inputs' gradients."""
-        self._schema.gradient_rule = Rule(rule)
+        inputs = (given.name for given in self._schema.signature.inputs)
+        self._schema.gradient_rule = self._checked(rule, *inputs, "inputs", "out")
         return rule
 
     def changed(self, note: str, *updates: Update, upgrade: Upgrade | None = None) -> None:
         """Record a change, which raises the operator's version by one. See `blobnet.versions`."""
         record_change(self._schema.version, note, updates, upgrade)
+
+    def _checked(self, function: Callable[..., Any], *extras: str) -> Rule:
+        rule, offered = Rule(function), [*self._schema.signature.arguments, *extras]
+        for name in rule.required_keywords:
+            if name not in offered:
+                hint = did_you_mean(name, offered) or f" It may ask for {listed(offered)}."
+                raise Error(f"A rule of {self.name} asks for {name!r}, which it cannot get.{hint}")
+        return rule
 
 
 def operator(
@@ -63,12 +87,25 @@ def operator(
         reshapes: Whether an output that is in place may differ in shape from its input.
     """
 
+    if not isinstance(name, str):
+        raise Error('An operator needs a name. Write `@blobnet.operator("Name")`.')
+
     def declare(function: Callable[..., Any]) -> Operator:
+        if not (inspect.isfunction(function) or inspect.ismethod(function)):
+            raise Error(
+                f"Operator {name!r} is declared with {function!r:.80}, whose inputs and arguments "
+                "cannot be read. Wrap it in a plain function."
+            )
         if not _is_ours(function) and name in operators and _is_ours(operators[name].function):
             raise Error(f"blobnet already has an operator {name!r}. Choose another name.")
         schema = Schema(
             name, function, inputs=inputs, outputs=outputs, in_place=in_place, reshapes=reshapes
         )
+        if taken := sorted(schema.signature.arguments.keys() & _TAKEN_BY_THE_NET):
+            raise Error(
+                f"Operator {name!r} cannot have the argument {listed(taken)}, which "
+                f"`net.{name}` takes for itself. Choose another name."
+            )
         # Users' own may be declared again, as happens when a notebook's cell is run twice.
         operators.add(name, schema)
         return Operator(schema)

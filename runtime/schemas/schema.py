@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import typing
 import warnings
@@ -79,10 +80,11 @@ class Schema:
         least = sum(not (given.optional or given.repeated) for given in inputs)
         return (max(least, 1), MANY) if inputs and inputs[-1].repeated else (least, len(inputs))
 
-    def _count_outputs(self) -> int:
+    def _count_outputs(self) -> int | tuple[int, int]:
         returns = self.signature.returns
         if typing.get_origin(returns) is tuple:
-            return len(typing.get_args(returns))
+            results = typing.get_args(returns)
+            return (1, MANY) if ... in results else len(results)
         return 0 if returns is type(None) and not self.takes_buffers else 1
 
     @property
@@ -90,7 +92,7 @@ class Schema:
         """Whether the function writes into `out`, rather than returning its results."""
         return "out" in self.signature.reserved
 
-    @property
+    @functools.cached_property
     def is_pure(self) -> bool:
         """Whether the outputs follow from the inputs' tensors, and running does nothing else."""
         tensors_only = all(given.kind is np.ndarray for given in self.signature.inputs)
@@ -159,6 +161,9 @@ class Schema:
         rule = self.infer_rule
         found = None if rule is None else rule(list(inputs), arguments, {"outputs": count})
         specs = [found] if found is None or isinstance(found, TensorSpec) else list(found)
+        for spec in specs:
+            if not (spec is None or isinstance(spec, TensorSpec)):
+                raise Error(f"its `infer` rule must give `blobnet.TensorSpec`s, not {found!r:.80}")
         return (specs + [None] * count)[:count]
 
 

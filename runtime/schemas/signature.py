@@ -134,19 +134,21 @@ class Rule:
         self.function = function
         parameters = inspect.signature(function).parameters.values()
         self.positional = [p.name for p in parameters if p.kind in _POSITIONAL]
-        self.keywords = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
-        self.takes_more_positional = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+        keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
+        self.required_keywords = [p.name for p in keywords if p.default is REQUIRED]
+        self._keywords = [p.name for p in keywords]
+        self._takes_more_positional = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         self._takes_other_arguments = any(p.kind is p.VAR_KEYWORD for p in parameters)
 
     def __call__(
         self, positional: list[Any], arguments: Mapping[str, Any], extras: Mapping[str, Any]
     ) -> Any:
         """Call it with the `extras` that it names, and the `arguments` that it names or takes."""
-        if not self.takes_more_positional:
+        if not self._takes_more_positional:
             # A rule may leave out the inputs that it does not need; those not given are None.
             wanted = len(self.positional)
             positional = (positional + [None] * wanted)[:wanted]
         offered = {**arguments, **extras}
         keywords = dict(arguments) if self._takes_other_arguments else {}
-        keywords.update((name, offered[name]) for name in self.keywords if name in offered)
+        keywords.update((name, offered[name]) for name in self._keywords if name in offered)
         return self.function(*positional, **keywords)

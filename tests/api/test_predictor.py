@@ -376,3 +376,22 @@ def test_batch_size_does_not_vouch_for_the_other_sizes_that_a_file_declares():
     inputs = [{"name": "data", "shape": [1, 2, 2**20, 2**20]}]
     blobnet.pack("model.lite", *small_model(), info={"IO": {"inputs": inputs}})
     assert not Predictor.load("model.lite", batch_size=2)._sessions._idle
+
+
+def test_a_net_that_updates_its_parameters_has_one_state_which_warming_up_leaves_alone():
+    net = blobnet.Net()
+    net.Affine("calls", "calls", shift=1.0)
+    net.Add(["x", "calls"], "sum").Negative([], "y")
+    inputs = [{"name": "x", "shape": [1]}]
+    info = {"options": {"fake_next_exec": True}, "IO": {"inputs": inputs}}
+    blobnet.pack("counter.lite", net, {"calls": np.float32([0])}, info)
+    predictor = Predictor.load("counter.lite")
+
+    def calls(batch):
+        return -predictor.predict(np.zeros(batch, np.float32))[0][0]
+
+    assert [calls(1), calls(2), calls(1)] == [1, 2, 3]
+    assert predictor.fetch("sum") == 3
+    predictor.threads = 1
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(calls, [1, 2] * 8)) == list(range(4, 20))

@@ -165,3 +165,55 @@ def test_ctrl_c_stops_a_long_run():
         runner.stdout.readline()
         runner.send_signal(signal.SIGINT)
         assert runner.communicate(timeout=30)[0] == "stopped\n"
+
+
+def _tuple_for_one_output():
+    blobnet.operator("Pair")(lambda x: (x, x))
+    run("Pair", {"x": np.ones(2)})
+
+
+def _nothing_returned():
+    blobnet.operator("Forgetful")(lambda x: None)
+    run("Forgetful", {"x": np.ones(2)})
+
+
+def _shape_for_a_spec():
+    blobnet.operator("Buffered")(lambda x, *, out: None).infer(lambda x: x.shape)
+    run("Buffered", {"x": np.ones(2)})
+
+
+def _number_for_a_gradient():
+    blobnet.operator("Flat")(lambda x: x).gradient(lambda net, dy: 1.0)
+    net = blobnet.Net()
+    net.AddGradientOperators([net.Flat("x", "y")])
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda: blobnet.operator(lambda x: x), "needs a name"),
+        (lambda: blobnet.operator("Sine")(np.sin), "Wrap it in a plain function"),
+        (lambda: blobnet.operator("Tag")(lambda x, *, name="": x), "'name', which `net.Tag` takes"),
+        (lambda: shift.gradient(lambda net, dy, *, bye: dy), "Did you mean 'by'"),
+        (lambda: blobnet.Net().add(["a", "b"], "c"), "use `net.Add`"),
+        (lambda: blobnet.Net(None), "a name or a NetDef"),
+        (_tuple_for_one_output, "outputs=2"),
+        (_nothing_returned, "Return the result"),
+        (_shape_for_a_spec, "must give `blobnet.TensorSpec`s"),
+        (_number_for_a_gradient, "must give blobs of the net"),
+    ],
+)
+def test_a_newcomers_mistake_is_answered_with_the_next_step(mistake, advice):
+    with pytest.raises(blobnet.Error, match=advice):
+        mistake()
+
+
+def test_a_tuple_of_any_length_allows_any_number_of_outputs():
+    @blobnet.operator("Multiples")
+    def _(x, *, outputs) -> tuple[np.ndarray, ...]:
+        return tuple(n * x for n in range(outputs))
+
+    net, ws = blobnet.Net(), blobnet.Workspace({"x": np.float32(2)})
+    multiples = net.Multiples("x", 3)
+    ws.run(net)
+    assert [ws[name] for name in multiples] == [0, 2, 4]

@@ -1,5 +1,6 @@
 import concurrent.futures
 import copy
+import pickle
 import threading
 
 import numpy as np
@@ -149,3 +150,29 @@ def test_a_seed_repeats_a_workspaces_draws():
     for ws in (first, second, unseeded):
         ws.run(net)
     assert first["x"].tolist() == second["x"].tolist() != unseeded["x"].tolist()
+
+
+def test_a_workspace_that_has_run_a_net_can_be_pickled():
+    ws, net = Workspace({"x": np.float32([1])}), blobnet.Net()
+    net.Scale("x", "x", scale=2.0)
+    ws.run(net, 3)
+    other = pickle.loads(pickle.dumps(ws))
+    other.run(net)
+    assert (ws["x"], other["x"]) == (8, 16)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.float32([[1, 3], [-2, 4]]).T,
+        np.array([[1, -2], [3, 4]], ">f4"),
+        np.broadcast_to(np.float32([[1, -2], [3, 4]]), (2, 2)),
+    ],
+    ids=["transposed", "big-endian", "read-only"],
+)
+def test_operators_can_work_on_whatever_array_is_restored(array):
+    ws, net = Workspace(), blobnet.Net()
+    ws.restore({"x": array})
+    net.Relu("x", "x")
+    ws.run(net)
+    assert ws["x"].tolist() == [[1, 0], [3, 4]]
