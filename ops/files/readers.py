@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from blobnet.db import drivers, dtypes
+from blobnet.db import drivers, dtypes, mpi
 from blobnet.db.cursor import Cursor
 from blobnet.db.drivers.base import Buffer
 from blobnet.db.errors import CorruptDBError
+from blobnet.db.groups import ALONE
 from blobnet.db.proto.blob_pb2 import DBReaderProto
 from blobnet.db.records import codecs, single
 from blobnet.db.records.wire import MalformedError
@@ -77,15 +78,16 @@ class DBReader:
             if cursor.record is None:
                 raise Error(f"{self.source} has too few records for shard {self.shard_id}")
 
-    def read(self, count: int) -> list[tuple[bytes, Buffer]]:
-        """Give the next keys and values."""
+    def read(self, count: int, turn: int = 0, turns: int = 1) -> list[tuple[bytes, Buffer]]:
+        """Give the next keys and values. Of `turns` such batches, all but one are passed over."""
         records = []
         with self.lock:
             cursor = self.open()
-            for _ in range(count):
+            for number in range(count * turns):
                 if cursor.record is None:
                     raise Error(f"{self.source} has no records")
-                records.append((cursor.record.key, cursor.value()))
+                if number // count == turn:
+                    records.append((cursor.record.key, cursor.value()))
                 for _ in range(self.num_shards):
                     cursor.advance()
                     if cursor.record is None:
@@ -131,15 +133,19 @@ def create_db(
 
 
 @operator("TensorProtosDBInput", outputs=(1, MANY))
-def tensor_protos_db_input(reader: DBReader, *, batch_size: int = 0, outputs: int) -> Any:
+def tensor_protos_db_input(
+    reader: DBReader, *, batch_size: int = 0, by_rank: bool = False, outputs: int
+) -> Any:
     """Stack the reader's next `batch_size` records, wrapping round at the end of its db.
 
     Each record is a TensorProtos with one tensor for each output. A `batch_size` of 0 gives one
-    record, without a dimension for the batch.
+    record, without a dimension for the batch. With `by_rank`, the reader moves on by a batch for
+    each MPI rank, and each rank takes its own of them.
     """
     if batch_size < 0:
         raise Error(f"batch_size must be 0 or more, not {batch_size}")
-    records = reader.read(batch_size or 1)
+    ranks = mpi.world() if by_rank else ALONE
+    records = reader.read(batch_size or 1, ranks.rank, ranks.size)
     rows = [_tensors_in(reader, key, value, outputs) for key, value in records]
     if not batch_size:
         return rows[0]
