@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from blobnet._serving.packing import pack as pack
     from blobnet._serving.predictor import Predictor as Predictor
     from blobnet._serving.sequences import LoDTensor as LoDTensor
+    from blobnet._training import data_parallel as data_parallel
     from blobnet._training import train as train
     from blobnet.db.runs.batches import batches as batches
     from blobnet.db.runs.checkpointer import Checkpointer as Checkpointer
@@ -41,6 +42,7 @@ _HOMES = {
     "TensorSpec": "blobnet.runtime.types",
     "Workspace": "blobnet.runtime.workspace",
     "batches": "blobnet.db.runs.batches",
+    "data_parallel": "blobnet._training",
     "load": "blobnet.db.state.files",
     "load_checkpoint": "blobnet._serving.checkpoints",
     "operator": "blobnet.runtime.schemas.declaring",

@@ -1,14 +1,16 @@
 """The training loop."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Callable
 
 import numpy as np
 
 from blobnet._training.own_checkpoint import OwnCheckpoint
+from blobnet._training.parallel import proto_of, refuse_later_updates
+from blobnet._training.ranks import Ranks
 from blobnet._training.state import TrainingState
-from blobnet.db.errors import Error
 from blobnet.db.locations import Location
 from blobnet.db.runs import background, preemption
 from blobnet.db.runs.arguments import whole_number
@@ -35,6 +37,9 @@ def train(
     The blobs that are state are worked out from the nets. On SIGTERM, the step under way is
     finished and saved, and training stops early, with `checkpoint.should_stop` set.
 
+    MPI ranks go step by step together if the net has collective operators or the run is sharded:
+    a failure on one is raised on all, and SIGTERM to one stops all.
+
     Args:
         until: The total number of steps, those of earlier runs included.
         checkpoint: Where and when to save; the last step is always saved. Without it, a Checkpoint
@@ -47,13 +52,15 @@ def train(
     """
     until = whole_number("until", until, least=0)
     ws = Workspace() if workspace is None else workspace
-    proto, init_proto = _proto_of(net), NetDef() if init is None else _proto_of(init)
-    BoundNet(init_proto, ws, within=None).run()
+    proto = proto_of(net, "train")
+    init_proto = NetDef() if init is None else proto_of(init, "train")
+    refuse_later_updates(proto)
     own_ones = OwnCheckpoint.find(proto, ws)
     if checkpoint is None and not own_ones:
-        bound = BoundNet(proto, ws)
+        group = Ranks(proto, None).group
+        bound = group.each(lambda: _start(proto, init_proto, ws), "starting to train")
         for step in range(1, until + 1):
-            _run_step(bound, step, after_step)
+            group.each(functools.partial(_run_step, bound, step, after_step), "ending a step")
         return ws
 
     with contextlib.ExitStack() as cleanup:
@@ -67,15 +74,21 @@ def train(
             cleanup.callback(run.close if is_ours else run.wait)
             own = next((found for found in own_ones if found.writes(run)), None)
 
-        state = TrainingState(proto, init_proto, ws, run.location)
-        if own is not None:
-            own.adapt(state)
+        ranks = Ranks(proto, run)
+        group = ranks.group
         # A run has one writer: a Checkpointer takes over from an operator that writes its series.
         taken_over = own if checkpoint is not None else None
-        bound = BoundNet(proto if taken_over is None else taken_over.net_without(), ws)
+        running = proto if taken_over is None else taken_over.net_without()
+        bound = group.each(lambda: _start(running, init_proto, ws), "starting to train")
+        state = TrainingState(proto, init_proto, ws, run.location, ranks)
+        if own is not None:
+            own.adapt(state)
         signal = preemption.Preemption() if preemption.can_listen() else None
         if signal is not None:
             cleanup.callback(signal.close)
+
+        def take(step: int) -> tuple[float | None, bool]:
+            return _run_step(bound, step, after_step), signal is not None and signal.requested
 
         # An operator numbers its checkpoints by its counter, which need not start from 0.
         offset = 0 if own is None else own.counts_from(init_proto)
@@ -83,8 +96,8 @@ def train(
         if found is not None:
             _log.info("Resuming %s from step %d.", run.location, found.step)
         for step in range(1 + (found.step - offset if found else 0), until + 1):
-            score = _run_step(bound, step, after_step)
-            preempted = signal is not None and signal.requested
+            outcomes = group.gather(functools.partial(take, step), "ending a step")
+            score, preempted = outcomes[group.rank][0], any(heard for _, heard in outcomes)
             if preempted and checkpoint is None:
                 # The operator may still be writing to the run.
                 background.wait_for(own_ones[-1].series().folder, raising=True)
@@ -100,15 +113,14 @@ def train(
     return ws
 
 
+def _start(net: NetDef, init: NetDef, workspace: Workspace) -> BoundNet:
+    BoundNet(init, workspace, within=None).run()
+    return BoundNet(net, workspace)
+
+
 def _run_step(net: BoundNet, step: int, after_step: Callable[[int], object] | None) -> float | None:
     net.run()
     result = None if after_step is None else after_step(step)
     if isinstance(result, np.ndarray) and result.size == 1:
         result = result.item()
     return float(result) if isinstance(result, float | np.floating) else None
-
-
-def _proto_of(net: Net | NetDef) -> NetDef:
-    if not isinstance(net, Net | NetDef):
-        raise Error(f"train takes nets, not a {type(net).__name__}.")
-    return net.Proto() if isinstance(net, Net) else net

@@ -1,14 +1,17 @@
 """A net's state: the blobs that one step hands to the next, worked out from the nets."""
 
+import itertools
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from blobnet._training.ranks import Ranks
 from blobnet.db import dtypes
 from blobnet.db.errors import Error, listed
 from blobnet.db.records import codecs
+from blobnet.db.state import marks
 from blobnet.ops.files.readers import DBReader
 from blobnet.runtime.building import dataflow
 from blobnet.runtime.cells import cells_of
@@ -26,8 +29,10 @@ class TrainingState:
         stored_as: Blobs that are stored under other names.
     """
 
-    def __init__(self, net: NetDef, init: NetDef, workspace: Workspace, source: str) -> None:
-        self._workspace, self._source = workspace, source
+    def __init__(
+        self, net: NetDef, init: NetDef, workspace: Workspace, source: str, ranks: Ranks
+    ) -> None:
+        self._workspace, self._source, self._ranks = workspace, source, ranks
         needed = dataflow.read_before_written(net.op, wary=True)
         written = set(dataflow.written(net.op))
         initialised = set(dataflow.written(init.op))
@@ -43,21 +48,30 @@ class TrainingState:
         self.names = dict.fromkeys(
             [*self.changing, *(name for name in read if name in initialised)]
         )
-        self._inputs = {name: cells_of(workspace)[name] for name in read if name not in self.names}
+        self._inputs = {name: cells_of(workspace)[name] for name in read}
         self._feeds = {name: blob.feeds for name, blob in self._inputs.items()}
         self._known = {*blobs, *written, *needed}
         self.optional: set[str] = set()
         self.stored_as: dict[str, str] = {}
 
     def snapshot(self) -> dict[str, object]:
+        """Every rank must call this."""
         # An input that is fed between steps holds the next batch, which a resumed run needs too.
-        fed = (name for name, blob in self._inputs.items() if blob.feeds != self._feeds[name])
-        names = (name for name in (*self.names, *fed) if name in self._workspace)
-        return {self.stored_as.get(name, name): self._workspace.view(name) for name in names}
+        fed = list(itertools.chain(*self._ranks.group.gather(self._fed, "saving")))
+        names = (name for name in dict.fromkeys([*self.names, *fed]) if name in self._workspace)
+        blobs = {name: self._workspace.view(name) for name in names}
+        marked = self._ranks.marked(blobs, arriving=[*fed, *filter(self._is_reader, blobs)])
+        return {self.stored_as.get(name, name): blob for name, blob in marked.items()}
+
+    def _fed(self) -> list[str]:
+        return [name for name, blob in self._inputs.items() if blob.feeds != self._feeds[name]]
+
+    def _is_reader(self, name: str) -> bool:
+        return isinstance(self._workspace.view(name), DBReader)
 
     def restore(self, blobs: Mapping[str, object]) -> None:
         renamed = {stored: name for name, stored in self.stored_as.items()}
-        saved = {renamed.get(stored, stored): blob for stored, blob in blobs.items()}
+        saved = marks.unmarked({renamed.get(name, name): blob for name, blob in blobs.items()})
         live = self._workspace.snapshot()
         if differences := list(self._differences(live, saved)):
             lines = "".join(f"\n  {difference}" for difference in differences)
@@ -73,10 +87,24 @@ class TrainingState:
             )
         for name, blob in saved.items():
             if isinstance(blob, DBReader) and isinstance(reader := live.get(name), DBReader):
-                # Only the position: the init net knows where the dataset is today.
-                saved[name] = moved = reader.at(blob.position)
-                moved.open()
+                saved[name] = self._resumed(name, reader, blob)
         self._workspace.restore(saved)
+        # An input that was once fed stays state, though this run may never feed it.
+        self._feeds.update(dict.fromkeys(saved.keys() - self.names.keys(), -1))
+
+    def _resumed(self, name: str, live: DBReader, saved: DBReader) -> DBReader:
+        """Take only the position: the init net knows where the dataset is today."""
+        if (saved.shard_id, saved.num_shards) != (live.shard_id, live.num_shards):
+            warnings.warn(
+                f"In the newest checkpoint of {self._source}, {name!r} reads shard "
+                f"{saved.shard_id} of {saved.num_shards}, and now it reads shard {live.shard_id} "
+                f"of {live.num_shards}. Its position does not carry over.",
+                stacklevel=2,
+            )
+            return live
+        moved = live.at(saved.position)
+        moved.open()
+        return moved
 
     def _differences(self, live: Mapping[str, Any], saved: Mapping[str, Any]) -> Iterable[str]:
         for name in self.changing:
