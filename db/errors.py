@@ -10,6 +10,10 @@ class Error(RuntimeError):
 class CorruptDBError(Error):
     """A db is damaged: what it holds is not what was saved."""
 
+    # The parts of the message, for reports that list many faults.
+    blob: str | None = None
+    cause: str | None = None
+
 
 class MissingDBError(Error, FileNotFoundError):
     """There is no db at a location."""
@@ -43,7 +47,9 @@ def listed(names: Iterable[object]) -> str:
 
 def damage(location: str, cause: str, blob: str | None = None) -> CorruptDBError:
     what = location if blob is None else f"blob {blob!r} from {location}"
-    return CorruptDBError(
+    error = CorruptDBError(
         f"Cannot load {what}: {cause}. "
         "The db is damaged; use another copy or an earlier checkpoint."
     )
+    error.blob, error.cause = blob, cause
+    return error

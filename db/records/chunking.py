@@ -9,6 +9,7 @@ import numpy as np
 from blobnet.db import dtypes
 from blobnet.db.dtypes import Tensor
 from blobnet.db.records import encodings, headers
+from blobnet.db.records.deferred import Deferred
 from blobnet.db.records.headers import Chunk
 
 DEFAULT_CHUNK_SIZE = 1_000_000
@@ -28,11 +29,12 @@ class Options(NamedTuple):
     compress: bool = False
 
 
-def cut(array: Tensor, options: Options) -> list[Chunk]:
+def cut(array: Tensor | Deferred, options: Options) -> list[Chunk]:
     """Give the chunks of a tensor, whose type must be one that is stored. An empty one has one."""
-    dtype, shape, size = dtypes.stored_as(array.dtype), array.shape, array.size
+    dtype, shape, size = dtypes.stored_as(array.dtype), array.shape, math.prod(array.shape)
     assert dtype is not None
     if dtype == dtypes.STRING:
+        assert not isinstance(array, Deferred)
         return _cut_strings(array, options)
     if options.bfloat16 and dtype == np.float32:
         encoding: encodings.Encoding = encodings.BFLOAT16

@@ -29,8 +29,11 @@ _PACKED = {
 
 # Caffe2 raises on a type that it does not know, but may misread an unknown `data_type`.
 _CAFFE2_TENSOR, _OUR_TENSOR = "Tensor", "blobnet.Tensor"
+_CAFFE2_TENSORS = (_CAFFE2_TENSOR, "TensorCPU")
 _ZSTD_PLANES = "zstd-planes"
 _MOST_DIMS = 64
+# A short tag, and a number or a length.
+_LONGEST_START = 11
 _SHORT_NAMES = [bytes([NAME, size]) for size in range(0x80)]
 
 # The rawest form of each type that Caffe2 reads. Those not listed go in `byte_data`.
@@ -108,11 +111,48 @@ def parse_blob(data: memoryview, missing: int | None = None) -> tuple[Chunk | st
     """
     fields = wire.split(data, missing=missing or 0)
     kind = wire.last_text(fields, _TYPE)
-    if kind in (_CAFFE2_TENSOR, "TensorCPU", _OUR_TENSOR):
+    if kind in (*_CAFFE2_TENSORS, _OUR_TENSOR):
         return parse_tensor(wire.joined(fields, _TENSOR), missing, ours=kind == _OUR_TENSOR)
     if not kind:
         raise MalformedError("a record has no type, so it may be a dataset's and not a blob")
     return kind, _last(fields, _CONTENT) if _CONTENT in fields else wire.joined(fields, _TENSOR)
+
+
+def parse_content(data: memoryview) -> Content:
+    """Give a BlobProto that is not a tensor, in a form that can be written again."""
+    fields = wire.split(data)
+    is_message = _CONTENT not in fields and _TENSOR in fields
+    payload = wire.joined(fields, _TENSOR) if is_message else _last(fields, _CONTENT)
+    return Content(wire.last_text(fields, _TYPE), bytes(payload), is_message)
+
+
+def skim(start: memoryview) -> Chunk | None:
+    """Give a tensor's type and shape, if the start of its BlobProto tells them, as Caffe2's do.
+
+    The segment comes after the payload, so the chunk claims no elements.
+    """
+    outer, at = _leading(start, 0, (NAME, _TYPE))
+    if wire.last_text(outer, _TYPE) not in _CAFFE2_TENSORS or start[at : at + 1] != b"%c" % _TENSOR:
+        return None
+    fields, _ = _leading(start, wire.read_varint(start, at + 1)[1], (_DIM, _DIMS, _DATA_TYPE))
+    shape = tuple(wire.read_signed(wire.joined(fields, _DIMS)))
+    dtype = dtypes.BY_CAFFE2_CODE.get(wire.last_number(fields, _DATA_TYPE) or 0)
+    if dtype is None or not 0 < len(shape) <= _MOST_DIMS or min(shape) < 0:
+        return None
+    # Of all encodings, this one lets a shape claim the most.
+    return Chunk(dtype, shape, 0, 0, VARINTS)
+
+
+def _leading(data: memoryview, start: int, tags: tuple[int, ...]) -> tuple[wire.Fields, int]:
+    """Give the fields up to the first that has another tag or is cut, and where that one is."""
+    at = start
+    while at + _LONGEST_START < len(data) and data[at] in tags:
+        value, end = wire.read_varint(data, at + 1)
+        end += value * (data[at] & 7 == wire.DELIMITED)
+        if end + _LONGEST_START > len(data):
+            break
+        at = end
+    return wire.split(data[start:at], _PACKED if _DIM in tags else {}), at
 
 
 def parse_tensor(

@@ -90,6 +90,7 @@ class Load(Loaded):
         start: The reader's position before which records are only checked.
         enough: For a db without seals, the pass ends once this many blobs are whole, as in Caffe2.
         rooms: Where some of the tensors go, in place of new arrays.
+        is_excerpt: The reader gives only some of a db's records, so they are not counted.
     """
 
     def __init__(
@@ -102,6 +103,7 @@ class Load(Loaded):
         start: bytes | None = None,
         enough: int | None = None,
         rooms: Mapping[str, Room] = {},
+        is_excerpt: bool = False,
     ) -> None:
         super().__init__(notes={} if wanted is None else read_notes(reader, location) or {})
         self.last_used: Record | None = None
@@ -118,7 +120,8 @@ class Load(Loaded):
             threads.run(self._tasks(), remote=reader.is_remote)
         for name, chunks in self._chunks.items():
             self._check_coverage(name, chunks)
-        self._scan.check_count()
+        if not is_excerpt:
+            self._scan.check_count()
         self.sealed = bool(self._scan.sealed)
         self.is_empty = self._scan.sealed is None
         self.notes = self._scan.notes or {}

@@ -16,6 +16,7 @@ from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error
 from blobnet.db.records import chunking, codecs, encodings, headers, seal, wire
 from blobnet.db.records.chunking import Options
+from blobnet.db.records.deferred import Deferred
 from blobnet.db.records.headers import Chunk, Content
 from blobnet.db.records.seal import checksum
 
@@ -27,6 +28,7 @@ _SMALL = 1 << 14
 # Threads are limited so that the chunks being encoded stay within this.
 _SCRATCH_BYTES = 40 << 20
 _MOST_THREADS = 8
+_TENSORS = (np.ndarray, Deferred)
 
 
 class _Piece:
@@ -50,6 +52,13 @@ class _Piece:
             return self._header, array.tobytes()
         payload = chunk.encoding.encode(chunking.elements(array, chunk))
         return self._header or headers.describe_chunk(chunk, len(payload)), payload
+
+
+class _DeferredPiece(_Piece):
+    def encode(self, array: Any) -> tuple[bytes, Buffer]:
+        header, payload = super().encode(array.take(self._chunk.end - self._chunk.begin))
+        # Copied, since a view would keep the whole array while the next one is read.
+        return header, bytes(payload)
 
 
 class _ContentPiece:
@@ -131,14 +140,15 @@ def _plan(
     # Options that differ from blob to blob tell tensors apart too.
     choose = None if isinstance(options, Options) else options
     for (name, value), stem, name_field in named:
-        if not isinstance(value, np.ndarray):
+        if not isinstance(value, _TENSORS):
             content = as_content(location, name, value)
             parts.append((stem, name_field, _ContentPiece(content), content))
             continue
-        pieces = known.get(kind := (value.dtype, value.shape, choose and choose(name)))
+        pieces = known.get(kind := (type(value), value.dtype, value.shape, choose and choose(name)))
         if pieces is None:
             chosen = options if isinstance(options, Options) else options(name)
-            pieces = [_Piece(*pair) for pair in enumerate(chunking.cut(value, chosen))]
+            new = _DeferredPiece if isinstance(value, Deferred) else _Piece
+            pieces = [new(*pair) for pair in enumerate(chunking.cut(value, chosen))]
             if value.dtype != dtypes.STRING:
                 known[kind] = pieces
         for piece in pieces:
