@@ -1,5 +1,6 @@
 """Lists the commands, and turns what they raise into a message and an exit status."""
 
+import io
 import sys
 import warnings
 from collections.abc import Callable
@@ -7,10 +8,17 @@ from collections.abc import Callable
 import typer
 
 from blobnet._cli import terminal
+from blobnet._cli.files import commands as files
 from blobnet._cli.options import DAMAGE_OR_DIFFERENCE, MISTAKE
 from blobnet.db.errors import CorruptDBError, Error
 
-_COMMANDS: dict[str, Callable[..., None]] = {}
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "ls": files.ls,
+    "show": files.show,
+    "verify": files.verify,
+    "diff": files.diff,
+    "convert": files.convert,
+}
 
 _ABOUT = """Look into checkpoints and models, check and convert them, and run nets.
 
@@ -34,8 +42,13 @@ def _app() -> typer.Typer:
 
 def main() -> None:
     warnings.showwarning = lambda message, *_, **__: terminal.complain(f"Warning: {message}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _app()(prog_name="blobnet")
     except (Error, OSError) as error:
         terminal.complain(f"Error: {error}")
         sys.exit(DAMAGE_OR_DIFFERENCE if isinstance(error, CorruptDBError) else MISTAKE)
+    except MemoryError as error:
+        terminal.complain(f"Error: There is not enough memory. {error}")
+        sys.exit(MISTAKE)

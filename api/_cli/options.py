@@ -1,7 +1,7 @@
 """The options and exit statuses that commands share."""
 
 import os
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,6 +12,14 @@ DAMAGE_OR_DIFFERENCE, MISTAKE = 1, 2
 
 AsJSON = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
+
+
+def argument(metavar: str, about: str) -> Any:
+    return typer.Argument(metavar=metavar, help=about, show_default=False)
+
+
+def option(names: str, metavar: str, about: str, **limits: Any) -> Any:
+    return typer.Option(*names.split(), metavar=metavar, help=about, show_default=False, **limits)
 
 
 def refuse_existing(output: str, force: bool) -> None:

@@ -2,8 +2,13 @@
 
 import contextlib
 import json
+import math
+import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+# Python refuses to write very long decimal numbers.
+_MOST_DECIMAL_BITS = 10_000
 
 
 def printable(text: object) -> str:
@@ -18,8 +23,39 @@ def complain(message: str) -> None:
     print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
 
 
+def say(*lines: object) -> None:
+    """Print each as one line; or an empty line, if there are none."""
+    _write("\n".join(map(printable, lines)))
+
+
 def print_json(report: object) -> None:
-    print(json.dumps(report, indent=2, allow_nan=False))
+    _write(json.dumps(_as_json(report), indent=2, allow_nan=False))
+
+
+def _as_json(value: object) -> object:
+    """What JSON lacks becomes text: "NaN", "Infinity", "-Infinity", "1+2j", and bytes."""
+    match value:
+        case float() if not math.isfinite(value):
+            return json.dumps(value)
+        case int() if value.bit_length() > _MOST_DECIMAL_BITS:
+            return hex(value)
+        case None | bool() | int() | float() | str():
+            return value
+        case bytes():
+            return value.decode(errors="backslashreplace")
+        case Mapping():
+            return {key: _as_json(item) for key, item in value.items()}
+        case list() | tuple():
+            return list(map(_as_json, value))
+    return str(value).strip("()")
+
+
+def _write(text: str) -> None:
+    """If the reader has left, as `head` does, the command still ends with its own status."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -28,12 +64,14 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
     lines = [[title.lstrip(">") for title in columns], *(list(map(printable, r)) for r in rows)]
     widths = [max(map(cell_len, cells)) for cells in zip(*lines, strict=True)]
+    spaced = []
     for line in lines:
         padded = []
         for cell, width, title in zip(line, widths, columns, strict=True):
             gap = " " * (width - cell_len(cell))
             padded.append(gap + cell if title.startswith(">") else cell + gap)
-        print("  ".join(padded).rstrip())
+        spaced.append("  ".join(padded).rstrip())
+    _write("\n".join(spaced))
 
 
 @contextlib.contextmanager

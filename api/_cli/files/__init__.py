@@ -1,0 +1,1 @@
+"""The commands that look into, check, compare and convert whatever holds named tensors."""

@@ -1,0 +1,125 @@
+"""The commands' arguments and help. Each imports its work only when it is the one chosen."""
+
+from typing import Annotated
+
+import typer
+
+from blobnet._cli.options import DAMAGE_OR_DIFFERENCE, AsJSON, Force, argument, option
+
+_ANYTHING = "A db or its URL, a run, a model, a pack, or a safetensors, NumPy or PyTorch file."
+
+
+def _exit(is_well: bool) -> None:
+    if not is_well:
+        raise typer.Exit(DAMAGE_OR_DIFFERENCE)
+
+
+def ls(path: Annotated[str, argument("PATH", _ANYTHING)], as_json: AsJSON = False) -> None:
+    """List names, types, shapes and sizes, or a run's steps.
+
+    A db's values are not read, and so not checked: `verify` does that. A model also shows its
+    inputs and outputs, and a run its scores and its best step.
+
+    \b
+      blobnet ls model.safetensors
+      blobnet ls runs/a
+      blobnet ls 'runs/at_%05d.minidb'
+    """
+    from blobnet._cli.files import listing
+
+    _exit(listing.ls(path, as_json))
+
+
+def show(
+    path: Annotated[str, argument("PATH", _ANYTHING)],
+    name: Annotated[str, argument("NAME", "A name as `ls` gives it, such as model/fc.weight.")],
+    everything: Annotated[bool, typer.Option("--all", help="Give every value.")] = False,
+    as_json: AsJSON = False,
+) -> None:
+    """Show a blob's values, statistics and histogram.
+
+    NaN and infinities are counted, and left out of the statistics. A run means its newest step.
+
+    \b
+      blobnet show runs/a model/fc.weight
+    """
+    from blobnet._cli.files import showing
+
+    showing.show(path, name, everything=everything, as_json=as_json)
+
+
+def verify(
+    path: Annotated[str, argument("PATH", _ANYTHING)],
+    salvage: Annotated[
+        str | None, option("--salvage", "OUT", "Copy the blobs that are whole to a new db.")
+    ] = None,
+    force: Force = False,
+    as_json: AsJSON = False,
+) -> None:
+    """Check a db or a whole run, and name what is damaged.
+
+    Every byte is read, and PATH is never changed. The exit status is 1 if there is damage, even
+    after a salvage.
+
+    \b
+      blobnet verify runs/a
+      blobnet verify cut.minidb --salvage rescued.minidb
+    """
+    from blobnet._cli.files import verifying
+
+    _exit(verifying.verify(path, salvage, force=force, as_json=as_json))
+
+
+def diff(
+    first: Annotated[str, argument("A", _ANYTHING)],
+    second: Annotated[str, argument("B", "Another, in any format.")],
+    atol: Annotated[
+        float, option("--tolerance --atol", "X", "Allow differences of up to X. Default: 0.")
+    ] = 0,
+    rtol: Annotated[float, option("--rtol", "X", "Also allow X times the size of B's value.")] = 0,
+    as_json: AsJSON = False,
+) -> None:
+    """List the blobs that B adds, removes and changes.
+
+    NaN equals NaN. Another type or shape is always a change. A run means its newest step. The exit
+    status is 1 if there is a difference.
+
+    \b
+      blobnet diff before.minidb after.safetensors --tolerance 1e-6
+    """
+    from blobnet._cli.files import comparing
+
+    _exit(comparing.diff(first, second, comparing.Tolerance(atol, rtol), as_json))
+
+
+def convert(
+    source: Annotated[str, argument("IN", _ANYTHING)],
+    output: Annotated[
+        str,
+        argument("OUT", "Ends in .minidb, .lmdb, .leveldb, .shards, .safetensors, .npz or .npy."),
+    ],
+    to: Annotated[
+        str | None, option("--to", "FORMAT", "The format, whatever OUT's suffix.")
+    ] = None,
+    compress: Annotated[
+        bool, typer.Option("--compress", help="Compress a db, losslessly.")
+    ] = False,
+    partial: Annotated[
+        bool, typer.Option("--partial", help="Leave out the blobs that OUT cannot hold.")
+    ] = False,
+    force: Force = False,
+    as_json: AsJSON = False,
+) -> None:
+    """Convert tensors to a db, safetensors or npz.
+
+    No value is changed, and OUT appears whole or not at all. A db keeps nesting, scalars and a
+    step's notes; the other formats warn of what they lose. A run means its newest step.
+
+    \b
+      blobnet convert model.pt model.minidb
+      blobnet convert runs/a weights.safetensors
+    """
+    from blobnet._cli.files import converting
+
+    target = converting.Target.at(output, to, force, compress)
+    converting.convert(source, target, partial=partial, as_json=as_json)

@@ -1,0 +1,197 @@
+"""`convert`, whose writing `verify --salvage` shares."""
+
+import dataclasses
+import functools
+import os
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple, Self
+
+from blobnet._cli import terminal
+from blobnet._cli.files import entries, formats, words
+from blobnet._cli.options import refuse_existing
+from blobnet.db import drivers, dtypes, locations, storage
+from blobnet.db.drivers.local import Replacement
+from blobnet.db.errors import Error, listed
+from blobnet.db.groups import ALONE
+from blobnet.db.inspection.inventory import Inventory, Item
+from blobnet.db.notebook import counted
+from blobnet.db.records.deferred import Deferred
+from blobnet.db.state import trees
+from blobnet.db.state.files import options_for
+from blobnet.db.state.flattening import Flat
+
+_FILES = ("safetensors", "npz", "npy")
+_ABOUT_RANKS = ("ranks", "random_by_rank", "part")
+
+
+class Target(NamedTuple):
+    location: str
+    format: str
+    compress: bool = False
+
+    @classmethod
+    def at(cls, location: str, format: str | None, force: bool, compress: bool = False) -> Self:
+        format = format or suffix_of(location)
+        if format not in known_formats():
+            raise Error(
+                f"Cannot tell how to write {location}. "
+                f"Give one of {listed(known_formats())} as its suffix, or after --to."
+            )
+        if format in _FILES and (compress or locations.scheme(location)):
+            what = "compressed" if compress else "written to URLs"
+            raise Error(f"Cannot write {location}: only dbs are {what}. Use the suffix .minidb.")
+        refuse_existing(location, force)
+        return cls(location, format, compress)
+
+    def replaces(self, location: str) -> bool:
+        """Tell whether writing here would change what is at `location`."""
+        own, other = (_resolved(each) for each in (self.location, location))
+        return own == other or own.startswith(f"{other}/") or other.startswith(f"{own}/")
+
+
+def known_formats() -> list[str]:
+    return [*drivers.names(), *_FILES]
+
+
+def suffix_of(location: str) -> str:
+    return os.path.splitext(locations.checked(location).rstrip("/"))[1][1:].lower()
+
+
+def _resolved(location: str) -> str:
+    path = location.removeprefix("file://")
+    return locations.absolute(path) if locations.scheme(path) else os.path.realpath(path)
+
+
+def convert(source: str, target: Target, *, partial: bool, as_json: bool) -> None:
+    with formats.opened(source) as inventory:
+        formats.require_tensors(inventory)
+        report = write(inventory, target, partial=partial)
+    if as_json:
+        terminal.print_json({"input": inventory.location, **report})
+    else:
+        blobs = counted(report["blobs"], "blob")
+        terminal.say(f"Wrote {blobs} ({words.size(report['bytes'])}) to {target.location}.")
+
+
+def write(inventory: Inventory, target: Target, *, partial: bool) -> dict[str, Any]:
+    """Write atomically. What cannot be held is refused, unless `partial`, or else warned of."""
+    is_file = target.format in _FILES
+    refusal = formats.module(target.format).refusal if is_file else _db_refusal
+    items = entries.blobs_of(inventory) if is_file else inventory.items
+    refused = {name: why for name, item in items.items() if (why := refusal(name, item))}
+    losses = list(_losses(inventory, target))
+    if refused:
+        causes = "; ".join(sorted(set(refused.values())))
+        problem = f"{target.format} cannot hold {words.some(refused)} ({causes})"
+        if not partial:
+            advice = "Convert to a db, or pass" if is_file else "Pass"
+            raise Error(
+                f"Cannot write {target.location}: {problem}. {advice} --partial to skip that."
+            )
+        losses.append(f"Left out, since {problem}.")
+    if losses and _resolved(target.location) == _resolved(inventory.location):
+        raise Error(f"Cannot convert {target.location} in place. {losses[0]} Name another output.")
+    kept = only(dataclasses.replace(inventory, items=items), items.keys() - refused.keys())
+    with terminal.progress(f"Writing {target.location}", kept.size) as advance:
+        kept.items = {
+            name: item._replace(read=functools.partial(_read, item, advance))
+            for name, item in kept.items.items()
+        }
+        (_write_file if is_file else _write_db)(kept, target)
+    for loss in losses:
+        warnings.warn(loss, stacklevel=1)
+    counts = {"blobs": len(entries.blobs_of(kept)), "bytes": kept.size}
+    return {
+        "output": target.location,
+        "format": target.format,
+        **counts,
+        "left_out": list(refused),
+        "warnings": losses,
+    }
+
+
+def only(inventory: Inventory, names: Collection[str]) -> Inventory:
+    """Give an inventory of these items alone, with notes that speak of no others."""
+    items = {name: item for name, item in inventory.items.items() if name in names}
+    notes = dict(inventory.notes)
+    if "aliases" in notes:
+        notes["aliases"] = {n: stored for n, stored in notes["aliases"].items() if stored in items}
+    with trees.checking(inventory.location):
+        if "tree" in notes:
+            present = {*items, *notes.get("aliases", ())}
+            notes["tree"] = [_pruned(notes["tree"][0], present)]
+    return dataclasses.replace(inventory, items=items, notes=notes)
+
+
+def _pruned(node: Any, present: Collection[str]) -> Any:
+    """An absent blob leaves its mapping. In a list it leaves None, so that no other moves."""
+    match node:
+        case ["metadata", mapping, metadata]:
+            return ["metadata", _pruned(mapping, present), _pruned(metadata, present)]
+        case ["list" | "tuple" | "ranks" as kind, *items]:
+            return [
+                "list" if kind == "ranks" else kind,
+                *(_pruned(item, present) for item in items),
+            ]
+        case [kind, *_] if children := trees.children(node):
+            kept = ((key, child, _pruned(child, present)) for _, key, child in children)
+            return [
+                kind,
+                *(x for k, was, now in kept if now is not None or was is None for x in (k, now)),
+            ]
+    return node if all(name in present for name in trees.blob_names(node)) else None
+
+
+def _db_refusal(name: str, item: Item) -> str | None:
+    return item.type if item.shape is not None and item.dtype is None else None
+
+
+def _losses(inventory: Inventory, target: Target) -> Iterator[str]:
+    notes, facts, format = inventory.notes, inventory.facts, target.format
+    nodes = entries.nodes_of(inventory)
+    if "inputs" in facts and (facts["inputs"] or facts["outputs"]):
+        yield "Only the model's parameters are converted, and not its net."
+    if "metadata" in facts and format != "safetensors":
+        yield f"The metadata is left out: {words.value(facts['metadata'], 200)}."
+    if any(trees.is_per_rank(node) for _, node in nodes):
+        yield "What each rank had as its own becomes a list by rank, and is no longer a PerRank."
+    if "random_by_rank" in notes:
+        yield "The ranks' own random streams are left out."
+    if format not in _FILES:
+        return
+    if scalars := entries.scalars_of(inventory):
+        yield f"{format} holds only tensors, so these are left out: {words.some(scalars)}."
+    if told := [key for key in (*entries.PROGRESS, "random") if notes.get(key) not in (None, {})]:
+        yield f"{format} holds no notes, so these are left out: {listed(told)}."
+    if any(len(path) > 1 for path, _ in nodes):
+        yield f"{format} has no nesting, so keys are joined by '/'."
+    if aliases := notes.get("aliases"):
+        yield f"{format} ties no tensors, so these become copies: {words.some(aliases)}."
+
+
+def _read(item: Item, advance: Callable[[int], None]) -> Any:
+    blob = item.read()
+    advance(item.size or 0)
+    return blob
+
+
+def _write_file(inventory: Inventory, target: Target) -> None:
+    with drivers.explaining("write", target.location), Replacement(target.location) as replacement:
+        with open(replacement.path, "wb") as file:
+            formats.module(target.format).write(inventory, file)
+        replacement.publish()
+
+
+def _write_db(inventory: Inventory, target: Target) -> None:
+    # Shards are cut and compared as whole arrays, and strings are cut into chunks by their lengths.
+    group = ALONE if target.format == drivers.SHARDS else None
+    blobs = {
+        name: item.read()
+        if group or item.shape is None or (dtype := item.dtype) is None or dtype == dtypes.STRING
+        else Deferred(dtype, item.shape, item.read)
+        for name, item in inventory.items.items()
+    }
+    notes = {key: note for key, note in inventory.notes.items() if key not in _ABOUT_RANKS}
+    flat = Flat(blobs, notes, group)
+    storage.write(target.location, target.format, flat, options=options_for(target.compress))

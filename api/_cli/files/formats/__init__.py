@@ -1,0 +1,127 @@
+"""Tells what is at a path, and opens it as an `Inventory`.
+
+A format is a module here with a function `read(path, held)`, and a line in `_FORMATS`. If it can be
+written, it also has `refusal(name, item)` and `write(inventory, file)`.
+"""
+
+import contextlib
+import importlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+from blobnet._cli import terminal
+from blobnet._cli.files import runs
+from blobnet.db import drivers, locations
+from blobnet.db.errors import Error, MissingDBError
+from blobnet.db.inspection.inventory import Inventory
+from blobnet.db.inspection.opening import open_db
+from blobnet.db.records import seal
+
+
+class _Format(NamedTuple):
+    module: str
+    # How its files start. This counts for more than a name, which is all that a damaged file has.
+    start: bytes | None
+    names: str
+    # A name in a folder that shows the whole folder to be of this format.
+    member: str | None = None
+
+
+_FORMATS = [
+    _Format("pytorch", rb"PK\x03\x04.{26,300}?data\.pkl|\x80.\x8a\x0al\xfc\x9cF", r".*\.pth?"),
+    _Format("npz", rb"PK\x03\x04|PK\x05\x06", r".*\.npz"),
+    _Format("npy", rb"\x93NUMPY", r".*\.npy"),
+    _Format("safetensors", rb'.{4}\0{4}\{["}]', r".*\.safetensors"),
+    _Format("packs", rb"packed_model", r".*\.lite"),
+    _Format("paddle_checkpoints", None, r".*\.(pdparams|pdopt)|ckpt\.meta", r"ckpt\.meta"),
+    _Format(
+        "models",
+        None,
+        r".*\.(pb|pbtxt|prototxt|textproto|pdmodel|pdiparams|mge)|(__)?(model|params)(__)?",
+        r"__model__|model|predict_net\.pb(txt)?|.*\.pdmodel",
+    ),
+]
+_START = 512
+
+
+def module(name: str) -> ModuleType:
+    """Formats are imported when they are met, since models take longer than a db takes to list."""
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+@contextlib.contextmanager
+def opened(location: str, *, tolerant: bool = False) -> Iterator[Inventory]:
+    """A run stands for its newest step. If `tolerant`, a db's damage is listed and not raised."""
+    if run := run_at(location):
+        newest = run.steps()[-1]
+        terminal.complain(f"Using step {newest.number}, the newest of {terminal.printable(run)}.")
+        location = newest.location
+    with contextlib.ExitStack() as held:
+        with drivers.explaining("read", location):
+            name = _format_of(location)
+            if name is not None:
+                inventory = module(name).read(Path(location), held)
+            elif _is_db(location) or (tolerant and os.path.isfile(location)):
+                inventory = open_db(location, held, tolerant=tolerant)
+            else:
+                raise _nothing_at(location)
+        yield inventory
+
+
+def require_tensors(inventory: Inventory) -> None:
+    """Refuse what only `ls` can say anything of, lest it pass for an empty state."""
+    if "graph_bytes" in inventory.facts:
+        raise Error(f"{inventory.location} holds a graph whose tensors blobnet cannot read.")
+    if inventory.format == "net" and not inventory.items:
+        raise Error(f"{inventory.location} is a net without parameters. Name its init net or db.")
+
+
+def run_at(location: str) -> runs.Series | None:
+    with drivers.explaining("read", locations.checked(location)):
+        if drivers.recognize(location) or os.path.isfile(location):
+            return None
+        return runs.named(location) or (None if _format_of(location) else runs.inferred(location))
+
+
+def _format_of(location: str) -> str | None:
+    """Give None for a db, and for what is nothing that we know."""
+    name = os.path.basename(location).lower()
+    by_name = next((f.module for f in _FORMATS if re.fullmatch(f.names, name, re.DOTALL)), None)
+    if locations.scheme(location):
+        if by_name and "." in name:
+            raise Error(f"Cannot read {location}: only dbs are read from URLs. Download it first.")
+        return None
+    if os.path.isdir(location):
+        names = () if drivers.recognize(location) else os.listdir(location)
+        shown = (f for f in _FORMATS for n in names if f.member and re.fullmatch(f.member, n))
+        return next((found.module for found in shown), None)
+    if not os.path.isfile(location):
+        return "models" if os.path.isfile(f"{location}.pdmodel") else None
+    with open(location, "rb") as file:
+        start = file.read(_START)
+    key_size = int.from_bytes(start[:4], "little")
+    if start.startswith(seal.START, 8 + key_size):
+        return None
+    by_start = (f.module for f in _FORMATS if f.start and re.match(f.start, start, re.DOTALL))
+    return next(by_start, by_name)
+
+
+def _is_db(location: str) -> bool:
+    """A file that is named as one counts, however damaged its start."""
+    is_named = location.endswith(".minidb") and os.path.isfile(location)
+    return is_named or drivers.recognize(location) is not None
+
+
+def _nothing_at(location: str) -> Error:
+    if not os.path.exists(location):
+        return MissingDBError(f"There is nothing at {location}. Check the path.")
+    if os.path.isdir(location):
+        return Error(f"The folder {location} is no db, run or model. Name one of the files in it.")
+    return Error(
+        f"{location} is not a db, a model, a pack, or a file of safetensors, NumPy or PyTorch. "
+        "If it is a damaged db, try `blobnet verify`; a net needs the suffix .pb or .pbtxt."
+    )

@@ -1,0 +1,32 @@
+"""Packs: a model, with its info."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from blobnet._cli.files.formats import models
+from blobnet._models import Port
+from blobnet._packs import payloads, reading, settings
+from blobnet._serving.sources import Part
+from blobnet.db.inspection.inventory import Inventory
+
+
+def read(path: Path, held: contextlib.ExitStack) -> Inventory:
+    pack = reading.read_pack(path)
+    if payloads.is_ours(pack.payload):
+        inventory = models.inventory_of(Part(str(path), pack.payload), None, str(path))
+    else:
+        # MegEngine's graphs are not parsed, so only the info tells their inputs and outputs.
+        facts = {"graph_bytes": len(pack.payload), **_ports(pack.info, str(path))}
+        inventory = Inventory(str(path), "pack", {}, facts=facts)
+    inventory.format = "pack"
+    inventory.facts = {"name": pack.name, **inventory.facts, "info": pack.info}
+    return inventory
+
+
+def _ports(info: dict[str, Any] | None, source: str) -> dict[str, Any]:
+    ports = settings.Ports() if info is None else settings.parse(info, source).IO
+    return {
+        key: [models.described(Port(entry.name, entry.dtype, entry.shape)) for entry in listed]
+        for key, listed in {"inputs": ports.inputs, "outputs": ports.outputs}.items()
+    }

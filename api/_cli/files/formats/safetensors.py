@@ -1,0 +1,120 @@
+"""safetensors: a header's size, the header as JSON, and then the tensors, raw and end to end.
+
+The library is not used, since it writes only from memory and gives NumPy no bfloat16 or float8.
+"""
+
+import contextlib
+import functools
+import json
+import math
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from blobnet.db import drivers, dtypes
+from blobnet.db.drivers.base import Record
+from blobnet.db.drivers.minidb import MiniReader
+from blobnet.db.dtypes import DType, Tensor
+from blobnet.db.errors import Error, damage
+from blobnet.db.inspection.inventory import Inventory, Item
+
+_METADATA = "__metadata__"
+_LARGEST_HEADER = 100_000_000
+_TYPES = {
+    "BOOL": "bool",
+    **{
+        f"{code}{bits}": f"{kind}{bits}"
+        for code, kind in [("I", "int"), ("U", "uint")]
+        for bits in (8, 16, 32, 64)
+    },
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
+_CODES = {name: code for code, name in _TYPES.items()}
+
+
+def read(path: Path, held: contextlib.ExitStack) -> Inventory:
+    file = held.enter_context(MiniReader(str(path)))
+    size = int.from_bytes(file.read(0, 8), "little")
+    if size > min(file.capacity - 8, _LARGEST_HEADER):
+        raise damage(file.path, "its header is cut short, or has a wrong size")
+    try:
+        header = json.loads(file.read(8, size))
+        metadata = header.pop(_METADATA, None)
+        items = {name: _item(file, 8 + size, name, **about) for name, about in header.items()}
+        _check_coverage(file, 8 + size, header)
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise damage(file.path, f"its header is invalid ({error!r:.200})") from None
+    facts = {"metadata": metadata} if metadata else {}
+    return Inventory(file.path, "safetensors", items, facts=facts)
+
+
+def _item(
+    file: MiniReader,
+    base: int,
+    name: str,
+    dtype: str,
+    shape: list[int],
+    data_offsets: list[int],
+    **_: Any,
+) -> Item:
+    element = dtypes.named(_TYPES.get(dtype, ""))
+    if element is None:
+        raise Error(f"Cannot read {file.path}: blobnet has no type like {dtype!r:.40} of {name!r}.")
+    begin, end = data_offsets
+    are_sizes = all(type(number) is int and number >= 0 for number in (begin, end, *shape))
+    if not are_sizes or end - begin != math.prod(shape) * element.itemsize:
+        raise ValueError(f"the shape of {name!r} does not fit its bytes")
+    np.broadcast_to(False, shape)  # Raises if no array can have this shape.
+    record = Record(dtypes.as_bytes(name), end - begin, b"", base + begin)
+    return Item.tensor(
+        element, tuple(shape), functools.partial(_tensor, file, record, element, shape)
+    )
+
+
+def _check_coverage(file: MiniReader, base: int, header: dict[str, Any]) -> None:
+    reached = 0
+    for (begin, end), name in sorted((about["data_offsets"], n) for n, about in header.items()):
+        if begin != reached:
+            raise damage(file.path, "it overlaps another, or follows a gap", name)
+        if base + (reached := end) > file.capacity:
+            raise damage(file.path, "it is cut short, and any after it are lost", name)
+    if base + reached < file.capacity:
+        raise damage(file.path, "bytes follow its last tensor")
+
+
+def _tensor(file: MiniReader, record: Record, dtype: DType, shape: list[int]) -> Tensor:
+    array = np.empty(shape, dtype)
+    with drivers.explaining("read", file.path):
+        file.read_into(record, 0, array.reshape(-1).view(np.uint8).data)
+    return array
+
+
+def refusal(name: str, item: Item) -> str | None:
+    if name == _METADATA or name.encode(errors="replace").decode() != name:
+        return "its name"
+    return None if item.type in _CODES and item.shape is not None else item.type
+
+
+def write(inventory: Inventory, file: BinaryIO) -> None:
+    header: dict[str, Any] = dict.fromkeys(items := inventory.items)
+    # The widest first, so that every tensor is aligned for those who map the file.
+    order, end = sorted(items, key=lambda name: -np.dtype(items[name].dtype).itemsize), 0
+    for name in order:
+        kind, shape, size, _ = items[name]
+        offsets = [end, end := end + (size or 0)]
+        header[name] = {"dtype": _CODES[kind], "shape": shape, "data_offsets": offsets}
+    if "metadata" in inventory.facts:
+        header = {_METADATA: inventory.facts["metadata"]} | header
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    file.write(len(text).to_bytes(8, "little") + text)
+    for name in order:
+        file.write(np.ravel(items[name].read()).view(np.uint8).data)

@@ -1,0 +1,122 @@
+"""`ls`."""
+
+import json
+from typing import Any
+
+from blobnet import _exported
+from blobnet._cli import terminal
+from blobnet._cli.files import entries, formats, words
+from blobnet._cli.files.runs import Series
+from blobnet.db import drivers
+from blobnet.db.inspection.inventory import Inventory
+from blobnet.db.notebook import counted
+from blobnet.db.runs import retention
+from blobnet.runtime import messages
+from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
+
+
+def ls(location: str, as_json: bool) -> bool:
+    """Tell whether all that was looked at is whole."""
+    if run := formats.run_at(location):
+        report = _run_report(run)
+        (terminal.print_json if as_json else _print_run)(report)
+        return not any(step["damaged"] for step in report["steps"])
+    with formats.opened(location) as inventory:
+        report = _report(inventory)
+    (terminal.print_json if as_json else _print)(report)
+    return True
+
+
+def _report(inventory: Inventory) -> dict[str, Any]:
+    aliases, notes = inventory.notes.get("aliases", {}), inventory.notes
+    blobs = [
+        {"name": name, "type": item.type, "shape": item.shape, "bytes": item.size}
+        | ({"same_as": aliases[name]} if name in aliases else {})
+        for name, item in entries.blobs_of(inventory).items()
+    ]
+    return {
+        "path": inventory.location,
+        "format": inventory.format,
+        "bytes": inventory.size,
+        "checksums": inventory.has_checksums,
+        **{key: notes[key] for key in (*entries.PROGRESS, "ranks") if notes.get(key) is not None},
+        **_exported_ports(inventory),
+        **inventory.facts,
+        "blobs": blobs,
+        "scalars": entries.scalars_of(inventory),
+    }
+
+
+def _exported_ports(inventory: Inventory) -> dict[str, Any]:
+    """A db that Caffe2's exporter wrote is a model too."""
+    item = inventory.items.get(_exported.META_BLOB)
+    if item is None or item.shape is not None:
+        return {}
+    meta = messages.parse(MetaNetDef, item.read().data, inventory.location)
+    return {
+        key: [{"name": n, "type": None, "shape": None} for n in _exported.blobs_in(meta, role)]
+        for key, role in {"inputs": _exported.INPUTS, "outputs": _exported.OUTPUTS}.items()
+    }
+
+
+def _print(report: dict[str, Any]) -> None:
+    path, format, size, _, blobs, scalars = (
+        report.pop(key) for key in ("path", "format", "bytes", "checksums", "blobs", "scalars")
+    )
+    terminal.say(f"{path}: {format}, {counted(len(blobs), 'blob')}, {words.size(size)}")
+    for key, fact in report.items():
+        if key in ("inputs", "outputs"):
+            for port in fact:
+                about = f"{port['type'] or ''}{words.shape(port['shape'])}"
+                terminal.say(f"{key[:-1]}: {port['name']}  {about}".rstrip())
+        elif fact is not None:
+            text = json.dumps(fact, ensure_ascii=False) if isinstance(fact, dict) else fact
+            terminal.say(f"{key.replace('_', ' ')}: {text}")
+    rows = [
+        (b["name"], b["type"], words.shape(b["shape"]), words.size(b["bytes"]), _tie(b))
+        for b in blobs
+    ]
+    rows += [(name, type(x).__name__, "", "", f"= {words.value(x)}") for name, x in scalars.items()]
+    if rows:
+        terminal.say()
+        terminal.print_table(["name", "type", "shape", ">size", ""], rows)
+
+
+def _tie(blob: dict[str, Any]) -> str:
+    return f"same as {blob['same_as']}" if "same_as" in blob else ""
+
+
+def _run_report(run: Series) -> dict[str, Any]:
+    steps, higher_is_better = [], True
+    found = run.steps()
+    with terminal.progress(f"Reading {run}", len(found)) as advance:
+        for step in found:
+            notes = step.notes()
+            advance(1)
+            # A writer may have pruned it since the listing.
+            if notes is None and not drivers.recognize(step.location) and step not in run.steps():
+                continue
+            told = {key: (notes or {}).get(key) for key in ("epoch", "score")}
+            steps.append(
+                {"step": step.number, **told, "path": step.location, "damaged": notes is None}
+            )
+            higher_is_better = (notes or {}).get("higher_is_better", higher_is_better)
+    ranked = retention.ranked({step["step"]: step["score"] for step in steps}, higher_is_better)
+    return {"path": str(run), "format": "run", "best": next(iter(ranked), None), "steps": steps}
+
+
+def _print_run(report: dict[str, Any]) -> None:
+    best = "" if report["best"] is None else f"; the best is {report['best']}"
+    terminal.say(f"{report['path']}: run, {counted(len(report['steps']), 'step')}{best}")
+    terminal.say()
+    terminal.print_table(
+        [">step", ">epoch", ">score", "name", ""],
+        (
+            (
+                *(words.number(step[key]) for key in ("step", "epoch", "score")),
+                step["path"].rpartition("/")[2],
+                "damaged" if step["damaged"] else "best" * (step["step"] == report["best"]),
+            )
+            for step in report["steps"]
+        ),
+    )
