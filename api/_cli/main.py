@@ -9,6 +9,7 @@ import typer
 
 from blobnet._cli import terminal
 from blobnet._cli.files import commands as files
+from blobnet._cli.nets import commands as nets
 from blobnet._cli.options import DAMAGE_OR_DIFFERENCE, MISTAKE
 from blobnet.db.errors import CorruptDBError, Error
 
@@ -18,6 +19,13 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "verify": files.verify,
     "diff": files.diff,
     "convert": files.convert,
+    "run": nets.run,
+    "exec": nets.execute,
+    "predict": nets.predict,
+    "pack": nets.pack,
+    "unpack": nets.unpack,
+    "draw": nets.draw,
+    "ops": nets.ops,
 }
 
 _ABOUT = """Look into checkpoints and models, check and convert them, and run nets.
@@ -36,7 +44,8 @@ def _app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name, command in _COMMANDS.items():
-        app.command(name)(command)
+        # What follows a script's name is the script's, even --help.
+        app.command(name, context_settings={"allow_interspersed_args": name != "exec"})(command)
     return app
 
 

@@ -1,0 +1,1 @@
+"""The commands that run, pack and describe nets and models."""

@@ -1,0 +1,127 @@
+"""`draw`: finds the operators, and all that is known of their inputs."""
+
+import os
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from blobnet import _files
+from blobnet._cli.files import words
+from blobnet._cli.nets import feeding
+from blobnet._cli.options import refuse_existing
+from blobnet._models import Port
+from blobnet._serving import opening, sources
+from blobnet._serving.interface import Interface
+from blobnet.db import dtypes
+from blobnet.db.drivers import explaining
+from blobnet.db.drivers.staging import write_atomically
+from blobnet.db.errors import Error, did_you_mean
+from blobnet.runtime import messages
+from blobnet.runtime.building import dataflow, inference
+from blobnet.runtime.proto.net_pb2 import OperatorDef
+from blobnet.runtime.showing import drawing
+from blobnet.runtime.types import TensorSpec
+
+
+class _Subject(NamedTuple):
+    title: str
+    ops: Sequence[OperatorDef]
+    parameters: dict[str, TensorSpec]
+    declared: dict[str, Port]
+
+
+def draw(
+    path: str,
+    init: str | None,
+    params: str | None,
+    shapes: Sequence[str],
+    feeds: Sequence[str],
+    output: str | None,
+    *,
+    svg: bool,
+    force: bool,
+) -> None:
+    if output is not None:
+        svg = _is_svg(output, svg)
+        refuse_existing(output, force)
+    subject = _open(path, params)
+    known = subject.parameters | _declared_specs(subject)
+    if init is not None:
+        known = inference.infer([feeding.read_net(init)], known)
+    known |= inference.specs_of(feeding.read_feeds(feeds))
+    inputs = dataflow.read_before_written(subject.ops)
+    known |= dict(_shape(text, inputs, subject) for text in shapes)
+
+    graph = drawing.operators_and_blobs(subject.title, subject.ops, known)
+    text = graph.as_svg() if svg else graph.as_dot()
+    if output is None:
+        sys.stdout.buffer.write(text.encode())
+    else:
+        with explaining("write", output):
+            write_atomically(output, text.encode())
+    for failure in graph.failures:
+        warnings.warn(f"{failure.removesuffix('.')}.", stacklevel=1)
+    if unknown := [name for name in inputs if name not in known]:
+        warnings.warn(
+            f"Shapes are missing, since none is known for {words.some(unknown)}. "
+            "Give them with --shape, --init or --feed.",
+            stacklevel=1,
+        )
+
+
+def _is_svg(output: str, is_asked_for: bool) -> bool:
+    suffix = Path(output).suffix.lower()
+    if suffix not in (".dot", ".gv", ".svg") or (is_asked_for and suffix != ".svg"):
+        wanted = ".svg" if is_asked_for else ".dot or .svg"
+        raise Error(f"Cannot write {output}: the suffix tells the format. End it in {wanted}.")
+    return suffix == ".svg"
+
+
+def _open(path: str, params: str | None) -> _Subject:
+    """A bare net is drawn whatever it holds, while a model must be one that could be served."""
+    if params is None and os.path.isfile(path):
+        data = _files.read(Path(path))
+        try:
+            program = messages.parse_net_or_plan(data, path)
+        except Error:
+            if not messages.is_binary(data):
+                raise
+        else:
+            return _Subject(program.name or Path(path).name, feeding.operators_of(program), {}, {})
+    model, settings = opening.open_model(*sources.find(path, params), False, None, "CPU", None)
+    ports = Interface(model, settings.IO, loddable=True, batch_size=None).ports
+    declared = {port.name: port for port in ports}
+    return _Subject(Path(path).name, model.net.op, inference.specs_of(model.parameters), declared)
+
+
+def _declared_specs(subject: _Subject) -> dict[str, TensorSpec]:
+    """A batch that is free is drawn as 1."""
+    return {
+        name: TensorSpec(
+            [1 if size is None else size for size in shape], "f4" if dtype is None else dtype
+        )
+        for name, dtype, shape in subject.declared.values()
+        if shape is not None and None not in shape[1:]
+    }
+
+
+def _shape(text: str, inputs: Sequence[str], subject: _Subject) -> tuple[str, TensorSpec]:
+    name, _, rest = text.rpartition("=")
+    sizes, _, type_name = rest.partition(":")
+    parts = [
+        size.strip() for size in re.split("[,x]", sizes.strip("[](), ")) if sizes.strip("[]()")
+    ]
+    if not all(size.isdecimal() and len(size) < 19 for size in parts):
+        raise Error(f"Cannot read --shape {text!r}. Write it as data=1,3,224,224 or label=8:int32.")
+    name = name or next(iter([*subject.declared, *inputs]), "")
+    if name not in inputs:
+        hint = did_you_mean(name, inputs) or f" It has {words.some(inputs) or 'none'}."
+        raise Error(f"The net has no input {name!r}.{hint}")
+    declared = subject.declared.get(name, Port(name)).dtype
+    dtype = dtypes.named(type_name or ("float32" if declared is None else declared.name))
+    if dtype is None:
+        raise Error(f"--shape {text!r} has an unknown type. Give one such as float32 or int64.")
+    return name, TensorSpec(map(int, parts), dtype)

@@ -1,0 +1,81 @@
+"""The blobs that a command has computed, printed or saved."""
+
+import os
+import shutil
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from blobnet._cli import terminal
+from blobnet._cli.files import converting, words
+from blobnet._cli.files.converting import Target
+from blobnet._serving.sequences import LoDTensor
+from blobnet.db import locations
+from blobnet.db.errors import Error
+from blobnet.db.inspection.inventory import Inventory, Item
+from blobnet.db.notebook import counted
+from blobnet.db.records.headers import Content
+
+
+def target_at(output: str | None, force: bool) -> Target | None:
+    """Refuse before the work what would otherwise fail after it."""
+    if output is None:
+        return None
+    try:
+        target = Target.at(output, None, force)
+    except Error as error:
+        raise Error(str(error).replace(" or after --to", "")) from None
+    folder = os.path.dirname(os.path.abspath(output))
+    if not (locations.scheme(output) or os.access(f"{folder}/.", os.W_OK)):
+        raise Error(f"Cannot write {output}: its folder does not exist, or is read-only.")
+    return target
+
+
+def check_room(target: Target | None, names: Collection[str]) -> None:
+    if target is not None and target.format == "npy" and len(names) != 1:
+        raise Error(
+            f"{target.location} can hold one array, but the results are "
+            f"{words.some(names) or 'none'}. Choose one with --fetch, or save to an .npz."
+        )
+
+
+def hand_over(
+    results: Mapping[str, Any], target: Target | None, as_json: bool, report: Mapping[str, Any]
+) -> None:
+    """The offsets of an output's sequences become blobs of their own, which an npy leaves out."""
+    check_room(target, results)
+    blobs = {}
+    for name, value in results.items():
+        lod = value.lod if isinstance(value, LoDTensor) else []
+        # A pack may ask for only an output's shape, which comes as a tuple.
+        blobs[name] = value.values if lod else np.array(value) if type(value) is tuple else value
+        if target is None or target.format != "npy":
+            blobs |= {f"{name}_lod{n}": np.array(level, np.int64) for n, level in enumerate(lod)}
+    inventory = Inventory.holding("the results", "results", blobs)
+    if target is not None:
+        left_out = converting.write(inventory, target, partial=len(blobs) > 1)["left_out"]
+        inventory.items = {n: item for n, item in inventory.items.items() if n not in left_out}
+    if as_json:
+        described = {n: _described(item, target is None) for n, item in inventory.items.items()}
+        terminal.print_json({**report, "output": target and target.location, "blobs": described})
+    elif target is not None:
+        terminal.say(f"Wrote {counted(len(inventory.items), 'blob')} to {target.location}.")
+    else:
+        for name, item in inventory.items.items():
+            terminal.say(f"{name}: {item}", *_spelled(item.read()).split("\n"))
+
+
+def _described(item: Item, with_values: bool) -> dict[str, Any]:
+    described: dict[str, Any] = {"type": item.type, "shape": item.shape}
+    if not with_values:
+        return described
+    if isinstance(value := item.read(), Content):
+        return described | {"value": value.data}
+    return described | {"values": value.ravel().tolist()}
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, Content):
+        return words.value(value.data)
+    return np.array2string(value, shutil.get_terminal_size().columns, threshold=200)

@@ -1,0 +1,17 @@
+"""`exec`: becomes Python itself, so that nothing of ours stands between a script and its user."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from blobnet.db.errors import Error
+
+
+def become(script: str, arguments: Sequence[str]) -> None:
+    if not os.path.exists(script):
+        raise Error(f"Cannot run {script}: there is no such file. Check the path.")
+    # Through the environment, so that every Python process which the script starts has it too.
+    folders = [str(Path(__file__).with_name("script_path")), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    os.execv(sys.executable, [sys.executable, "--", script, *arguments])
