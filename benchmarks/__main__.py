@@ -10,7 +10,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from benchmarks import formats, growth, inference, states, training
+from benchmarks import formats, growth, inference, ranks, states, training
 from benchmarks.racing import Row, report
 
 RACES = {
@@ -25,6 +25,7 @@ RACES = {
         inference.predictions,
         training.checkpointing,
         training.first_use,
+        ranks.ranks,
         growth.growth,
     )
 }
