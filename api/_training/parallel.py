@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from blobnet._training.updates import Updates, running_statistics
+from blobnet._training.updates import Updates
 from blobnet.db import mpi
 from blobnet.db.errors import Error, listed
 from blobnet.runtime.building import dataflow, scopes
@@ -26,7 +26,7 @@ def data_parallel(net: Net | NetDef, init: Net | NetDef) -> None:
     proto, init_proto = proto_of(net, "data_parallel"), proto_of(init, "data_parallel")
     group = mpi.world()
     updates = group.each(lambda: _updates_to_average(proto), "in data_parallel")
-    shared = [*updates.parameters, *(name for op in proto.op for name in running_statistics(op))]
+    shared = [*updates.parameters, *(name for op in proto.op for name in _running_statistics(op))]
     _deal_records(proto, init_proto)
     _reseed(proto, group.rank)
     with scopes.name_scope("", reset=True), scopes.device_scope(None):
@@ -63,6 +63,10 @@ def _updates_to_average(net: NetDef) -> Updates:
 
 def _is_marked(net: NetDef) -> bool:
     return any(op.type == _MARK for op in net.op)
+
+
+def _running_statistics(op: OperatorDef) -> Sequence[str]:
+    return op.output[1:3] if op.type == "SpatialBN" else ()
 
 
 def _replace_ops(net: NetDef, ops: Sequence[OperatorDef]) -> None:
@@ -132,7 +136,7 @@ def _averaging(rewritten: Sequence[list[OperatorDef]], updates: Updates) -> Iter
             # Noise in an update must be the same everywhere.
             yield create_operator("Broadcast", op.output[:], op.output[:])
         dense = (name for name in updates.gradients.get(position, ()) if name not in sparse)
-        waiting.update(dict.fromkeys([*dense, *running_statistics(op)]))
+        waiting.update(dict.fromkeys([*dense, *_running_statistics(op)]))
         goes_on = position + 1 < len(rewritten) and rewritten[position + 1][-1].is_gradient_op
         if waiting and not goes_on and (op.is_gradient_op or position > last_gradient):
             yield create_operator("Allreduce", list(waiting), list(waiting), mean=True)

@@ -48,7 +48,6 @@ class Updates:
 
     def _follow_gradients(self, ops: Sequence[OperatorDef]) -> None:
         carried = set(dataflow.read_before_written(ops, wary=True))
-        carried -= {name for op in ops for name in running_statistics(op)}
         origins: dict[str, _Origin] = {}
         read: set[str] = set()
         differentiated: set[str] = set()
@@ -67,7 +66,8 @@ class Updates:
                     # What is computed from the new parameter is a forward pass again.
                     del origins[name]
             else:
-                read |= carried.intersection(inputs)
+                # What a forward pass changes by itself is a metric or a running statistic.
+                read |= carried.intersection(inputs).difference(outputs)
                 for name in op.output:
                     origins.pop(name, None)
 
@@ -90,10 +90,6 @@ class Updates:
             elif (used or position in self.positions) and op.type not in COLLECTIVE_TYPES:
                 self.positions.add(position)
                 needed.update(dataflow.read_by(op))
-
-
-def running_statistics(op: OperatorDef) -> Sequence[str]:
-    return op.output[1:3] if op.type == "SpatialBN" else ()
 
 
 def computed_from(ops: Iterable[OperatorDef], sources: Iterable[str]) -> set[str]:

@@ -2,6 +2,7 @@
 
 import os
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -74,6 +75,20 @@ def test_in_one_process_the_nets_compute_the_same_bits():
         with core.NameScope("elsewhere"):
             parallel(*nets)
         assert parameters(trained(nets)) == parameters(trained(make(6)))
+
+
+def test_a_gradient_that_only_perturbs_the_input_is_not_averaged():
+    def backward(x):
+        start = len(net.Proto().op)
+        loss = net.AveragedLoss(net.SquaredL2Distance(["w", x]))
+        net.Add(["total", loss], "total")
+        return net.AddGradientOperators([loss], skip=start)
+
+    net = blobnet.Net()
+    gradient = backward(net.Add(["x", backward("x")["x"]]))["w"]
+    net.WeightedSum(["w", "one", gradient, "rate"], "w")
+    blobnet.data_parallel(net, blobnet.Net())
+    assert [op.input for op in net.Proto().op if op.type == "Allreduce"] == [[gradient]]
 
 
 def test_ranks_resume_bit_for_bit_after_a_kill():
@@ -257,3 +272,16 @@ def test_an_input_that_was_fed_once_survives_two_resumes():
 
         blobnet.train(*fed_nets(), until=until, checkpoint="a", workspace=ws, after_step=after_step)
     assert ws["batch"] == 7
+
+
+def test_the_example_learns():
+    script = """
+        import contextlib, io, runpy
+        sys.path.insert(0, examples := sys.argv[1])
+        sys.argv[1:] = ["digits", "150"]
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            runpy.run_path(f"{examples}/data_parallel.py")
+        tell(printed.getvalue())
+    """
+    [printed], _ = on_ranks(2, script, Path(__file__).resolve().parents[2] / "examples")
+    assert float(printed.split()[-1].rstrip("%")) >= 85
