@@ -16,6 +16,8 @@ from blobnet.db.drivers import filesystem
 from support.power import FailingPower, PowerCut
 from support.processes import python, started
 
+TYPES = ["minidb", "lmdb", "leveldb", "shards"]
+
 SAVE_FOR_EVER = """
     import itertools, sys, blobnet, numpy as np
     for n in itertools.count(1):
@@ -29,6 +31,7 @@ def version_in(location):
     return version
 
 
+@pytest.mark.parametrize("db_type", TYPES)
 def test_a_kill_leaves_the_last_save_whole_and_the_next_save_tidies_up(db_type):
     chance = random.Random(0)
     for _ in range(6):
@@ -42,6 +45,7 @@ def test_a_kill_leaves_the_last_save_whole_and_the_next_save_tidies_up(db_type):
     assert os.listdir() == ["db"]
 
 
+@pytest.mark.parametrize("db_type", TYPES)
 def test_a_load_during_saves_gets_one_whole_state(db_type):
     with started(SAVE_FOR_EVER, db_type) as saver:
         saver.stdout.readline()
@@ -147,6 +151,7 @@ def power_cuts(prepare, work, can_exchange=True):
 
 
 @pytest.mark.parametrize("can_exchange", [True, False])
+@pytest.mark.parametrize("db_type", TYPES)
 def test_a_power_cut_leaves_the_old_db_or_the_acknowledged_new_one(db_type, can_exchange):
     def save(version):
         return lambda: blobnet.save("disk/db", {"a": np.full(3, version)}, db_type)
@@ -158,6 +163,7 @@ def test_a_power_cut_leaves_the_old_db_or_the_acknowledged_new_one(db_type, can_
 @pytest.mark.parametrize(
     "earlier", [[], [1, 2], [1, 2, 8, 9]], ids=["first", "pruning", "rollback"]
 )
+@pytest.mark.parametrize("db_type", TYPES)
 def test_a_power_cut_never_loses_an_acknowledged_step(db_type, earlier):
     def save(steps, **options):
         with blobnet.Checkpointer(

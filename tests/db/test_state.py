@@ -42,7 +42,7 @@ STATES = st.recursive(
 )
 
 
-@given(st.dictionaries(KEYS, STATES), st.sampled_from(["minidb", "lmdb"]))
+@given(st.dictionaries(KEYS, STATES), st.sampled_from(["minidb", "lmdb", "shards"]))
 def test_any_state_keeps_its_types_keys_and_order(state, db_type):
     blobnet.save("db", state, db_type)
     assert_same(blobnet.load("db"), state)

@@ -1,0 +1,167 @@
+"""Sharded checkpoints, as one process sees them."""
+
+import itertools
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import blobnet
+from blobnet.db.boxes import Box, tiling_fault
+from support.processes import python
+from support.storage import assert_same, damage
+
+LARGE = {f"w{n}": np.full(400_000, n, np.float32) for n in range(3)}
+
+
+def space_of(folder):
+    return sum({(s := file.stat()).st_ino: s.st_size for file in Path(folder).glob("*/*")}.values())
+
+
+def save_steps(states, **options):
+    with blobnet.Checkpointer("run", reuse_unchanged=True, background=False, **options) as run:
+        for step, state in enumerate(states, max(run.steps(), default=0) + 1):
+            run.save(step, state)
+    return run
+
+
+def test_one_process_needs_no_mpi():
+    script = """
+        import sys, blobnet, numpy as np
+        blobnet.save("db", {"w": np.ones(3), "own": blobnet.PerRank(1)}, "shards")
+        print(blobnet.load("db", into={"w": np.zeros(3), "own": blobnet.PerRank(0)})["own"])
+        print("mpi4py" in sys.modules)
+    """
+    assert python(script).stdout.split() == ["PerRank(1)", "False"]
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_a_state_comes_back_with_its_ties_and_by_name(compress):
+    tied = np.arange(5)
+    state = {
+        "large": LARGE,
+        "a": tied,
+        "b": [tied, b"x", np.zeros((0, 2))],
+        "text": np.array(["é"]),
+    }
+    blobnet.save("db", state, "shards", compress=compress)
+    loaded = blobnet.load("db")
+    assert_same(loaded, state)
+    assert loaded["a"] is loaded["b"][0]
+    assert_same(blobnet.load("db", names=["b/0"]), {"b": {0: tied}})
+    with pytest.raises(blobnet.Error, match="Did you mean 'large/w1'"):
+        blobnet.load("db", names=["larg/w1"])
+
+
+@given(st.data(), st.sampled_from(["shards", "minidb"]), st.booleans())
+def test_any_slice_of_a_saved_array_can_be_restored(data, db_type, is_nested):
+    whole = np.arange(6 * 5 * 4).reshape(6, 5, 4)
+    bounds = [sorted(data.draw(st.tuples(*[st.integers(0, n)] * 2))) for n in whole.shape]
+    wanted = whole[tuple(itertools.starmap(slice, bounds))]
+    more = {"step": 1} if is_nested else {}
+    blobnet.save("db", {"w": whole, **more}, db_type)
+    part = blobnet.Slice(np.zeros_like(wanted), [low for low, _ in bounds], whole.shape)
+    blobnet.load("db", into={"w": part, **more})
+    assert_same(part.array, wanted.copy())
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 2)] * 4), max_size=4))
+def test_the_check_of_a_tiling_agrees_with_counting(drawn):
+    boxes = [Box((row, column), (height, width)) for row, column, height, width in drawn]
+    counts = np.zeros((4, 4), int)
+    for box in boxes:
+        counts[box.within(Box.whole((4, 4)))] += 1
+    is_tiling = counts.sum() == 4 and (counts[:2, :2] == 1).all()
+    assert (tiling_fault(boxes, (2, 2)) is None) == is_tiling
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: blobnet.Slice(np.ones(3), 2, 4), "cannot start at"),
+        (lambda: blobnet.Slice([1], 0, 4), "not a list"),
+        (lambda: blobnet.save("db", {"w": blobnet.PerRank(1)}), "needs db_type='shards'"),
+        (lambda: blobnet.save("db", {"w": blobnet.Slice(np.ones(3), 0, 4)}, "shards"), "in none"),
+        (lambda: blobnet.save("db", {}, "shards", group=3), "cannot be a group"),
+        (lambda: blobnet.Checkpointer("run", db_type="lmdb", reuse_unchanged=True), "hard links"),
+    ],
+)
+def test_mistakes_are_named_and_write_nothing(call, cause):
+    with pytest.raises(blobnet.Error, match=cause):
+        call()
+    assert os.listdir() == []
+
+
+@pytest.mark.parametrize("victim", ["manifest.blobnet", "part-*"])
+@pytest.mark.parametrize("fault", ["lost", "cut", "emptied", "flipped", "from another save"])
+def test_damage_to_any_file_is_noticed(victim, fault):
+    for location in ("db", "other"):
+        blobnet.save(location, LARGE, "shards")
+    file, other = (next(Path(location).glob(victim)) for location in ("db", "other"))
+    data = file.read_bytes()
+    file.unlink()
+    if fault != "lost":
+        flipped = data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]
+        faulty = {"cut": data[:-1], "emptied": b"", "flipped": flipped}
+        file.write_bytes(faulty.get(fault, other.read_bytes()))
+    for call in (blobnet.load, blobnet.verify):
+        with pytest.raises(blobnet.CorruptDBError, match="db"):
+            call("db")
+
+
+def test_a_part_does_not_pass_for_the_checkpoint():
+    blobnet.save("db", LARGE, "shards")
+    for file in Path("db").iterdir():
+        with pytest.raises(blobnet.Error, match="Load its folder"):
+            blobnet.load(file)
+
+
+@pytest.mark.parametrize(("count", "size"), [(20, 50_000), (200, 5_000), (1000, 500)])
+def test_when_one_tensor_in_twenty_changes_a_step_adds_little(count, size):
+    rng = np.random.default_rng(0)
+    state = {f"layer{n}/weight": rng.random(size, np.float32) for n in range(count)}
+    save_steps([state])
+    spaces = [space_of("run")]
+    for _ in range(12):
+        for name in rng.choice(list(state), count // 20, replace=False):
+            state[name] += 1
+        run = save_steps([state])
+        spaces.append(space_of("run"))
+    assert max(np.diff(spaces)) <= 0.15 * spaces[0]
+    for step in sorted(Path("run").iterdir())[:-1]:
+        shutil.rmtree(step)
+    assert_same(run.restore().state, state)
+    assert space_of("run") < 2.2 * spaces[0]
+
+
+def test_pruning_never_harms_a_step_that_shares_parts():
+    states = [LARGE | {"step": np.full(3, step)} for step in range(5)]
+    run = save_steps(states, keep=2)
+    assert [run.restore(step=step).state["step"][0] for step in run.steps()] == [3, 4]
+    assert space_of("run") < 1.01 * 3 * 1_600_000
+
+
+def test_equal_bytes_of_another_type_or_shape_are_not_reused():
+    states = [
+        {"w": np.zeros(shape, kind)} for shape, kind in [(6, "f4"), (6, "i4"), ((2, 3), "i4")]
+    ]
+    run = save_steps(states)
+    assert_same([run.restore(step=step).state for step in run.steps()], states)
+
+
+def test_a_damaged_part_is_written_again_rather_than_linked():
+    save_steps([LARGE])
+    damage("run/step_00000001.shards")
+    assert_same(save_steps([LARGE]).restore(step=2).state, LARGE)
+
+
+def test_where_links_cannot_be_made_parts_are_written(monkeypatch):
+    def refuse(*paths):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "link", refuse)
+    assert_same(save_steps([LARGE, LARGE]).restore(step=2).state, LARGE)
