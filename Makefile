@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+# An S3 server for the tests and the races, if SeaweedFS is installed and none is running.
+WITH_S3 = $(if $(BLOBNET_BUCKET),,$(if $(shell command -v weed),$(VENV)/bin/python tools/with-s3))
 
 .PHONY: demo test lint bench
 
@@ -7,13 +9,13 @@ demo: $(VENV)/has-demo
 	$(VENV)/bin/python examples/digits.py
 
 test: $(VENV)/has-test
-	$(VENV)/bin/python -m pytest -q --numprocesses auto --maxprocesses 4
+	$(WITH_S3) $(VENV)/bin/python -m pytest -q -rfEs --numprocesses auto --maxprocesses 4
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	PATH="$(abspath $(VENV))/bin:$$PATH" tools/lint
 
 bench: $(VENV)/has-bench
-	$(VENV)/bin/python -m benchmarks
+	$(WITH_S3) $(VENV)/bin/python -m benchmarks
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)

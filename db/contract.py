@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from blobnet.db import drivers
-from blobnet.db.drivers.base import Driver, Reader
+from blobnet.db.drivers.base import Reader
 from blobnet.db.state import files
 
 _RECORDS = {b"w#%2": b"\x00\xff", b"w#%10": b"\x01" * 70_000, b"a\xff" * 200: b"long key"}
@@ -31,9 +31,9 @@ class DriverContract:
         """An empty folder. A driver whose locations are not paths replaces this."""
         return str(tmp_path)
 
-    @property
-    def driver(self) -> Driver:
-        return drivers.named(self.db_type)
+    @pytest.fixture(autouse=True)
+    def _find_driver(self, folder: str) -> None:
+        self.driver = drivers.at(folder, self.db_type)
 
     def write(self, location: str, records: Mapping[bytes, bytes]) -> str:
         with self.driver.create(location) as writer:

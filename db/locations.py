@@ -9,9 +9,14 @@ from blobnet.db.errors import Error
 Location: TypeAlias = str | os.PathLike[str]
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
-# A password, which may hold slashes; or a signature or token in the query.
 _HOLDS_SECRET = re.compile(
-    r"[^/]*//[^/:]*:(?!\d*/)[^@]*@|.*\?.*(sig|token|key|credential)[^&]*=", re.IGNORECASE
+    r"""
+      https?://[^/]*@                 # A user, who may be a token.
+    | (?!https?:)[^/]*//[^/:]*:.*@    # A password, which may hold slashes.
+    | [^/]*//[^/:]*:(?!\d*/).*@       # The same, where it cannot be a port.
+    | [^?]*\?.*(sig|token|key|credential|secret|password)[\w-]{,40}=
+    """,
+    re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
 
 
@@ -39,4 +44,7 @@ def checked(path: Location) -> str:
 
 def absolute(location: str) -> str:
     """Give the one spelling of a location, which a later `chdir` does not move."""
-    return location.removesuffix("/") if scheme(location) else os.path.abspath(location)
+    if scheme(location) is None:
+        return os.path.abspath(location)
+    start, _, rest = location.partition("://")
+    return f"{start}://{rest.rstrip('/') or rest[:1]}"

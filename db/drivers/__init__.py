@@ -12,6 +12,7 @@ from blobnet.db.drivers.base import Driver, Reader
 from blobnet.db.drivers.leveldb import LevelDB
 from blobnet.db.drivers.lmdb import LMDB
 from blobnet.db.drivers.minidb import MiniDB
+from blobnet.db.drivers.objects.buckets import SCHEMES
 from blobnet.db.drivers.objects.driver import ObjectDB, ObjectShards
 from blobnet.db.drivers.shards import Shards
 from blobnet.db.errors import (
@@ -33,20 +34,6 @@ SHARDS = "shards"
 
 _BUILT_IN = {"minidb": MiniDB(), "lmdb": LMDB(), "leveldb": LevelDB(), SHARDS: Shards()}
 _IN_STORES: dict[str, Driver] = {"minidb": ObjectDB(), SHARDS: ObjectShards()}
-_SCHEMES = (
-    "s3",
-    "s3a",
-    "gs",
-    "az",
-    "adl",
-    "azure",
-    "abfs",
-    "abfss",
-    "http",
-    "https",
-    "file",
-    "memory",
-)
 
 _drivers: dict[str, Driver] = dict(_BUILT_IN)
 
@@ -92,8 +79,8 @@ def at(location: str, db_type: str) -> Driver:
     scheme = locations.scheme(locations.checked(location))
     if scheme is None or name not in _BUILT_IN:
         return driver
-    if scheme not in _SCHEMES:
-        raise Error(f"Cannot use {location}: {scheme}:// is none of {listed(_SCHEMES)}.")
+    if scheme not in SCHEMES:
+        raise Error(f"Cannot use {location}: {scheme}:// is none of {listed(SCHEMES)}.")
     if name not in _IN_STORES:
         raise Error(f"Cannot use {location}: {name} needs a disk. Use {' or '.join(_IN_STORES)}.")
     return _IN_STORES[name]
@@ -104,11 +91,12 @@ def recognize(location: str) -> str | None:
     candidates = _drivers
     if scheme := locations.scheme(locations.checked(location)):
         added = {name: driver for name, driver in _drivers.items() if name not in _BUILT_IN}
-        candidates = (_IN_STORES if scheme in _SCHEMES else {}) | added
+        candidates = (_IN_STORES if scheme in SCHEMES else {}) | added
     # The newest first: almost any file could be a minidb, since that format has no header.
-    for name, driver in reversed(candidates.items()):
-        if driver.recognizes(location):
-            return name
+    with explaining("open", location):
+        for name, driver in reversed(candidates.items()):
+            if driver.recognizes(location):
+                return name
     return next((n for n in names() if n not in _drivers and named(n).recognizes(location)), None)
 
 

@@ -34,6 +34,10 @@ class Helper:
             self._process.communicate()
             raise
 
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
     def __getattr__(self, method: str) -> Callable[..., Any]:
         return functools.partial(self._call, method)
 
@@ -48,6 +52,7 @@ class Helper:
             except BaseException as error:
                 # An interrupted call would leave its answer to be taken for the next one's.
                 self._process.kill()
+                self._process.wait()
                 if isinstance(error, EOFError | BrokenPipeError):
                     raise OSError("the process that serves it after a fork has died") from None
                 raise

@@ -100,7 +100,7 @@ class Series:
         """Make the folder, and become the run's one writer."""
         with drivers.explaining("save to", str(self)):
             if isinstance(self._driver, ObjectDB):
-                self._clear_unfinished(self._driver)
+                self._driver.clear_unfinished(self.folder, self._is_step)
             try:
                 return self._driver.claim(self.folder, self._text)
             except BlockingIOError:
@@ -110,12 +110,8 @@ class Series:
                     "MPI ranks share a run with db_type='shards'."
                 ) from None
 
-    def _clear_unfinished(self, driver: ObjectDB) -> None:
-        """A killed upload leaves parts that no step shows, and that would be paid for for ever."""
-        for name in driver.unfinished(self.folder):
-            if self._step_in(name) is not None:
-                with contextlib.suppress(Error):
-                    driver.delete(os.path.join(self.folder, name))
+    def _is_step(self, name: str) -> bool:
+        return self._step_in(name) is not None
 
     def delete(self, step: Step) -> None:
         with drivers.explaining("delete", step.location):

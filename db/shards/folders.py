@@ -41,10 +41,11 @@ def _on_disk(location: str) -> Iterator[NewFolder]:
 
 @contextlib.contextmanager
 def _in_store(location: str) -> Iterator[NewFolder]:
-    layout.refuse_plain_object(location)
     # Started first: its commit then fails if another comes before it, whose cleaning is thus safe.
-    with drivers.at(location, "minidb").create(f"{location}/{MANIFEST}") as writer:
-        leftovers = [k for k in layout.own_keys(location, "save to") if not k.startswith(MANIFEST)]
+    with (
+        drivers.at(location, "minidb").create(f"{location}/{MANIFEST}") as writer,
+        layout.replacing(location) as old,
+    ):
         folder = NewFolder(location, writer, set())
         try:
             yield folder
@@ -59,7 +60,7 @@ def _in_store(location: str) -> Iterator[NewFolder]:
                 )
             raise
         writer.commit()
-    layout.remove(location, leftovers)
+    layout.remove(location, [key for key in old if not key.startswith(MANIFEST)])
 
 
 def _check_arrival(location: str, parts: set[str], present: Collection[str]) -> None:

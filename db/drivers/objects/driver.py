@@ -1,8 +1,9 @@
 """A db in an object store is a folder of parts, which exists once its manifest does."""
 
-import builtins
+import contextlib
 import functools
 import os
+from collections.abc import Callable, Iterable
 
 from blobnet.db import threads
 from blobnet.db.drivers import shards
@@ -11,6 +12,7 @@ from blobnet.db.drivers.objects import layout, manifest, store
 from blobnet.db.drivers.objects.manifest import Manifest
 from blobnet.db.drivers.objects.reader import IndexedReader, ObjectReader
 from blobnet.db.drivers.objects.writer import ObjectWriter
+from blobnet.db.errors import Error
 
 
 class ObjectDB(Driver):
@@ -31,35 +33,36 @@ class ObjectDB(Driver):
         return IndexedReader(location, Manifest.from_bytes(data, location))
 
     def recognizes(self, location: str) -> bool:
-        return store.exists(f"{location}/{manifest.NAME}") or store.exists(location)
+        try:
+            # Not a HEAD, whose answer does not tell a missing key from a missing bucket.
+            with contextlib.suppress(EOFError):
+                store.current().get_range(f"{location}/{manifest.NAME}", 0, 1)
+        except FileNotFoundError:
+            return store.exists(location)
+        return True
 
     def list(self, folder: str) -> list[str]:
         objects, folders = store.current().children(folder)
-        return sorted({*objects, *self._committed(folder, folders)})
+        return sorted({*objects, *_committed(folder, folders)})
 
-    def unfinished(self, folder: str) -> builtins.list[str]:
-        """Give the names under which a killed upload or deletion may have left parts."""
-        _, folders = store.current().children(folder)
-        return sorted(set(folders) - self._committed(folder, folders))
-
-    def _committed(self, folder: str, names: builtins.list[str]) -> set[str]:
-        committed = set()
-
-        def look(name: str) -> None:
-            if any(store.exists(f"{folder}/{name}/{key}") for key in layout.COMMITS):
-                committed.add(name)
-
-        threads.run((functools.partial(look, name) for name in names), remote=True)
-        return committed
+    def clear_unfinished(self, folder: str, is_ours: Callable[[str], bool]) -> None:
+        """Remove what killed uploads and deletions left: no listing shows it, yet it costs."""
+        names = set(filter(is_ours, store.current().children(folder)[1]))
+        for name in names - _committed(folder, names):
+            with contextlib.suppress(Error):
+                keys = layout.keys_of(location := f"{folder}/{name}", "delete")
+                if set(keys).isdisjoint(layout.COMMITS):
+                    layout.remove(location, keys)
 
     def delete(self, location: str) -> None:
-        layout.remove(location, layout.own_keys(location, "delete"))
+        layout.remove(location, layout.keys_of(location, "delete"))
         if store.exists(location):
-            store.current().delete(os.path.dirname(location), [os.path.basename(location)])
+            folder, name = os.path.split(location)
+            store.current().delete(folder, [name])
 
     def rename(self, location: str, unused: str) -> None:
         """A store cannot rename, so this copies. A crash may leave the db under both names."""
-        suffixes = [f"/{key}" for key in layout.own_keys(location, "rename")] or [""]
+        suffixes = [f"/{key}" for key in layout.keys_of(location, "rename")] or [""]
         for are_commits in (False, True):
             chosen = (end for end in suffixes if (end[1:] in layout.COMMITS) == are_commits)
             copy = store.current().copy
@@ -74,3 +77,14 @@ class ObjectShards(shards.HoldsNoRecords, ObjectDB):
 
     def recognizes(self, location: str) -> bool:
         return super().recognizes(f"{location}/{shards.MANIFEST}")
+
+
+def _committed(folder: str, names: Iterable[str]) -> set[str]:
+    committed = set()
+
+    def look(name: str) -> None:
+        if any(store.exists(f"{folder}/{name}/{key}") for key in layout.COMMITS):
+            committed.add(name)
+
+    threads.run((functools.partial(look, name) for name in names), remote=True)
+    return committed

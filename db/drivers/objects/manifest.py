@@ -9,9 +9,10 @@ import xxhash
 from blobnet.db.errors import Error, damage
 
 NAME = "manifest.json"
+START = b'{"xxh3":'
 
 _VERSION = 1
-_FRAME = b'{"xxh3":"%016x","db":%b}'
+_FRAME = START + b'"%016x","db":%b}'
 _BODY = slice(len(_FRAME % (0, b"")) - 1, -1)
 
 

@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import threading
 from collections.abc import Iterator, Sequence
 
 from blobnet.db.drivers import minidb
@@ -11,8 +10,10 @@ from blobnet.db.drivers.objects import layout, store
 from blobnet.db.drivers.objects.manifest import Manifest
 
 # Reads this small come from a block, which grows for as long as they follow each other.
-_SMALL = 1 << 17
+_SMALL = 1 << 16
 _LARGEST_BLOCK = 1 << 23
+# Room for the key and the header between one read and the next.
+_GAP = 1 << 10
 
 
 class ObjectReader(minidb.MiniReader):
@@ -26,8 +27,8 @@ class ObjectReader(minidb.MiniReader):
         self._starts = [0, *itertools.accumulate(size for _, size in parts)]
         self.capacity = self._starts[-1]
         self._e_tag = e_tag
-        self._lock = threading.Lock()
-        self._block_start, self._block = 0, memoryview(b"")
+        # One value with its offset, so that threads and forked children need no lock.
+        self._block = 0, memoryview(b"")
 
     def read(self, offset: int, size: int) -> bytes:
         buffer = bytearray(max(0, min(size, self.capacity - offset)))
@@ -39,15 +40,14 @@ class ObjectReader(minidb.MiniReader):
         if len(buffer) > _SMALL:
             self._download(offset, buffer, record.key)
             return
-        with self._lock:
-            at, held = offset - self._block_start, len(self._block)
-            if not 0 <= at <= held - len(buffer):
-                follows = 0 <= at - held + len(buffer) <= 2 * len(buffer) + 1024
-                size = max(len(buffer), min(4 * held, _LARGEST_BLOCK) * follows)
-                block = memoryview(bytearray(min(size, self.capacity - offset)))
-                self._download(offset, block, record.key)
-                self._block_start, self._block, at = offset, block, 0
-            buffer[:] = self._block[at : at + len(buffer)]
+        start, block = self._block
+        if not start <= offset <= start + len(block) - len(buffer):
+            follows = start <= offset <= start + len(block) + _GAP
+            size = max(len(buffer), min(4 * len(block), _LARGEST_BLOCK) if follows else 0)
+            start, block = offset, memoryview(bytearray(min(size, self.capacity - offset)))
+            self._download(start, block, record.key)
+            self._block = start, block
+        buffer[:] = block[offset - start : offset - start + len(buffer)]
 
     def _download(self, offset: int, buffer: memoryview, key: bytes | None = None) -> None:
         # A loop, since a range may span parts, and a store may give less than it was asked for.
@@ -67,7 +67,7 @@ class ObjectReader(minidb.MiniReader):
             buffer, offset = buffer[len(data) :], offset + len(data)
 
     def close(self) -> None:
-        self._block = memoryview(b"")
+        self._block = 0, memoryview(b"")
 
 
 class IndexedReader(ObjectReader):

@@ -1,19 +1,23 @@
 """Uploads a db in parts, several at a time, and commits it by putting its manifest."""
 
 import collections
-import concurrent.futures
 import contextlib
 import functools
 import os
 import threading
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from blobnet.db import threads
 from blobnet.db.drivers import minidb
 from blobnet.db.drivers.base import Buffer, Put, Writer
 from blobnet.db.drivers.objects import layout, manifest, store
+from blobnet.db.drivers.objects.failures import ChangedError
 from blobnet.db.drivers.objects.manifest import Manifest
 from blobnet.db.errors import CorruptDBError, Error
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 _PART_SIZE = 1 << 23
 # A first buffer is a header, which the index holds, unless it is the whole value and longer.
@@ -30,26 +34,36 @@ class ObjectWriter(Writer):
     def __init__(self, location: str, *, append: bool = False) -> None:
         self._location = location
         self._manifest_url = f"{location}/{manifest.NAME}"
-        layout.refuse_plain_object(location)
-        self._old_bytes, self._old_version = self._current()
-        old = Manifest([], [])
-        with contextlib.suppress(*[CorruptDBError] * (not append)):
-            old = Manifest.from_bytes(self._old_bytes, location) if self._old_version else old
+        self._old_bytes, _ = self._current()
+        with contextlib.ExitStack() as held:
+            keys = held.enter_context(layout.replacing(location))
+            old = self._old_manifest(keys, append)
+            self._held = held.pop_all()
         # The old db's parts stay until the next save, for the sake of its open readers.
-        self._leftovers = set(layout.own_keys(location, "save to"))
-        self._leftovers -= {manifest.NAME, *(name for name, _ in old.parts)}
+        self._leftovers = set(keys) - {manifest.NAME, *(name for name, _ in old.parts)}
         self._manifest = old if append else Manifest([], [])
-        self._save = os.urandom(8).hex()
+        self._save, self._pid = os.urandom(8).hex(), os.getpid()
         self._lock = threading.Lock()
-        self._part = bytearray()
-        self._uploads: collections.deque[concurrent.futures.Future[None]] = collections.deque()
+        self._part, self._filled = bytearray(), 0
+        self._uploads: collections.deque[tuple[Future[None], bytearray]] = collections.deque()
         self._uncommitted: list[str] = []
 
-    def _current(self) -> tuple[bytes, store.Version | None]:
+    def _current(self) -> tuple[bytes | None, store.Version | None]:
         try:
             return store.current().get(self._manifest_url)
         except FileNotFoundError:
-            return b"", None
+            return None, None
+
+    def _old_manifest(self, keys: list[str], append: bool) -> Manifest:
+        if self._old_bytes is not None:
+            try:
+                return Manifest.from_bytes(self._old_bytes, self._location)
+            except CorruptDBError:
+                if append:
+                    raise
+        if append and not set(keys).isdisjoint(layout.COMMITS[1:]):
+            raise Error(f"Cannot add to {self._location}: it is not a db of this type.")
+        return Manifest([], [])
 
     def write(self, records: Sequence[Put]) -> None:
         with self._lock:
@@ -63,36 +77,48 @@ class ObjectWriter(Writer):
     def _add(self, buffer: Buffer) -> None:
         rest = memoryview(buffer)
         while rest:
-            room = _PART_SIZE - len(self._part)
-            self._part += rest[:room]
-            rest = rest[room:]
-            if len(self._part) == _PART_SIZE:
+            start, self._filled = self._filled, min(self._filled + len(rest), _PART_SIZE)
+            taken, rest = rest[: self._filled - start], rest[self._filled - start :]
+            if self._filled <= len(self._part):
+                memoryview(self._part)[start : self._filled] = taken
+            else:
+                self._part += taken
+            if self._filled == _PART_SIZE:
                 self._upload()
 
     def _upload(self) -> None:
-        if len(self._uploads) == threads.REQUESTS:
-            self._uploads.popleft().result()
         name = f"{self._save}-{len(self._manifest.parts):05}.part"
-        part, self._part = self._part, bytearray()
-        self._manifest.parts.append((name, len(part)))
+        self._manifest.parts.append((name, self._filled))
         self._uncommitted.append(name)
-        put = functools.partial(store.current().put, f"{self._location}/{name}", part)
-        self._uploads.append(threads.request(put))
+        data = self._part if self._filled == len(self._part) else self._part[: self._filled]
+        put = functools.partial(store.current().put, f"{self._location}/{name}", data)
+        self._uploads.append((threads.request(put), self._part))
+        self._part, self._filled = bytearray(), 0
+        if len(self._uploads) == threads.REQUESTS:
+            # Used again, since fresh pages cost more than the copy.
+            self._part = self._finish_upload()
+
+    def _finish_upload(self) -> bytearray:
+        self._uploads[0][0].result()
+        return self._uploads.popleft()[1]
 
     def commit(self) -> None:
-        if self._part:
+        if self._filled:
             self._upload()
         while self._uploads:
-            self._uploads.popleft().result()
-        lost = set(self._uncommitted).difference(store.current().keys(self._location))
-        if lost or self._current()[0] != self._old_bytes:
+            self._finish_upload()
+        present = set(store.current().keys(self._location))
+        # The old db may be gone, since a rollback sets it aside.
+        found, version = self._current()
+        is_whole = present.issuperset(name for name, _ in self._manifest.parts)
+        if not is_whole or found not in (None, self._old_bytes):
             raise self._overtaken()
         data = self._manifest.to_bytes()
         # A put that reports failure may still have landed, so from here on the parts must stay.
         self._uncommitted = []
         try:
-            store.current().put_over(self._manifest_url, data, self._old_version)
-        except store.ChangedError:
+            store.current().put_over(self._manifest_url, data, version)
+        except ChangedError:
             # A retry of our own put finds the manifest changed too.
             if self._current()[0] != data:
                 raise self._overtaken() from None
@@ -105,7 +131,11 @@ class ObjectWriter(Writer):
         )
 
     def close(self) -> None:
-        concurrent.futures.wait(self._uploads)
-        names, self._uncommitted = self._uncommitted, []
-        if names:
+        # In a forked child, the upload is the parent's business.
+        if self._pid != os.getpid():
+            return
+        with self._held:
+            while self._uploads:
+                self._uploads.popleft()[0].exception()
+            names, self._uncommitted = self._uncommitted, []
             layout.remove(self._location, names)
