@@ -85,12 +85,6 @@ class Blob:
 value_of = operator.attrgetter("value")
 
 
-def is_usable(array: Tensor) -> bool:
-    """Whether a blob can hold this very array."""
-    flags = array.flags
-    return flags.c_contiguous and flags.writeable and array.dtype.isnative
-
-
 def allocate(shape: tuple[int, ...], dtype: DType | type[np.generic]) -> Tensor:
     """Give an uninitialised tensor that starts on a cache line, as vector loads prefer."""
     dtype = np.dtype(dtype)

@@ -88,11 +88,11 @@ class Net:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a NetDef, in protobuf's binary form or its text form."""
+        """Read a NetDef, in protobuf's binary form, its text form or its JSON."""
         return cls(messages.read(NetDef, path))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the NetDef: as text if the suffix is `.pbtxt`, and otherwise in binary."""
+        """Write the NetDef: as text to a `.pbtxt`, as JSON to a `.json`, and else in binary."""
         messages.write(without_source_lines(self._proto), path)
 
     def Proto(self) -> NetDef:

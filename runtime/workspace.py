@@ -12,7 +12,7 @@ import xxhash
 
 from blobnet.db import dtypes
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean
-from blobnet.runtime.blob import Empty, is_usable
+from blobnet.runtime.blob import Empty
 from blobnet.runtime.cells import Cells
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.execution.profiles import Profile, measure
@@ -149,12 +149,13 @@ class Workspace(MutableMapping[str, Any]):
         """Take over these values, which the caller gives up. Most need no copy."""
         taken: set[int] = set()
         for name, value in blobs.items():
-            # A db gives tied tensors as one array, but blobs never share memory.
-            if isinstance(value, np.ndarray) and (id(value) in taken or not is_usable(value)):
-                self._cells[name].value = value.astype(value.dtype.newbyteorder("="), order="C")
-            else:
-                self._cells[name].value = value
-            taken.add(id(value))
+            # A db gives tied tensors as one array, but blobs never share memory. And kernels need
+            # arrays that are contiguous, writable and native.
+            if isinstance(value, np.ndarray):
+                if (key := id(value)) in taken or not (value.flags.carray and value.dtype.isnative):
+                    value = value.astype(value.dtype.newbyteorder("="), order="C")
+                taken.add(key)
+            self._cells[name].value = value
 
     def random_state(self) -> dict[str, Any]:
         """Give the position of each random stream, as JSON data."""
