@@ -10,7 +10,7 @@ from blobnet.db import dtypes, mpi
 from blobnet.db.errors import Error
 from blobnet.db.groups import ALONE, Group
 from blobnet.db.records import codecs
-from blobnet.db.runs.checkpointer import Checkpointer, shard_by_default
+from blobnet.db.runs.checkpointer import Checkpointer, writers_of
 from blobnet.db.state.marks import PerRank
 from blobnet.ops.collectives import COLLECTIVE_TYPES
 from blobnet.runtime.building import dataflow
@@ -23,9 +23,7 @@ class Ranks:
     def __init__(self, net: NetDef, run: Checkpointer | None) -> None:
         self._ops = net.op
         collectives = [op for op in dataflow.walk(net.op) if op.type in COLLECTIVE_TYPES]
-        if collectives and run is not None:
-            shard_by_default(run)
-        writers = None if run is None else run._ranks
+        writers = None if run is None else writers_of(run, shards_by_default=bool(collectives))
         self.group: Group = mpi.world() if collectives else writers or ALONE
         if run is not None and (writers or ALONE).size != self.group.size:
             raise Error(

@@ -33,7 +33,7 @@ def register(
 ) -> None:
     """Store blobs of class `kind` under `type_name`. On bad bytes `decode` raises `ValueError`.
 
-    With `is_own`, each rank of a sharded checkpoint saves its own such blobs.
+    With `is_own`, such blobs may differ between the ranks of a sharded save, unmarked.
     """
     _codecs.add(type_name, _Codec(kind, encode, decode, is_tensor_message, is_own))
 

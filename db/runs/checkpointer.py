@@ -101,6 +101,9 @@ class Checkpointer:
                 "db_type='shards' in a folder on a disk."
             )
         self._series, self._communicator = location, group
+        if db_type == drivers.SHARDS:
+            # Joined now, so that from here on a rank's uncaught exception ends the job.
+            self._ranks = storage.group_for(db_type, group)
         policy = None if keep is None else retention.Retention(keep, keep_best, keep_every)
         self._writer = RunWriter(
             self._series, policy, files.options_for(compress), reuse_unchanged=reuse_unchanged
@@ -312,6 +315,8 @@ class Checkpointer:
         return Restored(source.number, epoch, score, best_score, loaded)
 
 
-def shard_by_default(run: Checkpointer) -> None:
-    """Make a run that has no steps, and was given no driver, write shards."""
-    run._series.default_type = drivers.SHARDS
+def writers_of(run: Checkpointer, *, shards_by_default: bool) -> Group | None:
+    """Give the ranks of a sharded run. The default is for one with no steps and no db_type."""
+    if shards_by_default:
+        run._series.default_type = drivers.SHARDS
+    return run._ranks

@@ -56,7 +56,7 @@ def flatten(state: object, location: str, group: Group | None = None) -> Flat:
 def flatten_blobs(blobs: Mapping[str, object], location: str, group: Group | None = None) -> Flat:
     """Flatten a workspace's blobs, each of which is a tensor or has a codec."""
     if group is not None and group.size > 1:
-        blobs = _with_own_marked(blobs)
+        blobs = _with_own_marked(blobs, shared=_alike_on_all_ranks(blobs, group))
     if any(isinstance(blob, PerRank) for blob in blobs.values()):
         return flatten(dict(blobs), location, group)
     stored = {
@@ -66,8 +66,22 @@ def flatten_blobs(blobs: Mapping[str, object], location: str, group: Group | Non
     return Flat(stored, {}, group)
 
 
-def _with_own_marked(blobs: Mapping[str, object]) -> dict[str, object]:
-    return {name: PerRank(blob) if codecs.is_own(blob) else blob for name, blob in blobs.items()}
+def _alike_on_all_ranks(blobs: Mapping[str, object], group: Group) -> set[str]:
+    """Readers that stand in the same place are shared, and so serve any number of ranks."""
+
+    def contents() -> set[tuple[str, object]]:
+        return {(name, codecs.encode(x)) for name, x in blobs.items() if codecs.is_own(x)}
+
+    return {name for name, _ in set.intersection(*group.gather(contents, "saving a workspace"))}
+
+
+def _with_own_marked(
+    blobs: Mapping[str, object], shared: Collection[str] = ()
+) -> dict[str, object]:
+    return {
+        name: PerRank(blob) if codecs.is_own(blob) and name not in shared else blob
+        for name, blob in blobs.items()
+    }
 
 
 def _is_flat(state: dict[Any, Any]) -> bool:

@@ -42,8 +42,8 @@ class Narrowing:
 
     def warning(self, location: str) -> str:
         return (
-            f"{location} was saved by {self._ranks} ranks and is loaded by {self._group().size}. "
-            "What each had as its own does not carry over, and keeps its present value: "
+            f"{location} is from a job of size {self._ranks}, and this one has size {self._group().size}. "
+            "What each rank had as its own does not carry over, and keeps its present value: "
             f"{', '.join(self.left)}."
         )
 

@@ -120,8 +120,8 @@ def _read(
         own = narrowing.blob_names(source.notes, mpi.world)
     if own and not any(own.values()):
         warnings.warn(
-            f"{location} was saved by {source.notes['ranks']} ranks. What each had as its own, "
-            f"such as {min(own)!r}, does not carry over to {mpi.world().size}.",
+            f"{location} is from a job of size {source.notes['ranks']}. What each rank had as its "
+            f"own, such as {min(own)!r}, does not carry over to size {mpi.world().size}.",
             stacklevel=2,
         )
 

@@ -153,8 +153,8 @@ def test_another_number_of_ranks_resumes_with_one_warning():
         for (found, [warning]), _, reading in told:
             assert found == [before[0], 0, until - 1]
             assert "state['total'], state['batch']" in warning
-            # One process's place in the db holds for any number of ranks.
-            assert ["dbreader_data" in text for text in reading] == [True] * (count != 2)
+            # The ranks stand in one place in the db, which holds for any number of them.
+            assert not any("dbreader_data" in text for text in reading)
         before = told[0][1][0]
 
 
