@@ -29,8 +29,7 @@ def catalog(reader: Reader, location: str, db_type: str) -> Inventory:
     scan.check_count()
     if scan.sealed is None:
         raise no_records(location)
-    for blob, cause in inventory.faults:
-        raise damage(location, cause, blob)
+    inventory.raise_any_fault()
     inventory.has_checksums = scan.sealed
     take_notes(inventory, scan.notes or {})
     return inventory
@@ -61,7 +60,8 @@ def index(reader: Reader, location: str, db_type: str, entries: Iterable[Entry])
             inventory.faults.append(Fault(name, "some of its elements are missing"))
         else:
             read = functools.partial(_read_tensor, records, location, name, found)
-            inventory.items[name] = Item.tensor(found.dtype, found.shape, read)
+            item = Item.tensor(found.dtype, found.shape, read)
+            inventory.items[name] = item._replace(check=functools.partial(read, keep=False))
     return inventory
 
 
@@ -114,8 +114,10 @@ def _parse_foreign(reader: Reader, record: Record) -> tuple[Chunk | str, int]:
     return found, len(payload)
 
 
-def _read_tensor(records: Chosen, location: str, name: str, listed: Chunk) -> Any:
-    array = Load(records, location, is_excerpt=True).blobs[name]
+def _read_tensor(
+    records: Chosen, location: str, name: str, listed: Chunk, keep: bool = True
+) -> Any:
+    array = Load(records, location, keep=keep, is_excerpt=True).blobs[name]
     if (array.dtype, array.shape) != (listed.dtype, listed.shape):
         raise damage(location, "its record gives two types or shapes", name)
     return array

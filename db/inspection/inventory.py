@@ -9,7 +9,7 @@ import numpy as np
 
 from blobnet.db import dtypes
 from blobnet.db.dtypes import DType
-from blobnet.db.errors import CorruptDBError
+from blobnet.db.errors import CorruptDBError, damage
 from blobnet.db.records import writing
 
 _STRING = "string"
@@ -24,6 +24,8 @@ class Item(NamedTuple):
     size: int | None
     # Gives an array of that type and shape, or a `Content`. It may be called from any thread.
     read: Callable[[], Any]
+    # Raises as `read` would, with less in memory.
+    check: Callable[[], object] | None = None
 
     @classmethod
     def tensor(cls, dtype: DType, shape: tuple[int, ...], read: Callable[[], Any]) -> Self:
@@ -78,11 +80,11 @@ class Inventory:
         return cls(location, format, {n: Item.holding(b, n, location) for n, b in blobs.items()})
 
     def check(self, advance: Callable[[int], None]) -> Iterator[Fault]:
-        """Read every item, and give all the damage: each blob's first, and what is no blob's."""
+        """Read every item, and give all the damage, with one fault at most for each blob."""
         found = []
         for name, item in self.items.items():
             try:
-                item.read()
+                (item.check or item.read)()
             except CorruptDBError as error:
                 found.append(Fault.of(error, name))
             advance(item.size or 0)
@@ -91,6 +93,10 @@ class Inventory:
             if (subject := fault if fault.blob is None else fault.blob) not in seen:
                 seen.add(subject)
                 yield fault
+
+    def raise_any_fault(self) -> None:
+        for blob, cause in self.faults:
+            raise damage(self.location, cause, blob)
 
     @property
     def size(self) -> int:

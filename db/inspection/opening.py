@@ -58,25 +58,31 @@ class _Shards:
         read = functools.partial(self._read, name, entry)
         if entry.shape is None:
             return Item(entry.type, None, None, read)
-        return Item.tensor(entry.dtype or dtypes.STRING, entry.shape, read)
+        item = Item.tensor(entry.dtype or dtypes.STRING, entry.shape, read)
+        return item._replace(check=functools.partial(self._check, name, entry))
+
+    def _check(self, name: str, entry: Entry) -> None:
+        for piece in entry.pieces:
+            item = self._piece(name, piece)
+            (item.check or item.read)()
 
     def _read(self, name: str, entry: Entry) -> Any:
         if len(entry.pieces) == 1:
-            return self._piece(name, entry.pieces[0])
+            return self._piece(name, entry.pieces[0]).read()
         assert entry.shape is not None
         array = np.empty(entry.shape, entry.dtype)
         for piece in entry.pieces:
-            array[piece.box.within(Box.whole(entry.shape))] = self._piece(name, piece)
+            array[piece.box.within(Box.whole(entry.shape))] = self._piece(name, piece).read()
         return array
 
-    def _piece(self, name: str, piece: Piece) -> Any:
+    def _piece(self, name: str, piece: Piece) -> Item:
         with self._lock:
             if piece.part not in self._parts:
                 self._parts[piece.part] = self._index(piece.part)
         item, whole = self._parts[piece.part].items.get(name), self.inventory.items[name]
         if item is None or (item.type, item.shape or ()) != (whole.type, piece.box.shape):
             raise damage(self._location, f"{piece.part} does not hold what the manifest says", name)
-        return item.read()
+        return item
 
     def _index(self, part: str) -> Inventory:
         location = f"{staging.current(self._location).removesuffix('/')}/{part}"

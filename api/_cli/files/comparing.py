@@ -37,6 +37,9 @@ def diff(first: str, second: str, tolerance: Tolerance, as_json: bool) -> bool:
         for inventory in (one, other):
             formats.require_tensors(inventory)
         old, new = entries.entries_of(one), entries.entries_of(other)
+        # An npy's array is named only by its file.
+        if "npy" in (one.format, other.format) and len(old) == len(new) == 1:
+            new = dict(zip(old, new.values(), strict=True))
         shared = [name for name in old if name in new]
         changes, gaps = [], []
         with terminal.progress("Comparing", sum(old[name].size or 0 for name in shared)) as advance:
@@ -120,8 +123,8 @@ def _gap_of_numbers(a: Tensor, b: Tensor, tolerance: Tolerance) -> _Gap:
 
 
 def _print(report: dict[str, Any], old: dict[str, Item], new: dict[str, Item]) -> None:
-    rows = [("added", name, new[name], "", "") for name in report["added"]]
-    rows += [("removed", name, old[name], "", "") for name in report["removed"]]
+    rows = [("added", name, str(new[name]), "", "") for name in report["added"]]
+    rows += [("removed", name, str(old[name]), "", "") for name in report["removed"]]
     for change in report["changed"]:
         name, a, b = change["name"], change["a"], change["b"]
         gap, details = words.number(change["largest"]), _details(change, old[name], new[name])

@@ -87,7 +87,8 @@ def _tie(blob: dict[str, Any]) -> str:
 
 
 def _run_report(run: Series) -> dict[str, Any]:
-    steps, higher_is_better = [], True
+    steps: list[dict[str, Any]] = []
+    higher_is_better = True
     found = run.steps()
     with terminal.progress(f"Reading {run}", len(found)) as advance:
         for step in found:

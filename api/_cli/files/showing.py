@@ -20,12 +20,13 @@ _LONGEST_BAR = 40
 def show(location: str, name: str, *, everything: bool, as_json: bool) -> None:
     with formats.opened(location) as inventory:
         item = entries.entry(inventory, name)
-        value = item.read()
+        value: Any = item.read()
     if entries.text_forms(inventory).get(name, "S")[0] != "S":
         value = entries.as_text(value, "O")
-    value = value.data if isinstance(value, Content) else value
+    if isinstance(value, Content):
+        value = value.data
     report = {"name": name, "type": item.type, "shape": item.shape, "bytes": item.size}
-    if statistics.is_numeric(value):
+    if isinstance(value, np.ndarray) and statistics.is_numeric(value):
         report |= statistics.summary(value)
     if as_json:
         terminal.print_json(report | _given(value, sys.maxsize if everything else _GIVEN))
@@ -35,7 +36,7 @@ def show(location: str, name: str, *, everything: bool, as_json: bool) -> None:
         terminal.say(*_spelled(value, everything).split("\n"))
     else:
         terminal.say(words.value(value, sys.maxsize if everything else _GIVEN))
-    if "histogram" in report and value.size:
+    if "histogram" in report and item.size:
         _print_summary(report)
 
 

@@ -11,7 +11,7 @@ from blobnet.db.errors import CorruptDBError, Error, MissingDBError
 from blobnet.db.inspection.inventory import Fault, Inventory
 from blobnet.db.notebook import counted
 
-_NO_CHECKSUMS = "no checksums, so changed values would pass"
+_NO_CHECKSUMS = "no checksums to check, so changed values would pass"
 
 
 def verify(location: str, salvage: str | None, *, force: bool, as_json: bool) -> bool:

@@ -16,10 +16,11 @@ from typing import NamedTuple
 from blobnet._cli import terminal
 from blobnet._cli.files import runs
 from blobnet.db import drivers, locations
-from blobnet.db.errors import Error, MissingDBError
+from blobnet.db.drivers import minidb
+from blobnet.db.errors import Error, MissingDBError, damage
 from blobnet.db.inspection.inventory import Inventory
 from blobnet.db.inspection.opening import open_db
-from blobnet.db.records import seal
+from blobnet.db.records import headers, seal
 
 
 class _Format(NamedTuple):
@@ -45,7 +46,8 @@ _FORMATS = [
         r"__model__|model|predict_net\.pb(txt)?|.*\.pdmodel",
     ),
 ]
-_START = 512
+_PADDLE_TENSOR = re.compile(rb"\0{16}.\0{3}\x08", re.DOTALL)
+_START = 1024
 
 
 def module(name: str) -> ModuleType:
@@ -55,7 +57,7 @@ def module(name: str) -> ModuleType:
 
 @contextlib.contextmanager
 def opened(location: str, *, tolerant: bool = False) -> Iterator[Inventory]:
-    """A run stands for its newest step. If `tolerant`, a db's damage is listed and not raised."""
+    """A run stands for its newest step. If `tolerant`, damage is listed where it can be."""
     if run := run_at(location):
         newest = run.steps()[-1]
         terminal.complain(f"Using step {newest.number}, the newest of {terminal.printable(run)}.")
@@ -69,6 +71,8 @@ def opened(location: str, *, tolerant: bool = False) -> Iterator[Inventory]:
                 inventory = open_db(location, held, tolerant=tolerant)
             else:
                 raise _nothing_at(location)
+        if not tolerant:
+            inventory.raise_any_fault()
         yield inventory
 
 
@@ -82,7 +86,8 @@ def require_tensors(inventory: Inventory) -> None:
 
 def run_at(location: str) -> runs.Series | None:
     with drivers.explaining("read", locations.checked(location)):
-        if drivers.recognize(location) or os.path.isfile(location):
+        is_file = os.path.exists(location) and not os.path.isdir(location)
+        if is_file or drivers.recognize(location):
             return None
         return runs.named(location) or (None if _format_of(location) else runs.inferred(location))
 
@@ -96,18 +101,36 @@ def _format_of(location: str) -> str | None:
             raise Error(f"Cannot read {location}: only dbs are read from URLs. Download it first.")
         return None
     if os.path.isdir(location):
-        names = () if drivers.recognize(location) else os.listdir(location)
-        shown = (f for f in _FORMATS for n in names if f.member and re.fullmatch(f.member, n))
-        return next((found.module for found in shown), None)
+        return None if drivers.recognize(location) else _format_of_folder(location)
     if not os.path.isfile(location):
         return "models" if os.path.isfile(f"{location}.pdmodel") else None
-    with open(location, "rb") as file:
-        start = file.read(_START)
-    key_size = int.from_bytes(start[:4], "little")
-    if start.startswith(seal.START, 8 + key_size):
+    start = _start_of(location)
+    if _starts_with_a_blob(start):
         return None
     by_start = (f.module for f in _FORMATS if f.start and re.match(f.start, start, re.DOTALL))
-    return next(by_start, by_name)
+    # Last, since a model's combined parameters start in the same way.
+    return next(by_start, by_name) or ("paddle_tensors" if _PADDLE_TENSOR.match(start) else None)
+
+
+def _format_of_folder(folder: str) -> str | None:
+    names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    for format in _FORMATS:
+        if format.member and any(re.fullmatch(format.member, name) for name in names):
+            return format.module
+    first = next(filter(os.path.isfile, (os.path.join(folder, name) for name in names)), None)
+    return "paddle_tensors" if first and _PADDLE_TENSOR.match(_start_of(first)) else None
+
+
+def _starts_with_a_blob(start: bytes) -> bool:
+    """This asks more than the driver does, for which many a net would pass as a minidb."""
+    key_size, size = (int.from_bytes(start[at : at + 4], "little") for at in (0, 4))
+    first_fields = seal.START, bytes([headers.NAME])
+    return min(key_size, size) > 0 and start.startswith(first_fields, minidb.FRAME + key_size)
+
+
+def _start_of(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(_START)
 
 
 def _is_db(location: str) -> bool:
@@ -119,6 +142,8 @@ def _is_db(location: str) -> bool:
 def _nothing_at(location: str) -> Error:
     if not os.path.exists(location):
         return MissingDBError(f"There is nothing at {location}. Check the path.")
+    if os.path.isdir(location) and Path(location).suffix[1:] in drivers.registered():
+        return damage(location, "the folder has lost its files")
     if os.path.isdir(location):
         return Error(f"The folder {location} is no db, run or model. Name one of the files in it.")
     return Error(

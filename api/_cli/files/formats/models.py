@@ -1,12 +1,14 @@
 """Caffe2's and Paddle's models: their parameters, inputs and outputs."""
 
 import contextlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from blobnet._models import Model, Port
 from blobnet._packs import payloads
-from blobnet._paddle import programs
+from blobnet._paddle import parameters, programs
+from blobnet._paddle.proto.paddle_pb2 import ProgramDesc
 from blobnet._serving import caffe2_models, sources
 from blobnet._serving.sources import Part
 from blobnet.db.errors import Error
@@ -35,19 +37,42 @@ def inventory_of(model: Part, params: Part | None, location: str) -> Inventory:
     if payloads.is_megengine_graph(data):
         return Inventory(location, "megengine graph", {}, facts={"graph_bytes": len(data)})
     is_ours = payloads.is_ours(data)
-    is_paddle = not is_ours and programs.as_program(data) is not None
-    if params is None and not (is_ours or is_paddle):
+    if not is_ours and (program := programs.as_program(data)):
+        return _paddle_inventory(program, model, params, location)
+    if params is None and not is_ours:
         opened = _lone_net(messages.parse(NetDef, data, model.name), model.name)
     else:
         opened = sources.open_model(model, params, None)
-    kind = "paddle model" if is_paddle else "caffe2 model" if params else "net"
-    inventory = Inventory.holding(location, kind, opened.parameters)
+    inventory = Inventory.holding(location, "caffe2 model" if params else "net", opened.parameters)
     inventory.has_checksums = is_ours
-    inventory.facts = {
-        "inputs": list(map(described, opened.inputs)),
-        "outputs": [described(Port(name)) for name in opened.outputs],
-    }
+    inventory.facts = ports(opened.inputs, map(Port, opened.outputs))
     return inventory
+
+
+def _paddle_inventory(
+    program: ProgramDesc, model: Part, params: Part | None, location: str
+) -> Inventory:
+    """The program is not translated, so it may have operators that we could not run."""
+    weights = programs.tensors_of(program, only_parameters=True)
+    if params is not None and isinstance(params.content, bytes):
+        layout = parameters.combined(params.content, params.name, weights)
+    else:
+        layout = parameters.in_folder(Path(model.name).parent, weights)
+    inventory = Inventory.holding(location, "paddle model", parameters.read(layout))
+    inventory.facts = ports(_columns(program, "feed"), _columns(program, "fetch"))
+    return inventory
+
+
+def _columns(program: ProgramDesc, kind: str) -> Iterator[Port]:
+    tensors, ops = (
+        programs.tensors_of(program),
+        (o for o in program.blocks[0].ops if o.type == kind),
+    )
+    for op in sorted(ops, key=lambda op: [each.i for each in op.attrs if each.name == "col"]):
+        slots = op.outputs if kind == "feed" else op.inputs
+        for name in (name for slot in slots for name in slot.arguments if name in tensors):
+            shape = tuple(None if size < 0 else size for size in tensors[name].dims)
+            yield Port(name, programs.dtype_of(tensors[name]), shape)
 
 
 def _lone_net(net: NetDef, source: str) -> Model:
@@ -61,6 +86,9 @@ def _lone_net(net: NetDef, source: str) -> Model:
     return Model(source, net, [], [], caffe2_models.from_nets(net, net, source).parameters)
 
 
-def described(port: Port) -> dict[str, Any]:
-    kind = None if port.dtype is None else port.dtype.name
-    return {"name": port.name, "type": kind, "shape": port.shape}
+def ports(inputs: Iterable[Port], outputs: Iterable[Port]) -> dict[str, Any]:
+    def described(port: Port) -> dict[str, Any]:
+        kind = None if port.dtype is None else port.dtype.name
+        return {"name": port.name, "type": kind, "shape": port.shape}
+
+    return {"inputs": list(map(described, inputs)), "outputs": list(map(described, outputs))}

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
+import numpy as np
 from numpy.lib import format as npy
 
 from blobnet._cli.files import entries
 from blobnet.db import drivers, dtypes
 from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error, damage
-from blobnet.db.inspection.inventory import Inventory, Item
+from blobnet.db.errors import CorruptDBError, Error, damage
+from blobnet.db.inspection.inventory import Fault, Inventory, Item
 
 Opener = Callable[[], IO[bytes]]
 
@@ -26,45 +27,64 @@ def read(path: Path, held: contextlib.ExitStack) -> Inventory:
 
 def inventory_of(path: Path, format: str, files: dict[str, tuple[Opener, int]]) -> Inventory:
     """`files` has, by an array's name, the way to open its npy, and that one's size."""
-    inventory, tree = Inventory(str(path), format, {}), ["dict"]
+    inventory = Inventory(str(path), format, {})
+    tree: list[Any] = ["dict"]
     for name, (opener, size) in files.items():
-        inventory.items[name], node = _described(str(path), name, opener, size)
-        tree += name, node
+        try:
+            member = _Member(str(path), name, opener, size)
+        except CorruptDBError as error:
+            inventory.faults.append(Fault.of(error))
+            continue
+        inventory.items[name] = member.item()
+        is_text = member.dtype.kind in "SU"
+        tree += name, ["text", name, member.dtype.str[1:]] if is_text else ["blob", name]
     if any(node[0] == "text" for node in tree[2::2]):
         inventory.notes["tree"] = [tree]
     return inventory
 
 
-def _described(location: str, name: str, opener: Opener, size: int) -> tuple[Item, Any]:
-    with blaming(location, name), opener() as file:
-        is_first = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(
-            file
-        )
-        claimed = math.prod(shape) * dtype.itemsize
-        if (not dtype.hasobject and claimed != size - file.tell()) or min(shape, default=0) < 0:
+class _Member:
+    def __init__(self, location: str, name: str, opener: Opener, size: int) -> None:
+        self._location, self._name, self._opener = location, name, opener
+        with self._opened() as file:
+            is_old = npy.read_magic(file) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+            self._shape, _, self.dtype = read_header(file)
+            self._size = size - file.tell()
+            np.broadcast_to(False, self._shape)  # Raises if no array can have this shape.
+        is_pickle, width = self.dtype.hasobject, self.dtype.itemsize
+        if not is_pickle and self._size != math.prod(self._shape) * width:
             raise damage(location, "it is cut short, or does not fit its header", name)
-    stored = dtypes.stored_as(dtype) if dtype.itemsize and not dtype.hasobject else None
+        self._stored = dtypes.stored_as(self.dtype) if width and not is_pickle else None
 
-    def read_array() -> Tensor:
-        if dtype.hasobject:
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[IO[bytes]]:
+        with blaming(self._location, self._name), self._opener() as file:
+            yield file
+
+    def item(self) -> Item:
+        if self._stored is None:
+            kind = "pickle" if self.dtype.hasobject else self.dtype.str
+            return Item(kind, self._shape, self._size, self._read, self._check)
+        return Item.tensor(self._stored, self._shape, self._read)._replace(check=self._check)
+
+    def _read(self) -> Tensor:
+        if self.dtype.hasobject:
             raise Error(
-                f"Cannot read {name!r} from {location}: it is pickled, and could run code. "
-                "Save it as numbers or as text."
+                f"Cannot read {self._name!r} from {self._location}: it is pickled, and could run "
+                "code. Save it as numbers or as text."
             )
-        with blaming(location, name), opener() as file:
+        with self._opened() as file:
             array = npy.read_array(file, allow_pickle=False)
-        if stored is None:
-            return array
-        return dtypes.as_strings(array) if dtype.kind in "SU" else array.astype(stored, copy=False)
+            if self._stored is not None and self.dtype.kind in "SU":
+                return dtypes.as_strings(array)
+        return array if self._stored is None else array.astype(self._stored, copy=False)
 
-    if stored is None:
-        return Item("pickle" if dtype.hasobject else dtype.str, shape, claimed, read_array), [
-            "blob",
-            name,
-        ]
-    node = ["text", name, dtype.str[1:]] if dtype.kind in "SU" else ["blob", name]
-    return Item.tensor(stored, shape, read_array), node
+    def _check(self) -> None:
+        """A zip's member checks its CRC once it has been read to the end."""
+        with self._opened() as file:
+            while file.read(1 << 20):
+                pass
 
 
 @contextlib.contextmanager

@@ -25,8 +25,8 @@ def read(path: Path, held: contextlib.ExitStack) -> Inventory:
 
 
 def _ports(info: dict[str, Any] | None, source: str) -> dict[str, Any]:
-    ports = settings.Ports() if info is None else settings.parse(info, source).IO
-    return {
-        key: [models.described(Port(entry.name, entry.dtype, entry.shape)) for entry in listed]
-        for key, listed in {"inputs": ports.inputs, "outputs": ports.outputs}.items()
-    }
+    io = settings.Ports() if info is None else settings.parse(info, source).IO
+    inputs, outputs = (
+        [Port(e.name, e.dtype, e.shape) for e in each] for each in (io.inputs, io.outputs)
+    )
+    return models.ports(inputs, outputs)

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import json
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,17 +18,14 @@ from blobnet.db.drivers.base import Record
 from blobnet.db.drivers.minidb import MiniReader
 from blobnet.db.dtypes import DType, Tensor
 from blobnet.db.errors import Error, damage
-from blobnet.db.inspection.inventory import Inventory, Item
+from blobnet.db.inspection.inventory import Fault, Inventory, Item
 
 _METADATA = "__metadata__"
 _LARGEST_HEADER = 100_000_000
 _TYPES = {
     "BOOL": "bool",
-    **{
-        f"{code}{bits}": f"{kind}{bits}"
-        for code, kind in [("I", "int"), ("U", "uint")]
-        for bits in (8, 16, 32, 64)
-    },
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
     "BF16": "bfloat16",
     "C64": "complex64",
@@ -49,11 +47,13 @@ def read(path: Path, held: contextlib.ExitStack) -> Inventory:
         header = json.loads(file.read(8, size))
         metadata = header.pop(_METADATA, None)
         items = {name: _item(file, 8 + size, name, **about) for name, about in header.items()}
-        _check_coverage(file, 8 + size, header)
+        faults = list(_faults(file.capacity - 8 - size, header))
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise damage(file.path, f"its header is invalid ({error!r:.200})") from None
     facts = {"metadata": metadata} if metadata else {}
-    return Inventory(file.path, "safetensors", items, facts=facts)
+    for fault in faults:
+        items.pop(fault.blob, None)
+    return Inventory(file.path, "safetensors", items, facts=facts, faults=faults)
 
 
 def _item(
@@ -79,15 +79,15 @@ def _item(
     )
 
 
-def _check_coverage(file: MiniReader, base: int, header: dict[str, Any]) -> None:
+def _faults(size: int, header: dict[str, Any]) -> Iterator[Fault]:
     reached = 0
     for (begin, end), name in sorted((about["data_offsets"], n) for n, about in header.items()):
         if begin != reached:
-            raise damage(file.path, "it overlaps another, or follows a gap", name)
-        if base + (reached := end) > file.capacity:
-            raise damage(file.path, "it is cut short, and any after it are lost", name)
-    if base + reached < file.capacity:
-        raise damage(file.path, "bytes follow its last tensor")
+            raise ValueError(f"{name!r} overlaps another tensor, or follows a gap")
+        if (reached := end) > size:
+            yield Fault(name, "the file is cut short before its end")
+    if reached < size:
+        yield Fault(None, "bytes follow its last tensor")
 
 
 def _tensor(file: MiniReader, record: Record, dtype: DType, shape: list[int]) -> Tensor:
@@ -108,9 +108,9 @@ def write(inventory: Inventory, file: BinaryIO) -> None:
     # The widest first, so that every tensor is aligned for those who map the file.
     order, end = sorted(items, key=lambda name: -np.dtype(items[name].dtype).itemsize), 0
     for name in order:
-        kind, shape, size, _ = items[name]
-        offsets = [end, end := end + (size or 0)]
-        header[name] = {"dtype": _CODES[kind], "shape": shape, "data_offsets": offsets}
+        item = items[name]
+        offsets = [end, end := end + (item.size or 0)]
+        header[name] = {"dtype": _CODES[item.type], "shape": item.shape, "data_offsets": offsets}
     if "metadata" in inventory.facts:
         header = {_METADATA: inventory.facts["metadata"]} | header
     text = json.dumps(header, separators=(",", ":")).encode()
