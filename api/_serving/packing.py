@@ -45,6 +45,8 @@ def pack(
             raise Error(f"The info for {target} cannot be written as JSON: {error}.") from error
         if valid := reading.checked_info(json.loads(text), name, target):
             settings.parse(valid, target)
+    if name.encode(errors="replace").decode() != name:
+        raise Error(f"The name {name!r:.80} for {target} is not valid text. Give the info another.")
     payload = _payload(part, parameters)
     plain, parser = container.PLAIN, container.DEFAULT_PARSER
     data = container.build(container.Container(name, plain, parser, plain, text, payload))

@@ -12,12 +12,16 @@ Model = Annotated[
 ]
 Params = Annotated[
     str | None,
-    option("--params", "FILE", "The model's parameters, init net or db, if not found beside it."),
+    option(
+        "--params", "FILE", "Paddle's file, an init net, a db, a run or an npz. Default: beside it."
+    ),
 ]
 Init = Annotated[str | None, option("--init", "NET", "The net that makes the parameters.")]
 Feeds = Annotated[
     list[str] | None,
-    option("--feed", "[NAME=]FILE", "NAME=FILE.npy, or an npz or db of named arrays. Repeatable."),
+    option(
+        "--feed", "[NAME=]FILE", "NAME=FILE.npy, or an npz, db or run of named arrays. Repeatable."
+    ),
 ]
 Fetches = Annotated[
     list[str] | None,
@@ -38,7 +42,9 @@ def run(
     feeds: Feeds = None,
     iterations: Annotated[
         int,
-        option("--iterations -n", "N", "In all, with those of earlier runs. Default: 1.", min=0),
+        option(
+            "--iterations -n", "N", "Run until N in all, earlier runs' included. Default: 1.", min=0
+        ),
     ] = 1,
     checkpoint: Annotated[
         str | None,
@@ -60,7 +66,7 @@ def run(
     """Run a net or a plan, resuming if it can.
 
     What is fed wins over what the init net makes. The last iteration is always checkpointed.
-    Afterwards the net's outputs are printed; with --output, all blobs are saved.
+    Afterwards the net's outputs or losses are printed; with --output, all blobs are saved.
 
     \b
       blobnet run net.pbtxt --init init.pbtxt --feed x=x.npy --fetch y
@@ -77,7 +83,7 @@ def run(
 def execute(
     script: Annotated[str, argument("SCRIPT", "A Python file that imports caffe2.")],
     arguments: Annotated[
-        list[str] | None, argument("[ARGS]...", "All that follows SCRIPT goes to the script.")
+        list[str] | None, argument("ARGS", "All that follows SCRIPT goes to the script.")
     ] = None,
 ) -> None:
     """Run an old Caffe2 script unchanged.
@@ -94,7 +100,7 @@ def predict(
     model: Model,
     inputs: Annotated[
         list[str] | None,
-        argument("[INPUT]...", "FILE.npy in the model's order, NAME=FILE.npy, or FILE.npz."),
+        argument("INPUT", "FILE.npy in the model's order, NAME=FILE.npy, or FILE.npz."),
     ] = None,
     params: Params = None,
     lods: Annotated[
@@ -206,7 +212,7 @@ def draw(
 
 def ops(
     name: Annotated[
-        str | None, argument("[NAME]", "An operator, such as FC. Default: list them all.")
+        str | None, argument("NAME", "An operator, such as FC. Default: list them all.")
     ] = None,
     as_json: AsJSON = False,
 ) -> None:

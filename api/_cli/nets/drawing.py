@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from blobnet import _files
+from blobnet._cli import terminal
 from blobnet._cli.files import words
 from blobnet._cli.nets import feeding
 from blobnet._cli.options import refuse_existing
@@ -19,9 +20,10 @@ from blobnet.db import dtypes
 from blobnet.db.drivers import explaining
 from blobnet.db.drivers.staging import write_atomically
 from blobnet.db.errors import Error, did_you_mean
+from blobnet.db.notebook import counted
 from blobnet.runtime import messages
 from blobnet.runtime.building import dataflow, inference
-from blobnet.runtime.proto.net_pb2 import OperatorDef
+from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.showing import drawing
 from blobnet.runtime.types import TensorSpec
 
@@ -49,22 +51,26 @@ def draw(
         refuse_existing(output, force)
     subject = _open(path, params)
     known = subject.parameters | _declared_specs(subject)
-    if init is not None:
-        known = inference.infer([feeding.read_net(init)], known)
-    known |= inference.specs_of(feeding.read_feeds(feeds))
+    init_net = NetDef() if init is None else feeding.read_net(init)
+    known = inference.infer([init_net], known)
+    for feed in feeds:
+        known |= inference.specs_of(feeding.read_feed(feed))
     inputs = dataflow.read_before_written(subject.ops)
     known |= dict(_shape(text, inputs, subject) for text in shapes)
 
     graph = drawing.operators_and_blobs(subject.title, subject.ops, known)
-    text = graph.as_svg() if svg else graph.as_dot()
+    with terminal.progress("Drawing", None):
+        text = graph.as_svg() if svg else graph.as_dot()
     if output is None:
         sys.stdout.buffer.write(text.encode())
     else:
         with explaining("write", output):
             write_atomically(output, text.encode())
+        terminal.say(f"Drew {counted(len(subject.ops), 'operator')} in {output}.")
     for failure in graph.failures:
         warnings.warn(f"{failure.removesuffix('.')}.", stacklevel=1)
-    if unknown := [name for name in inputs if name not in known]:
+    given = {*known, *dataflow.written(init_net.op)}
+    if unknown := [name for name in inputs if name not in given]:
         warnings.warn(
             f"Shapes are missing, since none is known for {words.some(unknown)}. "
             "Give them with --shape, --init or --feed.",
@@ -91,7 +97,8 @@ def _open(path: str, params: str | None) -> _Subject:
                 raise
         else:
             return _Subject(program.name or Path(path).name, feeding.operators_of(program), {}, {})
-    model, settings = opening.open_model(*sources.find(path, params), False, None, "CPU", None)
+    parts = sources.find(path, feeding.parameters_at(params))
+    model, settings = opening.open_model(*parts, False, None, "CPU", None)
     ports = Interface(model, settings.IO, loddable=True, batch_size=None).ports
     declared = {port.name: port for port in ports}
     return _Subject(Path(path).name, model.net.op, inference.specs_of(model.parameters), declared)

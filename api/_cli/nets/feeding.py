@@ -13,13 +13,15 @@ from blobnet.runtime.proto.net_pb2 import ExecutionStep, NetDef, OperatorDef, Pl
 
 
 def read_net_or_plan(path: str) -> NetDef | PlanDef:
+    if os.path.isdir(path) or Path(path).suffix in (".lite", ".pdmodel"):
+        raise Error(f"{path} is not a net's file. If it is a model, use `blobnet predict`.")
     return messages.parse_net_or_plan(_files.read(Path(path)), path)
 
 
 def read_net(path: str) -> NetDef:
-    net = read_net_or_plan(path)
-    if not isinstance(net, NetDef):
-        raise Error(f"{path} is a plan, and an init net must be a net.")
+    net = messages.read(NetDef, path)
+    if not all(op.type for op in net.op):
+        raise Error(f"Cannot read {path} as an init net. It may be a plan or a db.")
     return net
 
 
@@ -49,15 +51,19 @@ def read_arrays(argument: str) -> dict[str | None, Any]:
     return {name: arrays[name] if name in arrays else arrays.popitem()[1]}
 
 
-def read_feeds(arguments: Iterable[str]) -> dict[str, Any]:
-    """Where two give the same name, the later one wins."""
-    feeds: dict[str, Any] = {}
-    for argument in arguments:
-        for name, value in read_arrays(argument).items():
-            if name is None:
-                raise Error(f"Say which blob {argument} is for: --feed NAME={argument}")
-            feeds[name] = value
-    return feeds
+def read_feed(argument: str) -> dict[str, Any]:
+    arrays = read_arrays(argument)
+    if None in arrays:
+        raise Error(f"Say which blob {argument} is for: --feed NAME={argument}")
+    return {str(name): array for name, array in arrays.items()}
+
+
+def parameters_at(path: str | None) -> str | dict[str, Any] | None:
+    """Read what `Predictor.load` would not: a run's newest step, or a file of named arrays."""
+    if path is None:
+        return None
+    is_arrays = Path(path).suffix in (".npz", ".safetensors", ".pt", ".pth")
+    return read_feed(path) if is_arrays or formats.run_at(path) else path
 
 
 def _arrays_in(path: str) -> dict[str | None, Any]:

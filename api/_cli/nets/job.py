@@ -20,13 +20,14 @@ class Job:
     def __init__(self, path: str, init: str | None, feeds: Sequence[str], seed: int | None) -> None:
         self.path, self.program = path, feeding.read_net_or_plan(path)
         self.init = NetDef() if init is None else feeding.read_net(init)
-        self.workspace = Workspace(feeding.read_feeds(feeds), seed=seed)
-        self.own_ops = feeding.operators_of(self.program)
-        self.ops = [*self.init.op, *self.own_ops]
-        changed = set(dataflow.written(self.own_ops))
-        self._constant_feeds = {
-            n: x for n, x in self.workspace.snapshot().items() if n not in changed
-        }
+        self.ops = feeding.operators_of(self.program)
+        self.workspace = Workspace(seed=seed)
+        for feed in feeds:
+            arrays = feeding.read_feed(feed)
+            self._warn_of_idle(feed, arrays)
+            self.workspace.update(arrays)
+        fed, changed = self.workspace.snapshot(), set(dataflow.written(self.ops))
+        self._constant_feeds = {name: fed[name] for name in fed if name not in changed}
 
     def feed_again(self) -> None:
         """Undo what a checkpoint has restored over a feed, unless the net itself changes that."""
@@ -36,27 +37,33 @@ class Job:
 
     def check(self, fetches: Iterable[str]) -> None:
         """A misspelt name must not show only after hours of running."""
-        if _loads_any_name(self.ops):
+        ops = [*self.init.op, *self.ops]
+        if _loads_any_name(ops):
             return
-        fed, written = list(self.workspace), dataflow.written(self.ops)
-        known = {*fed, *written}
-        read = dataflow.read_before_written(self.ops)
-        if absent := [name for name in read if name not in known]:
-            idle = set(fed).difference(read)
-            hint = f" It does not read {words.some(sorted(idle))}." if idle else ""
+        fed, read = set(self.workspace), dataflow.read_before_written(ops)
+        known = fed.union(dataflow.written(ops))
+        # Where steps or branches decide the order, a blob may be written in time after all.
+        has_branches = isinstance(self.program, PlanDef) or any(map(dataflow.open_nets, ops))
+        if absent := [name for name in read if name not in (known if has_branches else fed)]:
+            unread = sorted(fed.difference(read))
+            hint = f" It does not read {words.some(unread)}." if unread else ""
             raise MissingBlobError(
                 f"{self.path} reads {words.some(absent)}, which nothing gives. "
                 f"Add --feed NAME=FILE.npy or --init NET.{hint}"
             )
-        for name in (name for name in fetches if name not in known):
-            raise MissingBlobError(f"{self.path} has no blob {name!r}.{did_you_mean(name, known)}")
-        used = set(dataflow.read_before_written(self.own_ops))
-        used.update(name for op in self.init.op for name in dataflow.read_by(op))
-        if idle := [name for name in fed if name not in used]:
+        for name in fetches:
+            if name not in known:
+                hint = did_you_mean(name, known)
+                raise MissingBlobError(f"{self.path} has no blob {name!r}.{hint}")
+
+    def _warn_of_idle(self, feed: str, names: Iterable[str]) -> None:
+        """A file may hold more than the net needs, but not nothing of it."""
+        taken = set(dataflow.read_before_written(self.ops))
+        taken.update(name for op in self.init.op for name in dataflow.read_by(op))
+        if taken.isdisjoint(names):
+            hint = did_you_mean(next(iter(names), ""), taken)
             warnings.warn(
-                f"Feeding {words.some(idle)} has no effect: {self.path} does not take it."
-                f"{did_you_mean(idle[0], used)}",
-                stacklevel=1,
+                f"--feed {feed} has no effect: {self.path} takes nothing of it.{hint}", stacklevel=1
             )
 
     def iterate(
@@ -95,13 +102,15 @@ class Job:
         return init
 
     def outputs(self) -> list[str]:
-        """Give those that are declared, or else what is left unread and is not state."""
+        """Give those that are declared; or the losses; or what is left unread, and is not state."""
         nets = self.program.network if isinstance(self.program, PlanDef) else [self.program]
-        declared = [name for net in nets for name in net.external_output]
-        state = set(dataflow.read_before_written(self.own_ops))
-        unread = dataflow.written_and_not_read(self.own_ops)
-        firsts = {op.output[0] for op in self.own_ops if op.output}
-        return declared or [n for n in unread if n in firsts and n not in state] or unread[-1:]
+        declared = list(dict.fromkeys(name for net in nets for name in net.external_output))
+        written = dict.fromkeys(dataflow.written(self.ops))
+        losses = [name for name in written if f"{name}_autogen_grad" in written]
+        mains = [op.output[0] for op in self.ops if op.output]
+        results = set(mains).difference(dataflow.read_before_written(self.ops))
+        unread = [name for name in dataflow.written_and_not_read(self.ops) if name in results]
+        return declared or losses or unread or mains[-1:]
 
 
 def _loads_any_name(ops: Iterable[OperatorDef]) -> bool:

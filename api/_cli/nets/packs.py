@@ -10,6 +10,7 @@ from pathlib import Path
 from blobnet import _files
 from blobnet._cli import terminal
 from blobnet._cli.files import words
+from blobnet._cli.nets import feeding
 from blobnet._cli.options import refuse_existing
 from blobnet._packs import container, payloads, reading
 from blobnet._paddle import programs
@@ -30,20 +31,21 @@ def key_in(key_file: str | None) -> bytes | None:
 def pack(
     model: str, output: str, params: str | None, info: str | None, *, force: bool, as_json: bool
 ) -> None:
-    if not os.path.exists(model) and os.path.exists(output):
+    if os.path.exists(output) and not any(map(os.path.exists, (model, f"{model}.pdmodel"))):
         raise Error(f"Cannot pack {model}: there is no such file. Give the model, then the pack.")
     refuse_existing(output, force)
     if info is None and Path(model, _INFO).is_file():
         info = os.path.join(model, _INFO)
     if Path(model, _MEGENGINE_GRAPH).is_file():
         model = os.path.join(model, _MEGENGINE_GRAPH)
-    packing.pack(output, model, params, info)
+    with terminal.progress(f"Packing {model}", None):
+        packing.pack(output, model, feeding.parameters_at(params), info)
     size = os.path.getsize(output)
     if as_json:
         terminal.print_json({"output": output, "bytes": size, "info": info})
     else:
         with_info = f" with {info}" if info else ""
-        terminal.say(f"Packed {model}{with_info} into {output}, of {words.size(size)}.")
+        terminal.say(f"Packed {model}{with_info} into {output} ({words.size(size)}).")
 
 
 def unpack(path: str, folder: str, key: bytes | None, *, force: bool, as_json: bool) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from blobnet._cli import terminal
 from blobnet._cli.files import words
 from blobnet._cli.nets import feeding
 from blobnet._serving.predictor import Predictor
@@ -17,6 +18,8 @@ _REWORDED = {
     "Give the init net or the db": "With --params, give the init net or the db",
     " If the passes have fused it away, load the model with optimize=False.": "",
 }
+# An operator that a pass has made is put down to the line that called blobnet, which is typer's.
+_OUR_CALLER = re.compile(r", added at .*\btyper\b.*")
 _UNNAMED = re.compile(r"arr_\d+")
 
 
@@ -32,13 +35,15 @@ def predict(
     try:
         # The passes would fuse inner values away.
         optimize = False if fetches else None
-        predictor = Predictor.load(model, params, optimize, loddable=True, **options)
-        outputs = predictor.predict(*_inputs(model, predictor.inputs, files, lods))
+        parameters = feeding.parameters_at(params)
+        with terminal.progress("Predicting", None):
+            predictor = Predictor.load(model, parameters, optimize, loddable=True, **options)
+            outputs = predictor.predict(*_inputs(model, predictor.inputs, files, lods))
         if fetches:
             return {name: predictor.fetch(name) for name in fetches}
         return dict(zip(predictor.outputs, outputs, strict=True))
     except Error as error:
-        message = str(error)
+        message = _OUR_CALLER.sub("", str(error))
         for advice, reworded in _REWORDED.items():
             message = message.replace(advice, reworded)
         raise type(error)(message) from error
@@ -64,7 +69,7 @@ def _inputs(model: str, names: list[str], files: Sequence[str], lods: Sequence[s
 def _by_name(model: str, names: list[str], files: Sequence[str]) -> dict[str, Any]:
     """Arrays without a name take, in order, the inputs that are left."""
     named: dict[str, Any] = {}
-    unnamed = []
+    unnamed: list[Any] = []
     for file in files:
         arrays = feeding.read_arrays(file)
         keys = [key for key in arrays if key is not None]

@@ -1,8 +1,10 @@
 """The operator reference, read off the schemas, for `ops` and for docs/reference.md."""
 
+import textwrap
 from typing import Any
 
 from blobnet._cli import terminal
+from blobnet._cli.files import words
 from blobnet._paddle.translation.rules import rules as paddles
 from blobnet.db.errors import Error, did_you_mean
 from blobnet.runtime import MANY, no_gradient
@@ -12,6 +14,8 @@ from blobnet.runtime.schemas.signature import Input, Parameter
 from blobnet.runtime.schemas.versions import OpVersion
 
 _OF_PADDLE = "Paddle's, which is translated when a model is loaded."
+# As wide as the docstrings.
+_WIDTH, _INDENT = 100, " " * 11
 
 
 def print_all(as_json: bool) -> None:
@@ -25,28 +29,32 @@ def print_all(as_json: bool) -> None:
 
 def print_one(name: str, as_json: bool) -> None:
     if name not in operators and name not in paddles:
-        known = [*paddles, *operators]
-        similar = [other for other in sorted(known) if name.lower() in other.lower()]
-        hint = did_you_mean(name, known) or _some_of(similar)
-        raise Error(f"There is no operator {name!r}.{hint} `blobnet ops` lists them all.")
-    entry = _entry(name)
+        raise Error(f"There is no operator {name!r}.{_hint(name)} `blobnet ops` lists them all.")
     if as_json:
-        terminal.print_json(entry)
+        terminal.print_json(_entry(name))
         return
-    facts = facts_of(operators[name]) if name in operators else {}
+    # Whoever asks for "relu", which is Paddle's, may well mean our "Relu".
+    namesakes = [ours for ours in operators if ours.lower() == name.replace("_", "")]
+    terminal.say(*"\n\n".join(map(_page, [name, *namesakes])).split("\n"))
+
+
+def _hint(name: str) -> str:
+    holding = [other for other in operators if name and name.lower() in other.lower()]
+    if not holding or name.lower() in map(str.lower, holding):
+        return did_you_mean(name, [*paddles, *operators])
+    return f" Did you mean one of {words.some(sorted(holding, key=len))}?"
+
+
+def _page(name: str) -> str:
+    entry, facts = _entry(name), facts_of(operators[name]) if name in operators else {}
     lines = [name, "", entry["doc"], ""]
-    lines += [f"{label + ':':<11}{text.replace('`', '')}" for label, text in facts.items()]
-    lines.append(f"{'Version:':<11}{entry['version']}")
+    for label, text in (facts | {"Version": str(entry["version"])}).items():
+        start = f"{label}:".ljust(len(_INDENT))
+        lines += textwrap.wrap(start + text.replace("`", ""), _WIDTH, subsequent_indent=_INDENT)
     for change in entry["history"]:
         lines.append(f"  {change['version']}: {change['note']}")
         lines += [f"     {update}" for update in change["updates"]]
-    if name in paddles and (ours := [n for n in operators if n.lower() == name.replace("_", "")]):
-        lines += ["", f"For blobnet's own, see {ours[0]}."]
-    terminal.say(*"\n".join(lines).split("\n"))
-
-
-def _some_of(names: list[str]) -> str:
-    return f" Did you mean {' or '.join(map(repr, names[:5]))}?" if names else ""
+    return "\n".join(lines)
 
 
 def _entry(name: str) -> dict[str, Any]:
@@ -104,9 +112,10 @@ def _update(info: Any) -> str:
 def facts_of(schema: Schema) -> dict[str, str]:
     """Give the lines that follow an operator's doc, in Markdown."""
     least, most = schema.min_output, schema.max_output
-    in_place = schema.in_place
-    if not isinstance(in_place, str):
-        in_place = ", ".join(f"input {i} as output {o}" for i, o in in_place)
+    pairs = schema.in_place
+    in_place = (
+        pairs if isinstance(pairs, str) else ", ".join(f"input {i} as output {o}" for i, o in pairs)
+    )
     outputs = f"{least} or more" if most == MANY else f"{least} to {most}"
     facts = {
         "Inputs": ", ".join(map(_input, schema.signature.inputs)) or "none",

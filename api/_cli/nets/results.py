@@ -25,7 +25,7 @@ def target_at(output: str | None, force: bool) -> Target | None:
     try:
         target = Target.at(output, None, force)
     except Error as error:
-        raise Error(str(error).replace(" or after --to", "")) from None
+        raise Error(str(error).replace(", or after --to", "")) from None
     folder = os.path.dirname(os.path.abspath(output))
     if not (locations.scheme(output) or os.access(f"{folder}/.", os.W_OK)):
         raise Error(f"Cannot write {output}: its folder does not exist, or is read-only.")

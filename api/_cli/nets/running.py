@@ -72,7 +72,8 @@ def run(
     target = results.target_at(output, force)
     results.check_room(target, shown)
     job.check(fetches)
-    with saving.open(job) as checkpoints, terminal.progress("Running", iterations) as advance:
+    total = iterations if iterations > 1 else None
+    with saving.open(job) as checkpoints, terminal.progress("Running", total) as advance:
         counter = _Counter(advance)
         job.iterate(iterations, checkpoints, counter)
         # With no iteration left to run, only the checkpoints tell how far the run has come.
@@ -88,8 +89,11 @@ def run(
         if counter.ran and fetches:
             hint = did_you_mean(absent[0], blobs)
             raise MissingBlobError(f"The run did not make {words.some(absent)}.{hint}")
+        problem = f"No iteration is left to run, and the run's state lacks {words.some(absent)}."
+        if target is not None and (fetches or target.format == "npy"):
+            raise Error(f"{problem} Raise --iterations past {reached:,}.")
         if fetches:
-            warnings.warn(f"Nothing ran that makes {words.some(absent)}.", stacklevel=1)
+            warnings.warn(problem, stacklevel=1)
     if fetches or target is None or target.format == "npy":
         blobs = {name: blobs[name] for name in shown if name in blobs}
     else:

@@ -1,0 +1,53 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+import blobnet
+from support.cli import blobnet_command, report
+from support.serving import PADDLE, small_model
+from support.storage import DATA
+
+PACKED = DATA / "packed"
+
+
+@pytest.mark.parametrize("kind", ["caffe2", "paddle", "megengine"])
+def test_a_pack_survives_the_round_trip_whatever_it_is_named(kind):
+    model = {
+        "caffe2": small_model(),
+        "paddle": [PADDLE / "legacy_quant_dir"],
+        "megengine": [PACKED / "tiny_cnn.mge"],
+    }[kind]
+    blobnet.pack("first.lite", *model, info={"name": "../\x1b[2J", "extra_info": ["größe"]})
+    assert "\x1b" not in blobnet_command("unpack", "first.lite", "in/out").stdout
+    assert (sorted(os.listdir()), os.listdir("in")) == (["first.lite", "in"], ["out"])
+    assert json.loads(Path("in/out/info.json").read_bytes())["extra_info"] == ["größe"]
+    assert report("pack", "in/out", "second.lite")["bytes"] == os.path.getsize("first.lite")
+    assert Path("second.lite").read_bytes() == Path("first.lite").read_bytes()
+
+
+def test_force_replaces_only_what_an_unpack_wrote():
+    blobnet.pack("ours.lite", *small_model())
+    blobnet_command("unpack", PACKED / "aes.lite", "out")
+    assert "--force" in blobnet_command("unpack", "ours.lite", "out", status=2).stderr
+    files = report("unpack", "ours.lite", "out", "--force")["files"]
+    assert sorted(os.listdir("out")) == sorted(files) == ["params", "predict_net.pb"]
+    Path("outside").write_text("mine")
+    os.symlink("../outside", "out/info.json")
+    Path("out/notes").write_text("mine")
+    done = blobnet_command("unpack", PACKED / "valid_false.lite", "out", "--force")
+    assert "still holds 'params'" in done.stderr
+    assert Path("outside").read_text() == Path("out/notes").read_text() == "mine"
+    assert json.loads(Path("out/info.json").read_bytes())["valid"] is False
+
+
+def test_a_failure_leaves_nothing_behind():
+    Path("cut.lite").write_bytes((PACKED / "tiny_cnn.lite").read_bytes()[:500])
+    Path("info.json").write_text('{"device": {"type": "CPU", "number_threads": "two"}}')
+    packing = "pack", PACKED / "tiny_cnn.mge"
+    assert "cut short" in blobnet_command("unpack", "cut.lite", "out", status=1).stderr
+    assert "--force" in blobnet_command(*packing, "cut.lite", status=2).stderr
+    done = blobnet_command(*packing, "out", "--info", "info.json", status=2)
+    assert "device.number_threads" in done.stderr
+    assert sorted(os.listdir()) == ["cut.lite", "info.json"]
