@@ -22,8 +22,8 @@ _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 # Protobuf's binary parser has the same limit, so no deeper message could be copied or saved.
 _DEEPEST = 100
 _STRING_COMMENT_OR_BRACKET = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|#.*|[{}<>]""")
-# Protobuf's JSON parser would skip what is not base64, and give other bytes without a word.
-_NOT_BASE64 = re.compile(r'"(?:s|strings)"\s*:\s*\[?\s*("[\w+/=\\-]*[^\w+/=\\"-][^"]*")', re.ASCII)
+_STRING_ARGUMENT = re.compile(r'"(?:s|strings)"\s*:[\s[]*"([^"\\]*)"')
+_BASE64 = re.compile(r"[\w+/-]*={0,2}", re.ASCII)
 _NAMES_STEPS = re.compile(rb"execution_step|executionStep")
 
 
@@ -66,8 +66,10 @@ def _refuse_invalid_text(message: Message) -> None:
 
 
 def _refuse_plain_strings(text: str) -> None:
-    if found := _NOT_BASE64.search(text):
-        raise json_format.ParseError(f"a string argument must be in base64, and {found[1]} is not")
+    """Protobuf would take almost any text for base64, and give other bytes without a word."""
+    for string in _STRING_ARGUMENT.findall(text):
+        if len(string) % 4 or not _BASE64.fullmatch(string):
+            raise json_format.ParseError(f"string arguments are base64, and {string!r:.80} is not")
 
 
 def _refuse_deep_nesting(text: str) -> None:

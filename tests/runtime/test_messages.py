@@ -66,7 +66,7 @@ def test_json_may_spell_fields_either_way():
         ('{"op": [{"type": "Relu"},]}', "line 1"),
         ('{"ops": []}', "ops"),
         ('{"name": "a", "name": "b"}', "duplicate"),
-        ('{"op": [{"arg": [{"name": "db", "s": "my.db"}]}]}', "base64"),
+        ('{"op": [{"arg": [{"name": "db", "s": "weights"}]}]}', "base64"),
         ('{"op": ' + "[" * 100_000, "recursion"),
         ("op { arg { " + "floats: 1 " * 100_000 + "flats: 1 } }", "flats"),
     ],
