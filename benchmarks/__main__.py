@@ -10,7 +10,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from benchmarks import formats, growth, inference, ranks, states, training
+from benchmarks import formats, growth, inference, ranks, states, storage_at_scale, training
 from benchmarks.racing import Row, report
 
 RACES = {
@@ -26,6 +26,7 @@ RACES = {
         training.checkpointing,
         training.first_use,
         ranks.ranks,
+        storage_at_scale.shards_and_s3,
         growth.growth,
     )
 }

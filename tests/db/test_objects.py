@@ -17,7 +17,7 @@ from blobnet.db.drivers.objects import store
 from support.processes import python
 from support.ranks import on_ranks
 from support.storage import assert_same
-from support.stores import delete, get, keys, parts, put
+from support.stores import Answer, delete, get, keys, parts, put
 
 STATE = {"w": np.arange(50_000.0), "about": {"name": "x", "ids": np.arange(9)}}
 
@@ -187,6 +187,23 @@ def test_the_parts_join_to_a_minidb_which_opens_as_a_plain_object_too(url):
     assert_same(blobnet.load(f"{url}/plain"), state)
     with pytest.raises(blobnet.Error, match="plain object"):
         blobnet.save(f"{url}/plain", STATE)
+
+
+def test_a_minidb_is_read_from_a_web_server(proxy):
+    blobnet.save("db", STATE)
+    data = Path("db").read_bytes()
+
+    def serve(request):
+        if request.path != "/models/db":
+            return Answer(404)
+        if request.method == "HEAD":
+            return Answer(200, data)
+        first, last = map(int, request.headers["range"].removeprefix("bytes=").split("-"))
+        span = {"content-range": f"bytes {first}-{last}/{len(data)}"}
+        return Answer(206, data[first : last + 1], span)
+
+    proxy.meddle = serve
+    assert_same(blobnet.load(f"http://127.0.0.1:{proxy.server_port}/models/db"), STATE)
 
 
 def test_a_run_that_was_copied_up_from_a_disk_goes_on(url, db_type):

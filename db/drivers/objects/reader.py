@@ -4,6 +4,8 @@ import bisect
 import itertools
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from blobnet.db.drivers import minidb
 from blobnet.db.drivers.base import Record
 from blobnet.db.drivers.objects import layout, store
@@ -63,7 +65,8 @@ class ObjectReader(minidb.MiniReader):
                 data = b""
             if not 0 < len(data) <= size:
                 raise self.damaged(f"{url} is cut short", key)
-            buffer[: len(data)] = data
+            # NumPy lets go of the GIL, under which threads would take turns to touch fresh pages.
+            np.frombuffer(buffer, np.uint8, len(data))[:] = np.frombuffer(data, np.uint8)
             buffer, offset = buffer[len(data) :], offset + len(data)
 
     def close(self) -> None:
