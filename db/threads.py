@@ -146,6 +146,8 @@ class _Job(Generic[Result]):
             self._over = True
             self._workers.discard(threading.get_ident())
             self._changed.wait_for(lambda: not self._workers)
+        # An invitation may stay queued for long, and would keep what the last task holds alive.
+        self._tasks = enumerate(())
         if self._failure is not None:
             raise self._failure
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import blobnet
+from blobnet.db import threads
 from blobnet.db.drivers.minidb import MiniReader
 from support.inline_cli import report, run
 from support.ranks import on_ranks
@@ -229,15 +230,15 @@ def test_an_output_that_cannot_be_written_is_a_mistake():
 
 def test_memory_is_bounded_by_the_largest_tensor():
     size = 8 << 20
-    blobnet.save("x.minidb", {f"w{n}": np.full(size // 4, n, "f4") for n in range(8)})
-    paths = ["x.minidb", "x.safetensors", "x.lmdb", "x.npz", "y.minidb"]
+    blobnet.save("x.minidb", {f"w{n}": np.full(size // 4, n, "f4") for n in range(10)})
+    paths = ["x.minidb", "x.lmdb", "x.safetensors", "x.npz", "y.minidb"]
     for command in [*(("convert", *p) for p in itertools.pairwise(paths)), ("diff", *paths[:2])]:
         tracemalloc.start()
-        with blobnet.db.threads.limited_to(1):
+        with threads.limited_to(2):
             run(*command)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        assert peak < 3.5 * size, command
+        assert peak < 5 * size, command
 
 
 def test_a_db_is_scanned_once_however_many_tensors_it_has(monkeypatch):
