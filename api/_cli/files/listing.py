@@ -3,7 +3,6 @@
 import json
 from typing import Any
 
-from blobnet import _exported
 from blobnet._cli import terminal
 from blobnet._cli.files import entries, formats, words
 from blobnet._cli.files.runs import Series
@@ -11,8 +10,6 @@ from blobnet.db import drivers
 from blobnet.db.inspection.inventory import Inventory
 from blobnet.db.notebook import counted
 from blobnet.db.runs import retention
-from blobnet.runtime import messages
-from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
 
 
 def ls(location: str, as_json: bool) -> bool:
@@ -48,15 +45,11 @@ def _report(inventory: Inventory) -> dict[str, Any]:
 
 
 def _exported_ports(inventory: Inventory) -> dict[str, Any]:
-    """A db that Caffe2's exporter wrote is a model too."""
-    item = inventory.items.get(_exported.META_BLOB)
-    if item is None or item.shape is not None:
+    """A db that Caffe2's exporter wrote is a model too. Its own blobs' names start with "!!"."""
+    if not any(name.startswith("!!") for name in inventory.items):
         return {}
-    meta = messages.parse(MetaNetDef, item.read().data, inventory.location)
-    return {
-        key: [{"name": n, "type": None, "shape": None} for n in _exported.blobs_in(meta, role)]
-        for key, role in {"inputs": _exported.INPUTS, "outputs": _exported.OUTPUTS}.items()
-    }
+    ports: dict[str, Any] = formats.module("models").exported_ports(inventory)
+    return ports
 
 
 def _print(report: dict[str, Any]) -> None:

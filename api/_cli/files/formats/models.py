@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from blobnet import _exported
 from blobnet._models import Model, Port
 from blobnet._packs import payloads
 from blobnet._paddle import parameters, programs
@@ -15,6 +16,7 @@ from blobnet.db.errors import Error
 from blobnet.db.inspection.inventory import Inventory
 from blobnet.runtime import messages
 from blobnet.runtime.building import dataflow
+from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
 from blobnet.runtime.proto.net_pb2 import NetDef
 
 
@@ -84,6 +86,15 @@ def _lone_net(net: NetDef, source: str) -> Model:
         return Model(source, net, list(map(Port, inputs)), list(outputs))
     net.external_output[:] = dict.fromkeys(name for op in net.op for name in op.output)
     return Model(source, net, [], [], caffe2_models.from_nets(net, net, source).parameters)
+
+
+def exported_ports(db: Inventory) -> dict[str, Any]:
+    item = db.items.get(_exported.META_BLOB)
+    if item is None or item.shape is not None:
+        return {}
+    meta = messages.parse(MetaNetDef, item.read().data, db.location)
+    roles = _exported.INPUTS, _exported.OUTPUTS
+    return ports(*(map(Port, _exported.blobs_in(meta, role)) for role in roles))
 
 
 def ports(inputs: Iterable[Port], outputs: Iterable[Port]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from blobnet._cli.files.formats import npy
-from blobnet.db.errors import Error
+from blobnet.db.errors import Error, damage
 from blobnet.db.inspection.inventory import Inventory, Item
 
 _SUFFIX = ".npy"
@@ -23,6 +23,8 @@ def read(path: Path, held: contextlib.ExitStack) -> Inventory:
             raise Error(
                 f"Cannot read {path}: the zip holds {member.filename!r}, which is no array."
             )
+        if member.header_offset < 0:
+            raise damage(str(path), "bytes are missing from its middle")
         opener = functools.partial(archive.open, member)
         files[member.filename.removesuffix(_SUFFIX)] = opener, member.file_size
     inventory = npy.inventory_of(path, "npz", files)
