@@ -55,9 +55,10 @@ def unpack(path: str, folder: str, key: bytes | None, *, force: bool, as_json: b
         refuse_existing(folder, force)
     data = _files.read(Path(path))
     opened = reading.open_pack(data, path, key)
-    files = _model_files(opened.payload, path)
+    files, stored = _model_files(opened.payload, path), container.parse(data, path)
+    if _UNKNOWN_MODEL in files and stored.model_cipher != container.PLAIN:
+        warnings.warn(f"{path} decrypts to no known kind of model. Check the key.", stacklevel=1)
     # As it was written, and even if it calls itself not valid.
-    stored = container.parse(data, path)
     if stored.info and stored.info_cipher == container.PLAIN:
         files[_INFO] = stored.info
     elif opened.info is not None:

@@ -50,4 +50,7 @@ def test_a_failure_leaves_nothing_behind():
     assert "--force" in blobnet_command(*packing, "cut.lite", status=2).stderr
     done = blobnet_command(*packing, "out", "--info", "info.json", status=2)
     assert "device.number_threads" in done.stderr
-    assert sorted(os.listdir()) == ["cut.lite", "info.json"]
+    Path("key").write_bytes(bytes(32))
+    done = blobnet_command("unpack", PACKED / "aes.lite", "out", "--key-file", "key", status=2)
+    assert "Check the key" in done.stderr
+    assert sorted(os.listdir()) == ["cut.lite", "info.json", "key"]
