@@ -12,10 +12,16 @@ import numpy as np
 from benchmarks.racing import Contestant, Race, Row
 from blobnet import caffe2_pb2, core, utils
 
-_LAUNCHER = Path(sys.executable).with_name("mpiexec")
 _ON_LOOPBACK = ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
 _TRANSPORT = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
 _PROGRAM = Path(__file__).parent / "programs" / "train_on_ranks.py"
+
+
+def launch(count: int, *arguments: str | Path) -> bytes:
+    """Run Python on ranks of this host, and give what they print."""
+    launcher = [Path(sys.executable).with_name("mpiexec"), *_ON_LOOPBACK, "-n", str(count)]
+    command = [*launcher, sys.executable, *arguments]
+    return subprocess.check_output(command, env=os.environ | _TRANSPORT)
 
 
 def ranks(folder: Path) -> Iterator[Row]:
@@ -24,8 +30,7 @@ def ranks(folder: Path) -> Iterator[Row]:
     trained = []
 
     def seconds_a_step(count: int) -> float:
-        command = [_LAUNCHER, *_ON_LOOPBACK, "-n", str(count), sys.executable, _PROGRAM, folder]
-        subprocess.check_call(command, env=os.environ | _TRANSPORT)
+        launch(count, _PROGRAM, folder)
         with np.load(folder / "result.npz") as result:
             trained.append(result["weights"])
             return float(result["seconds"])

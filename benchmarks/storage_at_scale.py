@@ -3,7 +3,6 @@
 import concurrent.futures
 import contextlib
 import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -65,9 +64,7 @@ def _on_two_ranks(location: str) -> Pair:
     """The ranks share the state, so each saves half of it, and each loads all of it."""
 
     def seconds_to(verb: str) -> float:
-        launcher = [ranks._LAUNCHER, *ranks._ON_LOOPBACK, "-n", "2"]
-        command = [*launcher, sys.executable, "-m", _PROGRAM, verb, location]
-        return float(subprocess.check_output(command, env=os.environ | ranks._TRANSPORT))
+        return float(ranks.launch(2, "-m", _PROGRAM, verb, location))
 
     return (
         Contestant(lambda: seconds_to("save"), lambda: _remove(location), times_itself=True),

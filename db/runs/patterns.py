@@ -2,6 +2,7 @@
 
 import re
 
+from blobnet.db import locations
 from blobnet.db.errors import Error
 
 _CONVERSION = re.compile(r"%(?:%|([-+ #0]*\d{0,3}(?:\.\d{1,3})?)(?:hh?|ll?|[jzt])?([diuxXo]))?")
@@ -13,8 +14,8 @@ class Pattern:
         conversions = [found for found in _CONVERSION.finditer(text) if found[0] != "%%"]
         if len(conversions) > 1 or any(found[2] is None for found in conversions):
             raise Error(
-                f"{text!r} is not a pattern for steps: it may hold one number, such as %d or %05d. "
-                "Write %% for a percent sign."
+                f"{locations.checked(text)!r} is not a pattern for steps: it may hold one number, "
+                "such as %d or %05d. Write %% for a percent sign."
             )
         self.holds_step = bool(conversions)
         start, end = conversions[0].span() if conversions else (len(text), len(text))

@@ -265,10 +265,7 @@ def test_a_key_that_no_request_can_hold_is_an_error_and_is_not_shown(dead_endpoi
     [
         "s3://key:{}@bucket/db",
         "s3://key:12/{}@bucket/db",
-        pytest.param(
-            "s3://key:a%2F{}@bucket/db",
-            marks=pytest.mark.xfail(reason="Checkpoint quotes a bad pattern before any check"),
-        ),
+        "s3://key:a%2F{}@bucket/db",
         "s3://bucket/db?X-Amz-Signature={}",
         "http://{}@{address}/db",
         "http://{address}/db?sv=1&sig={}",
