@@ -43,6 +43,8 @@ class Remains(Reader):
 
     def read_into(self, record: Record, offset: int, buffer: memoryview) -> None:
         file, start = record.place
+        if start + record.size > file.capacity:
+            raise file.damaged("the file is cut short before its end", record.key)
         file.read_into(record._replace(place=start), offset, buffer)
 
     def close(self) -> None:

@@ -60,7 +60,7 @@ def _overall(walk: "_Walk", first: CorruptDBError) -> Iterator[str]:
     if walk.count and walk.notes is None:
         yield "its first record is lost, and with it any nesting, scalars, ties, step and score"
     if not walk.count and walk.records and not walk.reached_the_end:
-        yield "nothing past that point can be found, since the db has no seals"
+        yield "it cannot be read to its end, and without seals the rest cannot be searched"
 
 
 def _files_in(location: str, held: contextlib.ExitStack) -> list[MiniReader]:

@@ -19,6 +19,7 @@ _LONGEST_BAR = 40
 
 def show(location: str, name: str, *, everything: bool, as_json: bool) -> None:
     with formats.opened(location) as inventory:
+        formats.require_tensors(inventory)
         item = entries.entry(inventory, name)
         value: Any = item.read()
     if entries.text_forms(inventory).get(name, "S")[0] != "S":

@@ -84,9 +84,7 @@ def _run_report(run: Series) -> dict[str, Any]:
 def _verdict(report: dict[str, Any]) -> list[str]:
     whole = counted(report["whole"], "blob")
     if report["ok"]:
-        checks = (
-            "every checksum matches" if report["checksums"] else f"but there are {_NO_CHECKSUMS}"
-        )
+        checks = "every checksum matches" if report["checksums"] else f"there are {_NO_CHECKSUMS}"
         return [f"ok, {whole}; {checks}"]
     unchecked = f"; there are {_NO_CHECKSUMS}" * bool(report["whole"] and not report["checksums"])
     return [
@@ -119,3 +117,5 @@ def _print_run(report: dict[str, Any]) -> None:
     newest = f"; the newest that is whole is {whole[-1]}" if whole and not report["ok"] else ""
     steps = counted(len(report["steps"]), "step")
     terminal.say(f"{report['path']}: {len(whole):,} of {steps} whole{newest}")
+    if any(step["whole"] and not step["ok"] for step in report["steps"]):
+        terminal.say("Name a step's file and pass --salvage OUT to copy out its whole blobs.")
