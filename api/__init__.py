@@ -22,11 +22,11 @@ if TYPE_CHECKING:
     from blobnet._training import train as train
     from blobnet.db.runs.batches import batches as batches
     from blobnet.db.runs.checkpointer import Checkpointer as Checkpointer
-    from blobnet.db.state.files import load as load
-    from blobnet.db.state.files import save as save
-    from blobnet.db.state.files import verify as verify
     from blobnet.db.state.marks import PerRank as PerRank
     from blobnet.db.state.marks import Slice as Slice
+    from blobnet.db.storage.files import load as load
+    from blobnet.db.storage.files import save as save
+    from blobnet.db.storage.files import verify as verify
     from blobnet.runtime.net import Net as Net
     from blobnet.runtime.schemas.declaring import operator as operator
     from blobnet.runtime.types import TensorSpec as TensorSpec
@@ -43,14 +43,14 @@ _HOMES = {
     "Workspace": "blobnet.runtime.workspace",
     "batches": "blobnet.db.runs.batches",
     "data_parallel": "blobnet._training",
-    "load": "blobnet.db.state.files",
+    "load": "blobnet.db.storage.files",
     "load_checkpoint": "blobnet._serving.checkpoints",
     "operator": "blobnet.runtime.schemas.declaring",
     "pack": "blobnet._serving.packing",
     "read_pack": "blobnet._packs.reading",
-    "save": "blobnet.db.state.files",
+    "save": "blobnet.db.storage.files",
     "train": "blobnet._training",
-    "verify": "blobnet.db.state.files",
+    "verify": "blobnet.db.storage.files",
 }
 
 __all__ = sorted(["CorruptDBError", "Error", "alias_caffe2", "versions", *_HOMES])

@@ -14,7 +14,7 @@ import pytest
 
 from blobnet.db import drivers
 from blobnet.db.drivers.base import Reader
-from blobnet.db.state import files
+from blobnet.db.storage import files
 
 _RECORDS = {b"w#%2": b"\x00\xff", b"w#%10": b"\x01" * 70_000, b"a\xff" * 200: b"long key"}
 

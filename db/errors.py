@@ -1,5 +1,7 @@
 """The errors that blobnet raises, and help with wording them."""
 
+import sys
+import warnings
 from collections.abc import Iterable
 
 
@@ -29,6 +31,22 @@ class MissingBlobError(Error, KeyError):
 
 class StoreError(OSError):
     """An object store refused or failed. The text gives the cause and the next step."""
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line, however deep in blobnet the cause was found."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("blobnet."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def printable(text: object) -> str:
+    """Spell out the characters that a terminal would act on, or not show."""
+    spelled = str(text)
+    if spelled.isprintable():
+        return spelled
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in spelled)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

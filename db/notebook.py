@@ -3,6 +3,8 @@
 import html
 from collections.abc import Iterable, Sequence
 
+from blobnet.db.errors import printable
+
 MOST_ROWS = 100
 _LONGEST_TEXT = 200
 
@@ -10,8 +12,7 @@ _LONGEST_TEXT = 200
 def as_text(text: object) -> str:
     """Cut text to a line's length, and spell out the characters that would not show."""
     whole = str(text)
-    spelled = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in whole[:_LONGEST_TEXT])
-    return spelled + "…" * (len(whole) > _LONGEST_TEXT)
+    return printable(whole[:_LONGEST_TEXT]) + "…" * (len(whole) > _LONGEST_TEXT)
 
 
 def escape(text: object) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from blobnet.db import dtypes
+from blobnet.db.errors import printable
 from blobnet.runtime import Context, Error, Reals, Tensor, TensorSpec, operator
 
 _DEFAULT_LIMIT = 1000
@@ -39,7 +40,7 @@ def print_blob(
         raise Error("every_n must be at least 1, and limit cannot be negative")
     runs = ctx.state.get("runs", 0)
     if runs % every_n == 0:
-        line = _printable(_describe(ctx.inputs[0], x, limit or _DEFAULT_LIMIT))
+        line = printable(_describe(ctx.inputs[0], x, limit or _DEFAULT_LIMIT))
         if to_file:
             _log(ctx, ".log", line)
         else:
@@ -83,11 +84,6 @@ def _as_text(element: object) -> str:
     if isinstance(element, bytes):
         return element.decode(errors="backslashreplace")
     return f"{element:g}" if isinstance(element, float | bool) else str(element)
-
-
-def _printable(text: str) -> str:
-    """Escape control characters, with which a model's names or data could drive the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _log(ctx: Context, suffix: str, line: str) -> None:

@@ -18,7 +18,8 @@ import numpy as np
 with atheris.instrument_imports(include=["blobnet"], exclude=["blobnet.db.records.kernels"]):
     import blobnet
     from blobnet.db import drivers
-    from blobnet.db.records import headers, seal, single, wire
+    from blobnet.db.format import seal, wire
+    from blobnet.db.records import headers, single
     from blobnet.db.records.scanning import Scan
     from blobnet.db.state import files, fitting  # noqa: F401
 

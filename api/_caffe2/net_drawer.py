@@ -10,6 +10,8 @@ from blobnet.runtime.showing import drawing
 if TYPE_CHECKING:
     import pydot
 
+__all__ = ["GetPydotGraph", "GetPydotGraphMinimal"]
+
 
 def GetPydotGraph(
     operators_or_net: Any, name: str | None = None, rankdir: str = "LR"

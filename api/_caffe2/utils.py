@@ -8,9 +8,9 @@ import numpy as np
 from blobnet.db import dtypes
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error
+from blobnet.db.format.wire import MalformedError
 from blobnet.db.proto.blob_pb2 import TensorProto
 from blobnet.db.records import single
-from blobnet.db.records.wire import MalformedError
 from blobnet.runtime.proto.net_pb2 import Argument
 from blobnet.runtime.schemas import arguments
 

@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 from blobnet._caffe2 import _extension, utils
 from blobnet._caffe2._objects import Workspace, as_message, native, workspaces
 from blobnet.db import dtypes
-from blobnet.db.errors import Error, did_you_mean, listed
+from blobnet.db.errors import Error, did_you_mean, listed, warn
 from blobnet.db.proto.blob_pb2 import PROTO_CUDA, DeviceOption, TensorProto
 from blobnet.runtime import workspace as runtime_workspace
 from blobnet.runtime.building import inference
@@ -232,7 +231,7 @@ def RunNet(name: Net | NetDef | str | bytes, num_iter: int = 1, allow_fail: bool
     except Error as error:
         if not allow_fail:
             raise
-        warnings.warn(str(error), stacklevel=2)
+        warn(str(error))
         return False
     return True
 

@@ -7,16 +7,10 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from blobnet.db.errors import printable
+
 # Python refuses to write very long decimal numbers.
 _MOST_DECIMAL_BITS = 10_000
-
-
-def printable(text: object) -> str:
-    """Spell out the characters that a terminal would act on, or not show."""
-    spelled = str(text)
-    if spelled.isprintable():
-        return spelled
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in spelled)
 
 
 def complain(message: str) -> None:

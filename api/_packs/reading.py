@@ -4,14 +4,13 @@ import dataclasses
 import json
 import os
 import re
-import warnings
 from pathlib import Path
 from typing import Any
 
 from blobnet import _files
 from blobnet._packs import container, payloads
 from blobnet.db import locations
-from blobnet.db.errors import CorruptDBError, Error
+from blobnet.db.errors import CorruptDBError, Error, warn
 
 NEWEST_KNOWN = (1, 13, 0)
 
@@ -117,9 +116,8 @@ def checked_info(info: Any, name: str, source: str) -> dict[str, Any] | None:
             f"The info of {source} has the version {info['version']!r:.80}. Write it as '1.9.0'."
         )
     if tuple(map(int, version.groups("0"))) > NEWEST_KNOWN:
-        warnings.warn(
+        warn(
             f"{source} was packed for version {info['version']!r}, newer than any that blobnet "
-            "knows. Its settings may mean something else.",
-            stacklevel=4,
+            "knows. Its settings may mean something else."
         )
     return info

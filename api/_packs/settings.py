@@ -2,13 +2,12 @@
 
 import dataclasses
 import typing
-import warnings
 from typing import Any, Literal, NewType, TypeVar
 
 import numpy as np
 
 from blobnet.db import dtypes
-from blobnet.db.errors import Error, did_you_mean, listed
+from blobnet.db.errors import Error, did_you_mean, listed, warn
 
 Section = TypeVar("Section")
 # A size that is None is free.
@@ -94,7 +93,7 @@ class Settings:
             "options.async_exec_level": self.options.async_exec_level > 1,
         }
         for key in (key for key, is_asked_for in idle.items() if is_asked_for):
-            warnings.warn(f"{source} sets {key}, which has no effect in blobnet.", stacklevel=4)
+            warn(f"{source} sets {key}, which has no effect in blobnet.")
 
 
 def parse(info: dict[str, Any], source: str) -> Settings:
@@ -110,10 +109,9 @@ class _Parser:
             raise self._wrong(path.removesuffix("."), "an object", given)
         hints = typing.get_type_hints(kind)
         for key in (key for key in given if key not in hints):
-            warnings.warn(
+            warn(
                 f"The info of {self._source} has the unknown key {path + key!r:.80}, which is "
-                f"ignored.{did_you_mean(key, hints)}",
-                stacklevel=2,
+                f"ignored.{did_you_mean(key, hints)}"
             )
         for key in hints:
             if key not in given and not hasattr(kind, key):

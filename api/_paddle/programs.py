@@ -34,9 +34,10 @@ def as_program(data: bytes) -> ProgramDesc | None:
 
 
 def refuse_json(data: bytes, source: str) -> None:
-    if data.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\r\n")[:1] == b"{" and b"\0" not in data:
+    is_json = data.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\r\n")[:1] == b"{"
+    if is_json and b'"base_code"' in data:
         raise Error(
-            f"Cannot load {source}: it is JSON, as Paddle 3's programs are, which blobnet does not "
+            f"Cannot load {source}: it is a program in Paddle 3's JSON, which blobnet does not "
             "read. Export the model again with FLAGS_enable_pir_api=0, which gives a .pdmodel."
         )
 

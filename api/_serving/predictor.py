@@ -3,7 +3,6 @@
 import contextlib
 import numbers
 import operator
-import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -16,7 +15,7 @@ from blobnet._serving.interface import Feeds, Interface
 from blobnet._serving.sessions import Session, Sessions
 from blobnet._serving.sources import ModelSource, ParametersSource, Part
 from blobnet.db import threads as thread_pool
-from blobnet.db.errors import Error, MissingBlobError, did_you_mean
+from blobnet.db.errors import Error, MissingBlobError, did_you_mean, warn
 from blobnet.runtime.building import dataflow
 
 # Planning runs the model on zeros, and a file's word alone justifies no more of them than this.
@@ -131,10 +130,9 @@ class Predictor:
             self._sessions.rewind()
             self._shown = None
         elif must_say:
-            warnings.warn(
+            warn(
                 f"{self._source} sets options.fake_next_exec, but its inputs' sizes are unknown or "
-                "too large to warm up with. Declare them in IO.inputs.",
-                stacklevel=4,
+                "too large to warm up with. Declare them in IO.inputs."
             )
 
     def __repr__(self) -> str:

@@ -18,7 +18,7 @@ from blobnet.db.drivers import minidb
 from blobnet.db.errors import Error, listed
 from blobnet.db.records import single
 from blobnet.db.records.reading import Load
-from blobnet.db.state import files
+from blobnet.db.storage import files
 from blobnet.runtime import messages
 from blobnet.runtime.building.definitions import without_source_lines
 from blobnet.runtime.net import Net

@@ -12,9 +12,10 @@ from blobnet._training.parallel import proto_of, refuse_later_updates
 from blobnet._training.ranks import Ranks
 from blobnet._training.state import TrainingState
 from blobnet.db.locations import Location
-from blobnet.db.runs import background, preemption
+from blobnet.db.runs import preemption
 from blobnet.db.runs.arguments import whole_number
 from blobnet.db.runs.checkpointer import Checkpointer
+from blobnet.db.storage import background
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef

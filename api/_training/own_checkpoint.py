@@ -1,12 +1,11 @@
 """A Checkpoint operator inside the net that is being trained."""
 
-import warnings
 from typing import Self, cast
 
 import numpy as np
 
 from blobnet._training.state import TrainingState
-from blobnet.db.errors import listed
+from blobnet.db.errors import listed, warn
 from blobnet.db.runs.checkpointer import Checkpointer
 from blobnet.db.runs.patterns import Pattern
 from blobnet.db.runs.series import Series
@@ -64,17 +63,15 @@ class OwnCheckpoint:
         state.optional = {name for name in state.names if name not in state.stored_as}
         where = f"The {self._op.type} operator added at {self._op.debug_info or 'an unknown line'}"
         if left_out := [name for name in state.changing if name not in state.stored_as]:
-            warnings.warn(
+            warn(
                 f"{where} leaves out {listed(left_out)}, so a run resumed from its checkpoints "
-                "will differ. Add them to its inputs.",
-                stacklevel=4,
+                "will differ. Add them to its inputs."
             )
         later = list(dataflow.walk(self._net.op[self._position + 1 :]))
         touched = {name for op in later for name in op.output}
         touched |= {name for op in later for name in op.input if name in state.moved_by_reading}
         if stale := [name for name in state.changing if name in touched]:
-            warnings.warn(
+            warn(
                 f"{where} runs before the update of {listed(stale)}, so a run resumed from its "
-                "checkpoints loses that update. Make it the net's last operator.",
-                stacklevel=4,
+                "checkpoints loses that update. Make it the net's last operator."
             )

@@ -1,7 +1,6 @@
 """A net's state: the blobs that one step hands to the next, worked out from the nets."""
 
 import itertools
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from blobnet._training.ranks import Ranks
 from blobnet.db import dtypes
-from blobnet.db.errors import Error, listed
+from blobnet.db.errors import Error, listed, warn
 from blobnet.db.records import codecs
 from blobnet.db.state import marks
 from blobnet.ops.files.readers import DBReader
@@ -80,10 +79,9 @@ class TrainingState:
                 "Train the net that wrote it, or give this one a folder of its own."
             )
         if lacking := [n for n in self.names if n not in saved and n not in self.optional]:
-            warnings.warn(
+            warn(
                 f"The newest checkpoint of {self._source} lacks {listed(lacking)}, which the net "
-                "only reads. They keep the values that the init net gave them.",
-                stacklevel=2,
+                "only reads. They keep the values that the init net gave them."
             )
         for name, blob in saved.items():
             if isinstance(blob, DBReader) and isinstance(reader := live.get(name), DBReader):
@@ -95,11 +93,10 @@ class TrainingState:
     def _resumed(self, name: str, live: DBReader, saved: DBReader) -> DBReader:
         """Take only the position: the init net knows where the dataset is today."""
         if (saved.shard_id, saved.num_shards) != (live.shard_id, live.num_shards):
-            warnings.warn(
+            warn(
                 f"In the newest checkpoint of {self._source}, {name!r} reads shard "
                 f"{saved.shard_id} of {saved.num_shards}, and now it reads shard {live.shard_id} "
-                f"of {live.num_shards}. Its position does not carry over.",
-                stacklevel=2,
+                f"of {live.num_shards}. Its position does not carry over."
             )
             return live
         moved = live.at(saved.position)

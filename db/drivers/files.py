@@ -5,7 +5,7 @@ import weakref
 
 from blobnet.db.drivers.base import Reader, Record
 from blobnet.db.errors import CorruptDBError, damage
-from blobnet.db.keys import name_in_key
+from blobnet.db.format.keys import name_in_key
 
 
 class File:

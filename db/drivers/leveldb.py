@@ -18,7 +18,7 @@ from blobnet.db.drivers.files import File
 from blobnet.db.drivers.leveldb_engine import EngineError, open_engine
 from blobnet.db.drivers.local import LocalDriver
 from blobnet.db.errors import Error, damage
-from blobnet.db.records import wire
+from blobnet.db.format import wire
 
 _TABLE = re.compile(r"\d{6,}\.(ldb|sst)")
 _JOURNAL = re.compile(r"\d{6,}\.log|MANIFEST-\d{6,}")

@@ -10,7 +10,7 @@ from blobnet.db.drivers.base import Buffer, Put, Record, Writer
 from blobnet.db.drivers.files import FileReader
 from blobnet.db.drivers.local import LocalDriver
 from blobnet.db.errors import Error
-from blobnet.db.records.seal import MAGIC
+from blobnet.db.format.seal import MAGIC
 
 _SIZES = struct.Struct("<ii")
 FRAME = _SIZES.size

@@ -8,11 +8,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from blobnet.db import keys
 from blobnet.db.drivers import minidb
 from blobnet.db.drivers.base import Reader, Record
 from blobnet.db.drivers.minidb import MiniReader
-from blobnet.db.records import headers, seal, wire
+from blobnet.db.format import keys, seal, wire
+from blobnet.db.records import headers
 from blobnet.db.records.headers import Chunk
 
 _SMALLEST_SEARCH, _LARGEST_SEARCH = 1 << 10, 1 << 20

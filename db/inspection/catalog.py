@@ -9,12 +9,13 @@ from typing import Any
 from blobnet.db import drivers
 from blobnet.db.drivers.base import Reader, Record
 from blobnet.db.errors import damage
+from blobnet.db.format import seal
+from blobnet.db.format.wire import MalformedError
 from blobnet.db.inspection.inventory import Fault, Inventory, Item
-from blobnet.db.records import headers, seal
+from blobnet.db.records import headers
 from blobnet.db.records.headers import Chunk, Content
 from blobnet.db.records.reading import Load, no_records
 from blobnet.db.records.scanning import Entry, Scan
-from blobnet.db.records.wire import MalformedError
 
 # How much of each value stays in memory: a header, and more where reading again means a seek.
 _KEPT, _KEPT_WITHOUT_RANGES = 1 << 8, 1 << 12

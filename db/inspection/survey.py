@@ -6,15 +6,15 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from blobnet.db import drivers, keys, locations
+from blobnet.db import drivers, locations
 from blobnet.db.drivers import staging
 from blobnet.db.drivers.base import Reader, Record
 from blobnet.db.drivers.minidb import MiniReader
 from blobnet.db.errors import CorruptDBError
+from blobnet.db.format import keys, seal
 from blobnet.db.inspection import catalog
 from blobnet.db.inspection.carving import Remains
 from blobnet.db.inspection.inventory import Fault, Inventory
-from blobnet.db.records import seal
 from blobnet.db.records.scanning import Entry, Scan
 from blobnet.db.state import trees
 

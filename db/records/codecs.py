@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from blobnet.db.errors import Error
+from blobnet.db.format.wire import MalformedError
 from blobnet.db.records.headers import Content
-from blobnet.db.records.wire import MalformedError
 from blobnet.db.registry import Registry
 
 Value = TypeVar("Value")

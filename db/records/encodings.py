@@ -9,8 +9,9 @@ import numpy as np
 from blobnet.db.drivers.base import Buffer
 from blobnet.db.dtypes import DType, Tensor
 from blobnet.db.errors import Error
-from blobnet.db.records import numbers, wire
-from blobnet.db.records.wire import MalformedError
+from blobnet.db.format import wire
+from blobnet.db.format.wire import MalformedError
+from blobnet.db.records import numbers
 
 STRING_DATA = wire.tag(6)
 

@@ -8,9 +8,9 @@ import numpy as np
 from blobnet.db import dtypes
 from blobnet.db.dtypes import DType
 from blobnet.db.errors import Error
-from blobnet.db.records import wire
+from blobnet.db.format import wire
+from blobnet.db.format.wire import FIXED32, FIXED64, VARINT, MalformedError, tag
 from blobnet.db.records.encodings import BFLOAT16, RAW, STRINGS, VARINTS, ZSTD_PLANES, Encoding
-from blobnet.db.records.wire import FIXED32, FIXED64, VARINT, MalformedError, tag
 
 NAME, _TYPE, _TENSOR, _CONTENT, NOTES = map(tag, (1, 2, 3, 4, 1001))
 

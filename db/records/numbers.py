@@ -4,7 +4,7 @@ import numpy as np
 
 from blobnet.db.drivers.base import Buffer
 from blobnet.db.dtypes import Tensor
-from blobnet.db.records import wire
+from blobnet.db.format import wire
 
 LONGEST_VARINT = 10
 _WORD = 8

@@ -14,16 +14,15 @@ from blobnet.db import drivers, dtypes, threads
 from blobnet.db.drivers.base import Buffer, Reader, Record
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import CorruptDBError, Error, damage
+from blobnet.db.format.seal import checksum
+from blobnet.db.format.wire import MalformedError
 from blobnet.db.records import codecs, headers
 from blobnet.db.records.encodings import RAW
 from blobnet.db.records.headers import Chunk
 from blobnet.db.records.scanning import Batch, Entry, Scan
-from blobnet.db.records.seal import checksum
-from blobnet.db.records.wire import MalformedError
 
 # A payload this small is decoded on the spot, since handing it to a thread would take longer.
 _SMALL = 1 << 16
-_WRONG_CHECKSUM = "its data does not match its checksum"
 
 # What the header of a small raw tensor says: the size of the payload, the shape and the type.
 _Kind: TypeAlias = tuple[int, tuple[int, ...], dtypes.DType]
@@ -42,6 +41,10 @@ def read_notes(reader: Reader, location: str) -> dict[str, Any] | None:
 
 def no_records(location: str) -> CorruptDBError:
     return damage(location, "it holds no records, which is what a crash leaves behind")
+
+
+def _parse(header: bytes, payload_size: int) -> Chunk | str:
+    return headers.parse_blob(memoryview(header), payload_size)[0]
 
 
 class Room(NamedTuple):
@@ -110,7 +113,9 @@ class Load(Loaded):
         self._reader, self._location, self._rooms = reader, location, rooms
         self._wanted, self._keep, self._start, self._enough = wanted, keep, start, enough
         self._scan = Scan(reader, location)
-        self._parsed: dict[bytes, _Kind] = {}
+        # A model's layers repeat a few shapes, and parsing holds up every thread.
+        self._parse = functools.lru_cache(1024)(_parse)
+        self._kinds: dict[bytes, _Kind] = {}
         self._chunks: dict[str, list[Chunk]] = {}
         self._missing: dict[str, int] = {}
         self._unclaimed = reader.capacity
@@ -145,10 +150,10 @@ class Load(Loaded):
 
     def _unusual(self, batch: Iterable[Entry]) -> Iterator[Entry]:
         """Take the small tensors whose header has been seen before, and give the other entries."""
-        if not (isinstance(batch, Batch) and self._parsed and self._start is None):
+        if not (isinstance(batch, Batch) and self._kinds and self._start is None):
             yield from batch
             return
-        kinds = list(map(self._parsed.get, batch.headers))
+        kinds = list(map(self._kinds.get, batch.headers))
         if self._wanted is not None:
             wanted = map(self._wanted, batch.names)
             kinds = [kind if is_in else None for kind, is_in in zip(kinds, wanted, strict=True)]
@@ -191,7 +196,7 @@ class Load(Loaded):
         if header is None:
             found, payload = headers.parse_blob(memoryview(self._reader.value(record)))
         else:
-            found, _ = headers.parse_blob(memoryview(header), record.size - at)
+            found = self._parse(header, record.size - at)
         if name in self.blobs and not (isinstance(found, Chunk) and name in self._missing):
             raise MalformedError("it is there twice")
         if isinstance(found, str):
@@ -205,7 +210,7 @@ class Load(Loaded):
             return None
         is_usual = name not in self._chunks and self._keep and not self._rooms
         if header and is_usual and found.encoding is RAW and record.size <= _SMALL:
-            self._parsed[header] = record.size - at, found.shape, found.dtype
+            self._kinds[header] = record.size - at, found.shape, found.dtype
         return functools.partial(self._fill, entry, found, payload, out)
 
     def _room_for(self, name: str, chunk: Chunk) -> Tensor | None:
@@ -228,16 +233,16 @@ class Load(Loaded):
         return array.reshape(-1)[chunk.begin : chunk.end] if self._keep else None
 
     def _allocate(self, chunk: Chunk, size: int) -> Tensor:
-        claim = dtypes.describe_tensor(chunk.dtype, chunk.shape)
+        claim = functools.partial(dtypes.describe_tensor, chunk.dtype, chunk.shape)
         self._unclaimed -= chunk.encoding.sizes(size, chunk.dtype)[0]
         if self._unclaimed < 0:
-            raise MalformedError(f"the db is too small to hold all of {claim}")
+            raise MalformedError(f"the db is too small to hold all of {claim()}")
         try:
             if self._keep:
                 return np.empty(chunk.shape, chunk.dtype)
             return np.broadcast_to(np.empty((), chunk.dtype), chunk.shape)
         except ValueError:
-            raise MalformedError(f"no array can be {claim}") from None
+            raise MalformedError(f"no array can be {claim()}") from None
 
     def _fill(self, entry: Entry, chunk: Chunk, payload: Buffer | None, out: Tensor | None) -> None:
         record, name, _, at, digest = entry
@@ -261,7 +266,7 @@ class Load(Loaded):
             payload = np.empty(record.size - at, np.uint8).data if into is None else into
             self._reader.read_into(record, at, payload)
         if checksum(payload) != digest:
-            raise MalformedError(_WRONG_CHECKSUM)
+            raise MalformedError("its data does not match its checksum")
         return payload
 
     def _check_coverage(self, name: str, chunks: list[Chunk]) -> None:

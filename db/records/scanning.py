@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 
 from blobnet.db.drivers.base import Reader, Record
 from blobnet.db.errors import CorruptDBError, Error, damage
-from blobnet.db.keys import name_in_key
-from blobnet.db.records import headers, notes, seal, wire
-from blobnet.db.records.seal import checksum
+from blobnet.db.format import seal, wire
+from blobnet.db.format.keys import name_in_key
+from blobnet.db.format.seal import checksum
+from blobnet.db.records import headers, notes
 
 # A record, its blob's name, the header after the name, where the payload starts, and its checksum.
 # A foreign record has only the first two, and None for its header.

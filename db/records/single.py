@@ -7,9 +7,10 @@ import numpy as np
 from blobnet.db import dtypes
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import CorruptDBError, Error
-from blobnet.db.records import chunking, codecs, headers, wire
+from blobnet.db.format import wire
+from blobnet.db.format.wire import MalformedError
+from blobnet.db.records import chunking, codecs, headers
 from blobnet.db.records.headers import Chunk
-from blobnet.db.records.wire import MalformedError
 from blobnet.db.records.writing import as_content
 
 _FLOAT = 1

@@ -10,15 +10,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from blobnet.db import drivers, dtypes, keys, threads
+from blobnet.db import drivers, dtypes, threads
 from blobnet.db.drivers.base import Buffer, Put, Writer
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error
-from blobnet.db.records import chunking, codecs, encodings, headers, seal, wire
+from blobnet.db.format import keys, seal, wire
+from blobnet.db.format.seal import checksum
+from blobnet.db.records import chunking, codecs, encodings, headers
 from blobnet.db.records.chunking import Options
 from blobnet.db.records.deferred import Deferred
 from blobnet.db.records.headers import Chunk, Content
-from blobnet.db.records.seal import checksum
 
 PLACEHOLDER = "__blobnet__"
 

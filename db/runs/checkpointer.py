@@ -10,7 +10,6 @@ from blobnet.db import drivers, locations, storage
 from blobnet.db.errors import Error
 from blobnet.db.groups import ALONE, Communicator, Group
 from blobnet.db.locations import Location
-from blobnet.db.runs import background as background_saves
 from blobnet.db.runs import restoring, retention
 from blobnet.db.runs.arguments import real_number, whole_number
 from blobnet.db.runs.display import run_as_html
@@ -18,9 +17,10 @@ from blobnet.db.runs.preemption import Preemption
 from blobnet.db.runs.series import Series, Step
 from blobnet.db.runs.writer import RunWriter
 from blobnet.db.snapshot import BlobStore
-from blobnet.db.state import files
 from blobnet.db.state.filling import fill
 from blobnet.db.state.flattening import Flat, flatten
+from blobnet.db.storage import background as background_saves
+from blobnet.db.storage import files
 
 
 @dataclasses.dataclass(frozen=True)

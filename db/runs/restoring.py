@@ -1,14 +1,13 @@
 """Finds the newest step of a run that every rank can load."""
 
-import warnings
 from typing import Any, NamedTuple
 
 from blobnet.db import storage
-from blobnet.db.errors import CorruptDBError, Error, MissingDBError
+from blobnet.db.errors import CorruptDBError, Error, MissingDBError, warn
 from blobnet.db.groups import Group
-from blobnet.db.runs import background
 from blobnet.db.runs.series import Series, Step
-from blobnet.db.state.requests import Request
+from blobnet.db.storage import background
+from blobnet.db.storage.requests import Request
 
 
 class Found(NamedTuple):
@@ -39,7 +38,7 @@ def newest_whole(
         failures[step] = outcome
         damaged.add(step.number)
         if len(steps) > 1:
-            warnings.warn(f"Passing over step {step.number}. {outcome}", stacklevel=3)
+            warn(f"Passing over step {step.number}. {outcome}")
     if failures:
         causes = "".join(f"\n  {error}" for error in failures.values())
         raise CorruptDBError(

@@ -1,12 +1,11 @@
 """Writes a run's steps, one at a time: sets the old line aside, commits, and then prunes."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from blobnet.db import storage
-from blobnet.db.errors import Error
+from blobnet.db.errors import Error, warn
 from blobnet.db.groups import ALONE
 from blobnet.db.records.chunking import Options
 from blobnet.db.runs.retention import Retention
@@ -112,5 +111,5 @@ class RunWriter:
                 try:
                     self.series.delete(step)
                 except Error as error:
-                    warnings.warn(f"{error} The step stays for now.", stacklevel=2)
+                    warn(f"{error} The step stays for now.")
                 del self._notes[step]

@@ -1,14 +1,13 @@
 """Puts a loaded state into a workspace or a template: all of it, or none."""
 
 import functools
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from blobnet.db import dtypes
-from blobnet.db.errors import Error
+from blobnet.db.errors import Error, warn
 from blobnet.db.groups import Group
 from blobnet.db.snapshot import BlobStore
 from blobnet.db.state import marks, paths
@@ -28,7 +27,7 @@ def fill(
 def report(error: Error, strict: bool) -> None:
     if strict:
         raise error
-    warnings.warn(str(error), stacklevel=2)
+    warn(str(error))
 
 
 def _for_template(

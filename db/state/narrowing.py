@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from blobnet.db.boxes import Box
+from blobnet.db.errors import Error
 from blobnet.db.groups import Group
 from blobnet.db.snapshot import BlobStore
 from blobnet.db.state import frameworks, marks, paths, trees
 from blobnet.db.state.marks import PerRank, Slice
-from blobnet.db.state.stateful import stateful
+from blobnet.db.state.stateful import Stateful, stateful
 
 
 class Narrowing:
@@ -42,9 +43,9 @@ class Narrowing:
 
     def warning(self, location: str) -> str:
         return (
-            f"{location} is from a job of size {self._ranks}, and this one has size {self._group().size}. "
-            "What each rank had as its own does not carry over, and keeps its present value: "
-            f"{', '.join(self.left)}."
+            f"{location} is from a job of size {self._ranks}, and this one has size "
+            f"{self._group().size}. What each rank had as its own does not carry over, and keeps "
+            f"its present value: {', '.join(self.left)}."
         )
 
     def _narrow(self, node: Any, template: Any, path: paths.Path) -> None:
@@ -59,7 +60,7 @@ class Narrowing:
             if node[0] in trees.ARRAYS:
                 self.slices[node[1]] = template
         elif holder := stateful(template):
-            self._narrow(node, holder.get(), path)
+            self._narrow(node, _state_of(holder, path), path)
         elif children := trees.children(node):
             entries = _entries(template)
             for key, _, child in children:
@@ -81,6 +82,14 @@ def blob_names(notes: dict[str, Any], group: Callable[[], Group]) -> dict[str, s
                 rest = stored.removeprefix(paths.as_name((*path, rank)))
                 names[stored] = paths.as_name(path) + rest if is_ours else None
     return names
+
+
+def _state_of(holder: Stateful, path: paths.Path) -> Any:
+    """An object's own failure must not be taken for damage in the tree that is being walked."""
+    try:
+        return holder.get()
+    except Exception as error:
+        raise Error(f"{paths.as_code(path)} cannot give its state: {error!r}") from error
 
 
 def _entries(template: Any) -> Mapping[Any, Any]:

@@ -2,16 +2,15 @@
 
 import contextlib
 import functools
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from blobnet.db import drivers, dtypes, mpi, storage
 from blobnet.db.cursor import Cursor
-from blobnet.db.errors import MissingBlobError, did_you_mean, listed
+from blobnet.db.errors import MissingBlobError, did_you_mean, listed, warn
 from blobnet.db.records.reading import Load, Loaded, no_records
-from blobnet.db.runs import background
 from blobnet.db.state import narrowing, trees
+from blobnet.db.storage import background
 from blobnet.ops.files.names import locate, refuse_repeats, stripped
 from blobnet.ops.files.readers import DBReader
 from blobnet.runtime import MANY, Context, Error, TensorSpec, no_gradient, operator
@@ -119,10 +118,9 @@ def _read(
     with trees.checking(location):
         own = narrowing.blob_names(source.notes, mpi.world)
     if own and not any(own.values()):
-        warnings.warn(
+        warn(
             f"{location} is from a job of size {source.notes['ranks']}. What each rank had as its "
-            f"own, such as {min(own)!r}, does not carry over to size {mpi.world().size}.",
-            stacklevel=2,
+            f"own, such as {min(own)!r}, does not carry over to size {mpi.world().size}."
         )
 
     def is_wanted(stored: str) -> bool:
@@ -142,7 +140,7 @@ def _collect(
     keep_device: bool,
 ) -> None:
     if loaded.is_empty:
-        warnings.warn(f"{location} holds no records, so nothing is loaded from it.", stacklevel=2)
+        warn(f"{location} holds no records, so nothing is loaded from it.")
     if keep_device and loaded.on_devices:
         raise Error(
             f"blob {min(loaded.on_devices)!r} of {location} was saved on a CUDA or other device, "

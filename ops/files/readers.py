@@ -11,10 +11,10 @@ from blobnet.db import drivers, dtypes, mpi
 from blobnet.db.cursor import Cursor
 from blobnet.db.drivers.base import Buffer
 from blobnet.db.errors import CorruptDBError
+from blobnet.db.format.wire import MalformedError
 from blobnet.db.groups import ALONE
 from blobnet.db.proto.blob_pb2 import DBReaderProto
 from blobnet.db.records import codecs, single
-from blobnet.db.records.wire import MalformedError
 from blobnet.runtime import MANY, Error, Tensor, no_gradient, operator
 
 

@@ -13,12 +13,12 @@ from blobnet.db import drivers, locations, storage
 from blobnet.db.groups import ALONE
 from blobnet.db.proto.blob_pb2 import BlobSerializationOptions, SerializationOptions
 from blobnet.db.records.chunking import DEFAULT_CHUNK_SIZE, WHOLE, Options
-from blobnet.db.runs import background as background_saves
 from blobnet.db.runs.patterns import Pattern
 from blobnet.db.runs.retention import Retention
 from blobnet.db.runs.series import Series, Step
 from blobnet.db.runs.writer import RunWriter
 from blobnet.db.state.flattening import Flat, flatten_blobs
+from blobnet.db.storage import background as background_saves
 from blobnet.ops.files.names import locate, refuse_repeats, stripped
 from blobnet.runtime import Context, Error, Longs, operator
 

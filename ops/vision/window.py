@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from blobnet.db.errors import warn
 from blobnet.ops.shapes.channels import Order, is_channels_last
 from blobnet.runtime import Error, Shape, Tensor
 
@@ -247,7 +247,7 @@ def _per_axis(
     elif all(key in arguments for key in keys):
         values = [arguments[key] for key in keys]
     elif any(arguments.get(key, default) != default for key in keys):
-        warnings.warn(f"{', '.join(keys)} are ignored unless all are given.", stacklevel=2)
+        warn(f"{', '.join(keys)} are ignored unless all are given.")
     if len(values) != count:
         raise Error(f"this input needs {count} {name}s, but {len(values)} are given")
     if least is not None and min(values) < least:

@@ -2,10 +2,9 @@
 
 import collections
 import dataclasses
-import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from blobnet.db.errors import Error
+from blobnet.db.errors import Error, warn
 from blobnet.runtime.building import dataflow
 from blobnet.runtime.building.definitions import blame, refuse_unknown_operators
 from blobnet.runtime.passes.emitter import Emitter, Line
@@ -52,7 +51,7 @@ def optimize(
 def _compatible(chosen: Iterable[Pass] | None) -> Iterable[Pass]:
     for found in built_in() if chosen is None else chosen:
         if objection := found.objection():
-            warnings.warn(f"Skipping pass {found.name!r}: {objection}.", stacklevel=4)
+            warn(f"Skipping pass {found.name!r}: {objection}.")
         else:
             yield found
 

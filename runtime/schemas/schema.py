@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import inspect
 import typing
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from blobnet.db.errors import Error, did_you_mean
+from blobnet.db.errors import Error, did_you_mean, warn
 from blobnet.db.registry import Registry
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.arguments import read_argument
@@ -148,10 +147,9 @@ class Schema:
         for name in sorted(unknown - _HELPERS_ARGUMENTS - self._warned):
             self._warned.add(name)
             place = f" (added at {op.debug_info})" if op.debug_info else ""
-            warnings.warn(
+            warn(
                 f"{self.name} has no argument {name!r}, and ignores it{place}."
-                f"{did_you_mean(name, declared)}",
-                stacklevel=2,
+                f"{did_you_mean(name, declared)}"
             )
 
     def infer_outputs(

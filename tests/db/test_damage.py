@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import blobnet
-from blobnet.db.records import headers, seal, single, wire
+from blobnet.db.format import seal, wire
+from blobnet.db.records import headers, single
 from blobnet.db.records.chunking import Options
 from blobnet.db.records.encodings import RAW
 from blobnet.db.records.writing import write_db

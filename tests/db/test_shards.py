@@ -113,6 +113,20 @@ def test_damage_to_any_file_is_noticed(victim, fault):
             call("db")
 
 
+def test_a_templates_own_failure_is_not_taken_for_damage():
+    class Unready:
+        def state_dict(self):
+            return self.weights
+
+        def load_state_dict(self, state):
+            self.weights = state
+
+    run = save_steps([{"model": LARGE}])
+    with pytest.raises(blobnet.Error, match=r"state\['model'\] cannot give") as raised:
+        run.restore({"model": Unready()})
+    assert not isinstance(raised.value, blobnet.CorruptDBError)
+
+
 def test_a_part_does_not_pass_for_the_checkpoint():
     blobnet.save("db", LARGE, "shards")
     for file in Path("db").iterdir():

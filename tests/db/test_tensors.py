@@ -7,8 +7,9 @@ from hypothesis.extra import numpy as arrays
 
 import blobnet
 from blobnet.db import dtypes
+from blobnet.db.format import wire
 from blobnet.db.proto.blob_pb2 import BlobProto
-from blobnet.db.records import chunking, numbers, wire
+from blobnet.db.records import chunking, numbers
 from blobnet.db.records.writing import write_db
 from support.processes import python
 from support.storage import DATA, assert_same, records_of

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from blobnet.db import drivers
-from blobnet.db.records import seal
+from blobnet.db.format import seal
 
 DATA = Path(__file__).resolve().parents[1] / "data"
 

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-import warnings
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, Self
 
@@ -12,14 +11,14 @@ from blobnet._cli.files import entries, formats, words
 from blobnet._cli.options import refuse_existing
 from blobnet.db import drivers, dtypes, locations, storage
 from blobnet.db.drivers.local import Replacement
-from blobnet.db.errors import Error, listed
+from blobnet.db.errors import Error, listed, warn
 from blobnet.db.groups import ALONE
 from blobnet.db.inspection.inventory import Inventory, Item
 from blobnet.db.notebook import counted
 from blobnet.db.records.deferred import Deferred
 from blobnet.db.state import trees
-from blobnet.db.state.files import options_for
 from blobnet.db.state.flattening import Flat
+from blobnet.db.storage.files import options_for
 
 _FILES = ("safetensors", "npz", "npy")
 _ABOUT_RANKS = ("ranks", "random_by_rank", "part")
@@ -100,7 +99,7 @@ def write(inventory: Inventory, target: Target, *, partial: bool) -> dict[str, A
         }
         (_write_file if is_file else _write_db)(kept, target)
     for loss in losses:
-        warnings.warn(loss, stacklevel=1)
+        warn(loss)
     counts = {"blobs": len(entries.blobs_of(kept)), "bytes": kept.size}
     return {
         "output": target.location,

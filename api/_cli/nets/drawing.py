@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +18,7 @@ from blobnet._serving.interface import Interface
 from blobnet.db import dtypes
 from blobnet.db.drivers import explaining
 from blobnet.db.drivers.staging import write_atomically
-from blobnet.db.errors import Error, did_you_mean
+from blobnet.db.errors import Error, did_you_mean, warn
 from blobnet.db.notebook import counted
 from blobnet.runtime import messages
 from blobnet.runtime.building import dataflow, inference
@@ -68,13 +67,12 @@ def draw(
             write_atomically(output, text.encode())
         terminal.say(f"Drew {counted(len(subject.ops), 'operator')} in {output}.")
     for failure in graph.failures:
-        warnings.warn(f"{failure.removesuffix('.')}.", stacklevel=1)
+        warn(f"{failure.removesuffix('.')}.")
     given = {*known, *dataflow.written(init_net.op)}
     if unknown := [name for name in inputs if name not in given]:
-        warnings.warn(
+        warn(
             f"Shapes are missing, since none is known for {words.some(unknown)}. "
-            "Give them with --shape, --init or --feed.",
-            stacklevel=1,
+            "Give them with --shape, --init or --feed."
         )
 
 

@@ -1,12 +1,11 @@
 """What `run` runs: a net or a plan, its init net, and feeds that neither may overwrite."""
 
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 
 from blobnet._cli.files import words
 from blobnet._cli.nets import feeding
 from blobnet._training import train
-from blobnet.db.errors import MissingBlobError, did_you_mean
+from blobnet.db.errors import MissingBlobError, did_you_mean, warn
 from blobnet.db.runs.checkpointer import Checkpointer
 from blobnet.runtime.building import dataflow
 from blobnet.runtime.execution.plan_runner import run_plan
@@ -62,9 +61,7 @@ class Job:
         taken.update(name for op in self.init.op for name in dataflow.read_by(op))
         if taken.isdisjoint(names):
             hint = did_you_mean(next(iter(names), ""), taken)
-            warnings.warn(
-                f"--feed {feed} has no effect: {self.path} takes nothing of it.{hint}", stacklevel=1
-            )
+            warn(f"--feed {feed} has no effect: {self.path} takes nothing of it.{hint}")
 
     def iterate(
         self, until: int, checkpoints: Checkpointer | None, after: Callable[[int], None]

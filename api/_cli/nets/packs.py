@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from blobnet._packs import container, payloads, reading
 from blobnet._paddle import programs
 from blobnet._serving import packing
 from blobnet.db.drivers import explaining, filesystem, staging
-from blobnet.db.errors import Error, listed
+from blobnet.db.errors import Error, listed, warn
 
 _INFO, _MEGENGINE_GRAPH, _UNKNOWN_MODEL = "info.json", "model.mge", "model"
 # Those under which `Predictor.load` finds a model and its parameters in a folder.
@@ -57,7 +56,7 @@ def unpack(path: str, folder: str, key: bytes | None, *, force: bool, as_json: b
     opened = reading.open_pack(data, path, key)
     files, stored = _model_files(opened.payload, path), container.parse(data, path)
     if _UNKNOWN_MODEL in files and stored.model_cipher != container.PLAIN:
-        warnings.warn(f"{path} decrypts to no known kind of model. Check the key.", stacklevel=1)
+        warn(f"{path} decrypts to no known kind of model. Check the key.")
     # As it was written, and even if it calls itself not valid.
     if stored.info and stored.info_cipher == container.PLAIN:
         files[_INFO] = stored.info
@@ -106,4 +105,4 @@ def _fill(folder: Path, files: Mapping[str, bytes]) -> None:
         for name in stale:
             (folder / name).unlink()
     elif stale:
-        warnings.warn(f"{folder} still holds {listed(stale)}, of another model.", stacklevel=1)
+        warn(f"{folder} still holds {listed(stale)}, of another model.")

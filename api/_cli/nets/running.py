@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from blobnet._cli import terminal
 from blobnet._cli.files import words
 from blobnet._cli.nets import results
 from blobnet._cli.nets.job import Job
-from blobnet.db.errors import Error, MissingBlobError, did_you_mean
+from blobnet.db.errors import Error, MissingBlobError, did_you_mean, warn
 from blobnet.db.notebook import counted
 from blobnet.db.records import codecs
 from blobnet.db.runs.checkpointer import Checkpointer, Restored
@@ -93,7 +92,7 @@ def run(
         if target is not None and (fetches or target.format == "npy"):
             raise Error(f"{problem} Raise --iterations past {reached:,}.")
         if fetches:
-            warnings.warn(problem, stacklevel=1)
+            warn(problem)
     if fetches or target is None or target.format == "npy":
         blobs = {name: blobs[name] for name in shown if name in blobs}
     else:

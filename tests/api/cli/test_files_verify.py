@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import blobnet
-from blobnet.db.records import seal
+from blobnet.db.format import seal
 from support.inline_cli import report, run
 from support.storage import DATA, assert_same, damage, files_of
 

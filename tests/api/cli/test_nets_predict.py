@@ -24,6 +24,11 @@ def test_inputs_go_by_name_and_then_by_position(inputs):
     assert report("predict", "net.pb", *inputs)["blobs"]["y"]["values"] == [3, 0]
 
 
+def test_a_net_in_json_is_served_too():
+    blobnet.Net.load("net.pb").save("net.json")
+    assert report("predict", "net.json", "named.npz")["blobs"]["y"]["values"] == [3, 0]
+
+
 def test_an_inner_value_is_printed():
     done = blobnet_command("predict", "net.pb", "named.npz", "--fetch", "difference")
     assert done.stdout == "difference: float32[2]\n[ 3. -1.]\n"

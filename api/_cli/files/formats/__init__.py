@@ -17,10 +17,11 @@ from blobnet._cli import terminal
 from blobnet._cli.files import runs
 from blobnet.db import drivers, locations
 from blobnet.db.drivers import minidb
-from blobnet.db.errors import Error, MissingDBError, damage
+from blobnet.db.errors import Error, MissingDBError, damage, printable
+from blobnet.db.format import seal
 from blobnet.db.inspection.inventory import Inventory
 from blobnet.db.inspection.opening import open_db
-from blobnet.db.records import headers, seal
+from blobnet.db.records import headers
 
 
 class _Format(NamedTuple):
@@ -60,7 +61,7 @@ def opened(location: str, *, tolerant: bool = False) -> Iterator[Inventory]:
     """A run stands for its newest step. If `tolerant`, damage is listed where it can be."""
     if run := run_at(location):
         newest = run.steps()[-1]
-        terminal.complain(f"Using step {newest.number}, the newest of {terminal.printable(run)}.")
+        terminal.complain(f"Using step {newest.number}, the newest of {printable(run)}.")
         location = newest.location
     with contextlib.ExitStack() as held:
         with drivers.explaining("read", location):

@@ -3,12 +3,11 @@
 import contextlib
 import pickle
 import re
-import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
 
-from blobnet.db.errors import Error, damage
+from blobnet.db.errors import Error, damage, warn
 from blobnet.db.inspection.inventory import Inventory
 from blobnet.db.state import paths
 from blobnet.db.state.flattening import flatten
@@ -46,9 +45,7 @@ def read(path: Path, held: contextlib.ExitStack) -> Inventory:
 def _plain(value: Any, spelled: tuple[type, ...], path: paths.Path, seen: set[int]) -> Any:
     """Put text in place of the settings that only PyTorch has types for."""
     if isinstance(value, spelled):
-        warnings.warn(
-            f"{paths.as_name(path)!r}, a {type(value).__name__}, is taken as text.", stacklevel=1
-        )
+        warn(f"{paths.as_name(path)!r}, a {type(value).__name__}, is taken as text.")
         return str(value)
     if len(path) >= paths.DEEPEST or id(value) in seen:
         return value

@@ -9,13 +9,13 @@ from blobnet.db import drivers, locations, mpi
 from blobnet.db.boxes import Box
 from blobnet.db.drivers.base import Reader
 from blobnet.db.errors import CorruptDBError, Error
+from blobnet.db.format import seal
 from blobnet.db.groups import Communicator, Group
-from blobnet.db.records import seal
 from blobnet.db.records.chunking import Options
 from blobnet.db.records.reading import Load, Loaded, read_notes
 from blobnet.db.records.writing import write_db
-from blobnet.db.runs import background
 from blobnet.db.state.flattening import Flat
+from blobnet.db.storage import background
 
 Result = TypeVar("Result")
 

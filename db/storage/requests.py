@@ -1,11 +1,10 @@
 """Reads of a stored state only what a caller asks for, and puts that together."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from blobnet.db.boxes import Box
-from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed
+from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed, warn
 from blobnet.db.groups import Group
 from blobnet.db.records.reading import Loaded, no_records
 from blobnet.db.snapshot import BlobStore
@@ -42,9 +41,10 @@ class Request:
             slices, boxes = self._narrow(source, tree)
             if tree is not None:
                 wanted = set(trees.blob_names(tree[0]))
-            loaded = source.load(None if wanted is None else wanted.__contains__, boxes=boxes)
-            if loaded.is_empty:
-                raise no_records(self._location)
+        loaded = source.load(None if wanted is None else wanted.__contains__, boxes=boxes)
+        if loaded.is_empty:
+            raise no_records(self._location)
+        with trees.checking(self._location):
             self._report_absent(loaded, found, wanted or ())
             tree = tree or loaded.notes.get("tree")
             if tree is None:
@@ -74,7 +74,7 @@ class Request:
             return {}, {}
         narrowing = Narrowing(source.notes, tree and tree[0], self._template, self._group)
         if narrowing.left:
-            warnings.warn(narrowing.warning(self._location), stacklevel=2)
+            warn(narrowing.warning(self._location))
         boxes = narrowing.boxes(source.shapes)
         return narrowing.slices, boxes
 

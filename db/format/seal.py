@@ -7,7 +7,7 @@ from operator import add
 
 import xxhash
 
-from blobnet.db.records import wire
+from blobnet.db.format import wire
 
 checksum = xxhash.xxh3_64_intdigest
 

@@ -13,7 +13,7 @@ from blobnet.db.records.reading import no_records
 from blobnet.db.state import trees
 from blobnet.db.state.filling import fill
 from blobnet.db.state.flattening import flatten
-from blobnet.db.state.requests import Request
+from blobnet.db.storage.requests import Request
 
 
 def save(

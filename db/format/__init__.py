@@ -1,0 +1,1 @@
+"""The pieces of the stored format that drivers must know as well as records."""
