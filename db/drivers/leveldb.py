@@ -18,7 +18,7 @@ from blobnet.db.drivers.files import File
 from blobnet.db.drivers.leveldb_engine import EngineError, open_engine
 from blobnet.db.drivers.local import LocalDriver
 from blobnet.db.errors import Error, damage
-from blobnet.db.format import wire
+from blobnet.db.format import seal, wire
 
 _TABLE = re.compile(r"\d{6,}\.(ldb|sst)")
 _JOURNAL = re.compile(r"\d{6,}\.log|MANIFEST-\d{6,}")
@@ -119,10 +119,14 @@ class _Reader(Reader):
 
     def scan(self, position: bytes | None = None) -> Iterator[Record]:
         following: bytes | None = position or b""
+        is_sealed = False
         while following is not None:
             if self._private.pid != os.getpid():
                 self._private = _PrivateCopy(self._path, self._files, self._unpinned)
-            records, following = self._private.read(following)
+            records, following = self._private.read(following, verify=not is_sealed)
+            # Seals cover every key and value, and the count. LevelDB's CRC of the same bytes, on
+            # one thread, would double the time of a load.
+            is_sealed = bool(records) and records[-1][1].startswith(seal.START)
             for key, value in records:
                 yield Record(key, len(value), value)
 
@@ -161,9 +165,9 @@ class _PrivateCopy:
             self._engine = open_engine(self._folder, False, [f.descriptor for f in files.values()])
         cleanup.callback(self._engine.close)
 
-    def read(self, start: bytes) -> tuple[list[tuple[bytes, bytes]], bytes | None]:
+    def read(self, start: bytes, verify: bool) -> tuple[list[tuple[bytes, bytes]], bytes | None]:
         with self._lock, self._blaming_the_db():
-            return self._engine.read(start)
+            return self._engine.read(start, verify)
 
     @contextlib.contextmanager
     def _blaming_the_db(self) -> Iterator[None]:

@@ -38,7 +38,8 @@ class Engine:
                 block_size=_BLOCK_SIZE,
                 max_open_files=100,
             )
-        self._cursor: Any = None
+        # By whether it verifies, a cursor that stands where the last read ended.
+        self._cursors: dict[bool, Any] = {}
         _engines.add(self)
 
     @contextlib.contextmanager
@@ -54,12 +55,13 @@ class Engine:
             for key, value in records:
                 batch.put(key, value)
 
-    def read(self, start: bytes) -> tuple[list[tuple[bytes, bytes]], bytes | None]:
+    def read(self, start: bytes, verify: bool) -> tuple[list[tuple[bytes, bytes]], bytes | None]:
         """Give some records from the key `start` on, and the key to go on from, if any."""
         with self._translating():
             # `iterator()` would hide damage, where the raw one raises.
-            cursor = self._cursor or self._db.raw_iterator(verify_checksums=True, fill_cache=False)
-            self._cursor = None
+            cursor = self._cursors.pop(verify, None) or self._db.raw_iterator(
+                verify_checksums=verify, fill_cache=False
+            )
             if not (cursor.valid() and cursor.key() == start):
                 cursor.seek(start)
             records, size = [], 0
@@ -67,7 +69,7 @@ class Engine:
                 records.append(cursor.item())
                 size += sum(map(len, records[-1]))
                 cursor.next()
-            self._cursor = cursor
+            self._cursors[verify] = cursor
             return records, cursor.key() if cursor.valid() else None
 
     def close(self) -> None:
