@@ -75,7 +75,7 @@ class _Table:
 
 
 def parse(data: bytes, source: str) -> Container:
-    if not data.startswith(MAGIC):
+    if not MAGIC.startswith(data[: len(MAGIC)]):
         raise Error(
             f"Cannot open {source}: it is not a pack, which starts with {MAGIC.decode()!r}."
         )

@@ -78,7 +78,7 @@ class Settings:
             reasons.append(f"it asks for the backend {self.backend!r:.80}; set `backend` to 'MGE'")
         if chosen != "CPU":
             reasons.append(
-                f"it asks for the device {chosen!r:.80}; pass device='CPU' to run it here"
+                f"it asks for the device {chosen!r:.80}; give `device` as 'CPU' to run it here"
             )
         if names := [entry.name for entry in self.IO.inputs if entry.io_type != "value"]:
             reasons.append(f"the io_type of input {listed(names)} must be 'value'")

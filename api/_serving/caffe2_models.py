@@ -67,7 +67,7 @@ def from_blobs(
     if absent := [name for name in read if name not in blobs and name not in inputs]:
         raise Error(
             f"Cannot load {source}: its parameters lack {listed(absent)}. "
-            "Give the init net or the db that was saved with this net."
+            "Give as `params` the init net or the db that was saved with this net."
         )
     first_outputs = {op.output[0] for op in net.op if op.output}
     unread = [name for name in dataflow.written_and_not_read(net.op) if name in first_outputs]

@@ -112,8 +112,10 @@ class Interface:
             if len(lod) <= cut.pooled:
                 raise Error(
                     f"{self._source} pools the sequences of input {cut.input!r}, which needs an "
-                    f"LoD of {cut.pooled + 1} or more levels. Give a blobnet.LoDTensor"
-                    f"{'' if self._loddable else ', and load the model with loddable=True'}."
+                    f"LoD of {cut.pooled + 1} or more levels. Give the offsets in a "
+                    "blobnet.LoDTensor, or with the command's --lod."
+                    + " Load the model with loddable=True."
+                    * (not self._loddable)
                 )
             feeds.blobs[cut.lengths] = np.diff(lod[-1 - cut.pooled]).astype(np.int32)
         return feeds

@@ -56,6 +56,9 @@ def _optimized(model: Model, options: Options, optimize: bool | None) -> Model:
     if not chosen:
         return model
     tensors = {name: x for name, x in model.parameters.items() if isinstance(x, np.ndarray)}
+    # The passes renumber operators, and would put one without a place down to our caller's line.
+    for position, op in enumerate(model.net.op):
+        op.debug_info = op.debug_info or f"position {position} of the model's net"
     try:
         net, constants = passes.optimize(model.net, tensors, model.outputs, chosen)
     except Error as error:

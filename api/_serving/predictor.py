@@ -100,7 +100,7 @@ class Predictor:
         batch_size = None if batch_size is None else _positive("batch_size", batch_size)
         self.inputs, self.outputs = [port.name for port in model.inputs], list(model.outputs)
         self.extra_info = settings.extra_info
-        self._source = model.source
+        self._source, self._is_optimized = model.source, model.is_optimized
         self._starts = model.starts or range(len(model.net.op) + 1)
         self._interface = Interface(model, settings.IO, loddable=loddable, batch_size=batch_size)
         self._loaded: Sessions | None = Sessions(model, reuse=not options.force_dynamic_alloc)
@@ -242,8 +242,9 @@ class Predictor:
         if name in known:
             raise Error(f"{name!r} has not been computed yet. Call `feed` and `run_range` first.")
         raise MissingBlobError(
-            f"{self._source} has no value {name!r}.{did_you_mean(name, known)} "
-            "If the passes have fused it away, load the model with optimize=False."
+            f"{self._source} has no value {name!r}.{did_you_mean(name, known)}"
+            + " If the passes have fused it away, load the model with optimize=False."
+            * self._is_optimized
         )
 
     def _with_every_value(self) -> Session:

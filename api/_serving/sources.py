@@ -15,7 +15,7 @@ from blobnet._paddle.translation import translate
 from blobnet._serving import caffe2_models
 from blobnet.db import drivers, locations
 from blobnet.db.drivers import minidb
-from blobnet.db.errors import Error, listed
+from blobnet.db.errors import CorruptDBError, Error, listed
 from blobnet.db.records import single
 from blobnet.db.records.reading import Load
 from blobnet.db.storage import files
@@ -57,7 +57,9 @@ class Part:
 def find(model: ModelSource, params: ParametersSource) -> tuple[Part, Part | None]:
     if isinstance(model, str | os.PathLike) and not drivers.recognize(locations.checked(model)):
         path = Path(os.fsdecode(model))
-        model = _model_in(path) if os.path.isdir(path) else _with_suffix(path)
+        model = messages.within_limit(
+            _model_in(path) if os.path.isdir(path) else _with_suffix(path)
+        )
     found = _part(model, "the given net")
     if params is None and found.path is not None and found.path.name not in _PARAMETER_NAMES:
         is_conventional = found.path.name in _MODEL_NAMES
@@ -194,6 +196,8 @@ def _as_caffe2(part: Part) -> NetDef | Mapping[str, Any]:
     except Error as error:
         if (reader := minidb.BytesReader(content, part.name)).is_plausible():
             return Load(reader, part.name).blobs
+        if isinstance(error, CorruptDBError):
+            raise
         raise Error(
             f"{error} Nor is it a Paddle program, a db or a pack; it may be cut or damaged."
         ) from None

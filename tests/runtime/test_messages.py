@@ -67,10 +67,12 @@ def test_json_may_spell_fields_either_way():
         ('{"ops": []}', "ops"),
         ('{"name": "a", "name": "b"}', "duplicate"),
         ('{"op": [{"arg": [{"name": "db", "s": "weights"}]}]}', "base64"),
+        ('{"op": [{"type": "Save", "arg": [{"name": "db", "s": "path"}]}]}', "cGF0aA=="),
+        ('{"op": [{"type": "Conv", "arg": [{"name": "order", "s": "NCHW"}]}]}', "TkNIVw=="),
         ('{"op": ' + "[" * 100_000, "recursion"),
         ("op { arg { " + "floats: 1 " * 100_000 + "flats: 1 } }", "flats"),
     ],
-    ids=["comma", "field", "repeat", "base64", "deep", "long"],
+    ids=["comma", "field", "repeat", "base64", "word", "choice", "deep", "long"],
 )
 def test_a_wrong_file_is_refused_briefly_with_its_cause(text, cause):
     Path("net").write_text(text)
