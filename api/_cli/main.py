@@ -4,6 +4,7 @@ import io
 import sys
 import warnings
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -34,8 +35,24 @@ The exit status is 0 for success, 1 for damage or a difference found, and 2 for 
 """
 
 
+def _print_version(is_asked_for: bool) -> None:
+    if is_asked_for:
+        from importlib import metadata
+
+        terminal.say(f"blobnet {metadata.version('blobnet')}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+
+
+def _before_any_command(version: Annotated[bool, _VERSION] = False) -> None:
+    """typer reads the options of `blobnet` itself off this signature."""
+
+
 def _app() -> typer.Typer:
     app = typer.Typer(
+        callback=_before_any_command,
         help=_ABOUT,
         no_args_is_help=True,
         add_completion=False,
@@ -60,4 +77,7 @@ def main() -> None:
         sys.exit(DAMAGE_OR_DIFFERENCE if isinstance(error, CorruptDBError) else MISTAKE)
     except MemoryError as error:
         terminal.complain(f"Error: There is not enough memory. {error}")
+        sys.exit(MISTAKE)
+    except RecursionError:
+        terminal.complain("Error: The input nests too deeply to be followed. Flatten it.")
         sys.exit(MISTAKE)

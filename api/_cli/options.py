@@ -1,17 +1,16 @@
 """The options and exit statuses that commands share."""
 
 import os
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from blobnet import _files
 from blobnet.db import drivers, locations
 from blobnet.db.errors import Error
 
 DAMAGE_OR_DIFFERENCE, MISTAKE = 1, 2
-
-AsJSON = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
 
 
 def argument(metavar: str, about: str) -> Any:
@@ -20,6 +19,25 @@ def argument(metavar: str, about: str) -> Any:
 
 def option(names: str, metavar: str, about: str, **limits: Any) -> Any:
     return typer.Option(*names.split(), metavar=metavar, help=about, show_default=False, **limits)
+
+
+AsJSON = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
+Output = Annotated[str | None, option("--output -o", "OUT", "Another way to give OUT.")]
+KeyFile = Annotated[
+    str | None, option("--key-file", "FILE", "Holds the 32 bytes of an encrypted pack's own key.")
+]
+
+
+def key_in(key_file: str | None) -> bytes | None:
+    return None if key_file is None else _files.read(Path(key_file))
+
+
+def the_output(*spellings: str | None) -> str:
+    given = [output for output in spellings if output is not None]
+    if len(given) != 1:
+        raise Error("Name one output: as the last argument, or after --output.")
+    return given[0]
 
 
 def refuse_existing(output: str, force: bool) -> None:

@@ -1,6 +1,7 @@
 """All that the commands print. What came from a file stays text, whatever it holds."""
 
 import contextlib
+import io
 import json
 import math
 import os
@@ -20,6 +21,13 @@ def complain(message: str) -> None:
 def say(*lines: object) -> None:
     """Print each as one line; or an empty line, if there are none."""
     _write("\n".join(map(printable, lines)))
+
+
+def print_document(text: str) -> None:
+    """Print what a program will read: in UTF-8, whatever the locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    _write(text.removesuffix("\n"))
 
 
 def print_json(report: object) -> None:

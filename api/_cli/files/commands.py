@@ -4,7 +4,17 @@ from typing import Annotated
 
 import typer
 
-from blobnet._cli.options import DAMAGE_OR_DIFFERENCE, AsJSON, Force, argument, option
+from blobnet._cli.options import (
+    DAMAGE_OR_DIFFERENCE,
+    AsJSON,
+    Force,
+    KeyFile,
+    Output,
+    argument,
+    key_in,
+    option,
+    the_output,
+)
 
 _ANYTHING = "A db or its URL, a run, a model, a pack, or a safetensors, NumPy or PyTorch file."
 
@@ -14,7 +24,11 @@ def _exit(is_well: bool) -> None:
         raise typer.Exit(DAMAGE_OR_DIFFERENCE)
 
 
-def ls(path: Annotated[str, argument("PATH", _ANYTHING)], as_json: AsJSON = False) -> None:
+def ls(
+    path: Annotated[str, argument("PATH", _ANYTHING)],
+    key_file: KeyFile = None,
+    as_json: AsJSON = False,
+) -> None:
     """List names, types, shapes and sizes, or a run's steps.
 
     A db's values are not read, and so not checked: `verify` does that. A model also shows its
@@ -27,7 +41,7 @@ def ls(path: Annotated[str, argument("PATH", _ANYTHING)], as_json: AsJSON = Fals
     """
     from blobnet._cli.files import listing
 
-    _exit(listing.ls(path, as_json))
+    _exit(listing.ls(path, key_in(key_file), as_json))
 
 
 def show(
@@ -94,10 +108,11 @@ def diff(
 
 def convert(
     source: Annotated[str, argument("IN", _ANYTHING)],
-    output: Annotated[
-        str,
+    out: Annotated[
+        str | None,
         argument("OUT", "Ends in .minidb, .lmdb, .leveldb, .shards, .safetensors, .npz or .npy."),
-    ],
+    ] = None,
+    output: Output = None,
     to: Annotated[
         str | None, option("--to", "FORMAT", "The format, whatever OUT's suffix.")
     ] = None,
@@ -121,5 +136,5 @@ def convert(
     """
     from blobnet._cli.files import converting
 
-    target = converting.Target.at(output, to, force, compress)
+    target = converting.Target.at(the_output(out, output), to, force, compress)
     converting.convert(source, target, partial=partial, as_json=as_json)

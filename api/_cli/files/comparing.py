@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blobnet._cli import terminal
-from blobnet._cli.files import entries, formats, statistics, words
+from blobnet._cli import terminal, words
+from blobnet._cli.files import entries, formats, statistics
 from blobnet.db import dtypes
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error

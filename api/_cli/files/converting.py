@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, Self
 
-from blobnet._cli import terminal
-from blobnet._cli.files import entries, formats, words
+from blobnet._cli import terminal, words
+from blobnet._cli.files import entries, formats
 from blobnet._cli.options import refuse_existing
 from blobnet.db import drivers, dtypes, locations, storage
 from blobnet.db.drivers.local import Replacement
@@ -33,9 +33,10 @@ class Target(NamedTuple):
     def at(cls, location: str, format: str | None, force: bool, compress: bool = False) -> Self:
         format = format or suffix_of(location)
         if format not in known_formats():
+            cause = f"{format!r} is no format that blobnet writes" if format else "it has no suffix"
             raise Error(
-                f"Cannot tell how to write {location}. "
-                f"Give one of {listed(known_formats())} as its suffix, or after --to."
+                f"Cannot write {location}: {cause}. "
+                f"Give one of {listed(known_formats())} as its suffix."
             )
         if format in _FILES and (compress or locations.scheme(location)):
             what = "compressed" if compress else "written to URLs"
@@ -69,7 +70,7 @@ def convert(source: str, target: Target, *, partial: bool, as_json: bool) -> Non
     if as_json:
         terminal.print_json({"input": inventory.location, **report})
     else:
-        blobs = counted(report["blobs"], "blob")
+        blobs = counted(report["written"], "blob")
         terminal.say(f"Wrote {blobs} ({words.size(report['bytes'])}) to {target.location}.")
 
 
@@ -100,11 +101,11 @@ def write(inventory: Inventory, target: Target, *, partial: bool) -> dict[str, A
         (_write_file if is_file else _write_db)(kept, target)
     for loss in losses:
         warn(loss)
-    counts = {"blobs": len(entries.blobs_of(kept)), "bytes": kept.size}
     return {
         "output": target.location,
         "format": target.format,
-        **counts,
+        "written": len(entries.blobs_of(kept)),
+        "bytes": kept.size,
         "left_out": list(refused),
         "warnings": losses,
     }

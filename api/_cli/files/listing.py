@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from blobnet._cli import terminal
-from blobnet._cli.files import entries, formats, words
+from blobnet._cli import terminal, values, words
+from blobnet._cli.files import entries, formats
 from blobnet._cli.files.runs import Series
 from blobnet.db import drivers
 from blobnet.db.inspection.inventory import Inventory
@@ -12,13 +12,13 @@ from blobnet.db.notebook import counted
 from blobnet.db.runs import retention
 
 
-def ls(location: str, as_json: bool) -> bool:
+def ls(location: str, key: bytes | None, as_json: bool) -> bool:
     """Tell whether all that was looked at is whole."""
     if run := formats.run_at(location):
         report = _run_report(run)
         (terminal.print_json if as_json else _print_run)(report)
-        return not any(step["damaged"] for step in report["steps"])
-    with formats.opened(location) as inventory:
+        return all(step["ok"] for step in report["steps"])
+    with formats.opened(location, key=key) as inventory:
         report = _report(inventory)
     (terminal.print_json if as_json else _print)(report)
     return True
@@ -27,8 +27,7 @@ def ls(location: str, as_json: bool) -> bool:
 def _report(inventory: Inventory) -> dict[str, Any]:
     aliases, notes = inventory.notes.get("aliases", {}), inventory.notes
     blobs = [
-        {"name": name, "type": item.type, "shape": item.shape, "bytes": item.size}
-        | ({"same_as": aliases[name]} if name in aliases else {})
+        values.described(name, item) | ({"same_as": aliases[name]} if name in aliases else {})
         for name, item in entries.blobs_of(inventory).items()
     ]
     return {
@@ -63,7 +62,7 @@ def _print(report: dict[str, Any]) -> None:
                 about = f"{port['type'] or ''}{words.shape(port['shape'])}"
                 terminal.say(f"{key[:-1]}: {port['name']}  {about}".rstrip())
         elif fact is not None:
-            text = json.dumps(fact, ensure_ascii=False) if isinstance(fact, dict) else fact
+            text = json.dumps(fact, ensure_ascii=False) if isinstance(fact, dict | list) else fact
             terminal.say(f"{key.replace('_', ' ')}: {text}")
     rows = [
         (b["name"], b["type"], words.shape(b["shape"]), words.size(b["bytes"]), _tie(b))
@@ -92,7 +91,7 @@ def _run_report(run: Series) -> dict[str, Any]:
                 continue
             told = {key: (notes or {}).get(key) for key in ("epoch", "score")}
             steps.append(
-                {"step": step.number, **told, "path": step.location, "damaged": notes is None}
+                {"step": step.number, **told, "path": step.location, "ok": notes is not None}
             )
             higher_is_better = (notes or {}).get("higher_is_better", higher_is_better)
     ranked = retention.ranked({step["step"]: step["score"] for step in steps}, higher_is_better)
@@ -109,7 +108,7 @@ def _print_run(report: dict[str, Any]) -> None:
             (
                 *(words.number(step[key]) for key in ("step", "epoch", "score")),
                 step["path"].rpartition("/")[2],
-                "damaged" if step["damaged"] else "best" * (step["step"] == report["best"]),
+                "best" * (step["step"] == report["best"]) if step["ok"] else "damaged",
             )
             for step in report["steps"]
         ),

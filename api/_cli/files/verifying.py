@@ -102,7 +102,7 @@ def _print(report: dict[str, Any]) -> None:
     first, *faults = _verdict(report)
     terminal.say(f"{report['path']}: {first}", *faults)
     if salvaged := report.get("salvaged"):
-        terminal.say(f"Salvaged {counted(salvaged['blobs'], 'blob')} to {salvaged['output']}.")
+        terminal.say(f"Salvaged {counted(salvaged['written'], 'blob')} to {salvaged['output']}.")
     elif "salvaged" in report:
         terminal.say("Nothing could be salvaged, so nothing was written.")
     elif not report["ok"] and report["whole"]:

@@ -4,18 +4,23 @@ from typing import Annotated
 
 import typer
 
-from blobnet._cli.options import AsJSON, Force, argument, option
+from blobnet._cli.options import (
+    AsJSON,
+    Force,
+    KeyFile,
+    Output,
+    argument,
+    key_in,
+    option,
+    the_output,
+)
 
 Model = Annotated[
     str,
     argument("MODEL", "A Paddle or Caffe2 model's folder or file, an exported db, or a pack."),
 ]
-Params = Annotated[
-    str | None,
-    option(
-        "--params", "FILE", "Paddle's file, an init net, a db, a run or an npz. Default: beside it."
-    ),
-]
+_PARAMS = "Paddle's file, an init net, a db, a run or an npz. Default: beside the model."
+Params = Annotated[str | None, option("--params --init", "FILE", _PARAMS)]
 Init = Annotated[str | None, option("--init", "NET", "The net that makes the parameters.")]
 Feeds = Annotated[
     list[str] | None,
@@ -30,9 +35,6 @@ Fetches = Annotated[
 Results = Annotated[
     str | None,
     option("--output -o", "FILE", "Save to .npy (one blob), .npz, .safetensors or .minidb."),
-]
-KeyFile = Annotated[
-    str | None, option("--key-file", "FILE", "Holds the 32 bytes of an encrypted pack's own key.")
 ]
 
 
@@ -65,8 +67,9 @@ def run(
 ) -> None:
     """Run a net or a plan, resuming if it can.
 
-    What is fed wins over what the init net makes. The last iteration is always checkpointed.
-    Afterwards the net's outputs or losses are printed; with --output, all blobs are saved.
+    What is fed wins over what the init net makes. The last iteration is always checkpointed; a
+    plan's iteration is the whole plan. Afterwards the net's outputs or losses are printed; with
+    --output, all blobs are saved.
 
     \b
       blobnet run net.pbtxt --init init.pbtxt --feed x=x.npy --fetch y
@@ -102,6 +105,9 @@ def predict(
         list[str] | None,
         argument("INPUT", "FILE.npy in the model's order, NAME=FILE.npy, or FILE.npz."),
     ] = None,
+    feeds: Annotated[
+        list[str] | None, option("--feed", "INPUT", "Another way to give an INPUT. Repeatable.")
+    ] = None,
     params: Params = None,
     lods: Annotated[
         list[str] | None,
@@ -132,17 +138,19 @@ def predict(
       blobnet predict model.lite image.npy
       blobnet predict predict_net.pb data=x.npy --params init_net.pb -o y.npz
     """
-    from blobnet._cli.nets import packs, predicting, results
+    from blobnet._cli.nets import predicting, results
 
     target = results.target_at(output, force)
-    options = {"threads": threads, "device": device, "key": packs.key_in(key_file)}
-    found = predicting.predict(model, params, options, inputs or [], lods or [], fetches or [])
+    options = {"threads": threads, "device": device, "key": key_in(key_file)}
+    files = [*(inputs or []), *(feeds or [])]
+    found = predicting.predict(model, params, options, files, lods or [], fetches or [])
     results.hand_over(found, target, as_json, {})
 
 
 def pack(
     model: Model,
-    output: Annotated[str, argument("OUT", "The pack to write, such as model.lite.")],
+    out: Annotated[str | None, argument("OUT", "The pack to write, such as model.lite.")] = None,
+    output: Output = None,
     params: Params = None,
     info: Annotated[
         str | None,
@@ -160,27 +168,34 @@ def pack(
     """
     from blobnet._cli.nets import packs
 
-    packs.pack(model, output, params, info, force=force, as_json=as_json)
+    packs.pack(model, the_output(out, output), params, info, force=force, as_json=as_json)
 
 
 def unpack(
     path: Annotated[str, argument("PACK", "The pack to open.")],
-    folder: Annotated[str, argument("FOLDER", "Gets the model's files, and info.json.")],
+    out: Annotated[
+        str | None, argument("OUT", "The folder that gets the model's files, and info.json.")
+    ] = None,
+    output: Output = None,
     key_file: KeyFile = None,
     force: Force = False,
     as_json: AsJSON = False,
 ) -> None:
     """Take a pack's model and info JSON out into a folder.
 
-    `blobnet pack FOLDER OUT` puts them back together.
+    `blobnet pack` takes that folder, and puts them back together.
     """
     from blobnet._cli.nets import packs
 
-    packs.unpack(path, folder, packs.key_in(key_file), force=force, as_json=as_json)
+    packs.unpack(path, the_output(out, output), key_in(key_file), force=force, as_json=as_json)
 
 
 def draw(
     net: Annotated[str, argument("NET", "A net, a plan, or any model that `predict` takes.")],
+    out: Annotated[
+        str | None, argument("OUT", "Ends in .dot or .svg. Default: print the drawing.")
+    ] = None,
+    output: Output = None,
     init: Init = None,
     shapes: Annotated[
         list[str] | None,
@@ -191,12 +206,10 @@ def draw(
         ),
     ] = None,
     feeds: Feeds = None,
-    params: Params = None,
-    output: Annotated[
-        str | None, option("--output -o", "FILE", "Write to FILE.dot or FILE.svg.")
-    ] = None,
+    params: Annotated[str | None, option("--params", "FILE", _PARAMS)] = None,
     svg: Annotated[bool, typer.Option("--svg", help="Print SVG in place of DOT.")] = False,
     force: Force = False,
+    as_json: AsJSON = False,
 ) -> None:
     """Draw a net with its inferred shapes, as DOT or SVG.
 
@@ -207,7 +220,10 @@ def draw(
     """
     from blobnet._cli.nets import drawing
 
-    drawing.draw(net, init, params, shapes or [], feeds or [], output, svg=svg, force=force)
+    target = None if out is output is None else the_output(out, output)
+    drawing.draw(
+        net, init, params, shapes or [], feeds or [], target, svg=svg, force=force, as_json=as_json
+    )
 
 
 def ops(

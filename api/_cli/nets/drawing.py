@@ -2,14 +2,12 @@
 
 import os
 import re
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from blobnet import _files
-from blobnet._cli import terminal
-from blobnet._cli.files import words
+from blobnet._cli import terminal, words
+from blobnet._cli.files import formats
 from blobnet._cli.nets import feeding
 from blobnet._cli.options import refuse_existing
 from blobnet._models import Port
@@ -44,6 +42,7 @@ def draw(
     *,
     svg: bool,
     force: bool,
+    as_json: bool,
 ) -> None:
     if output is not None:
         svg = _is_svg(output, svg)
@@ -60,20 +59,28 @@ def draw(
     graph = drawing.operators_and_blobs(subject.title, subject.ops, known)
     with terminal.progress("Drawing", None):
         text = graph.as_svg() if svg else graph.as_dot()
-    if output is None:
-        sys.stdout.buffer.write(text.encode())
-    else:
+    if output is not None:
         with explaining("write", output):
             write_atomically(output, text.encode())
-        terminal.say(f"Drew {counted(len(subject.ops), 'operator')} in {output}.")
-    for failure in graph.failures:
-        warn(f"{failure.removesuffix('.')}.")
+    problems = [f"{failure.removesuffix('.')}." for failure in graph.failures]
     given = {*known, *dataflow.written(init_net.op)}
     if unknown := [name for name in inputs if name not in given]:
-        warn(
+        problems.append(
             f"Shapes are missing, since none is known for {words.some(unknown)}. "
             "Give them with --shape, --init or --feed."
         )
+    if as_json:
+        report = {"input": path, "output": output, "format": "svg" if svg else "dot"}
+        drawn = {"drawing": text} if output is None else {}
+        terminal.print_json(
+            {**report, "operators": len(subject.ops), "warnings": problems, **drawn}
+        )
+    elif output is None:
+        terminal.print_document(text)
+    else:
+        terminal.say(f"Drew {counted(len(subject.ops), 'operator')} in {output}.")
+    for problem in problems:
+        warn(problem)
 
 
 def _is_svg(output: str, is_asked_for: bool) -> bool:
@@ -86,8 +93,8 @@ def _is_svg(output: str, is_asked_for: bool) -> bool:
 
 def _open(path: str, params: str | None) -> _Subject:
     """A bare net is drawn whatever it holds, while a model must be one that could be served."""
-    if params is None and os.path.isfile(path):
-        data = _files.read(Path(path))
+    if params is None and os.path.isfile(path) and not formats.starts_with_a_blob(path):
+        data = feeding.read_message(path)
         try:
             program = messages.parse_net_or_plan(data, path)
         except Error:

@@ -6,22 +6,27 @@ from pathlib import Path
 from typing import Any
 
 from blobnet import _files
-from blobnet._cli.files import entries, formats, words
+from blobnet._cli import words
+from blobnet._cli.files import entries, formats
 from blobnet.db.errors import Error, did_you_mean
 from blobnet.runtime import messages
 from blobnet.runtime.proto.net_pb2 import ExecutionStep, NetDef, OperatorDef, PlanDef
 
 
+def read_message(path: str) -> bytes:
+    return _files.read(messages.within_limit(path))
+
+
 def read_net_or_plan(path: str) -> NetDef | PlanDef:
     if os.path.isdir(path) or Path(path).suffix in (".lite", ".pdmodel"):
         raise Error(f"{path} is not a net's file. If it is a model, use `blobnet predict`.")
-    return messages.parse_net_or_plan(_files.read(Path(path)), path)
+    return messages.parse_net_or_plan(read_message(path), path)
 
 
 def read_net(path: str) -> NetDef:
-    net = messages.read(NetDef, path)
-    if not all(op.type for op in net.op):
-        raise Error(f"Cannot read {path} as an init net. It may be a plan or a db.")
+    net = messages.parse(NetDef, data := read_message(path), path)
+    if not (data.strip() and all(op.type for op in net.op)):
+        raise Error(f"Cannot read {path} as an init net. It is empty, or may be a plan or a db.")
     return net
 
 
@@ -68,6 +73,7 @@ def parameters_at(path: str | None) -> str | dict[str, Any] | None:
 
 def _arrays_in(path: str) -> dict[str | None, Any]:
     with formats.opened(path) as inventory:
+        formats.require_tensors(inventory)
         items, is_unnamed = entries.blobs_of(inventory), inventory.format == "npy"
         return {
             None if is_unnamed else name: item.read()

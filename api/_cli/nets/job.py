@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from blobnet._cli.files import words
+from blobnet._cli import words
 from blobnet._cli.nets import feeding
 from blobnet._training import train
 from blobnet.db.errors import MissingBlobError, did_you_mean, warn
@@ -78,9 +78,12 @@ class Job:
             )
         else:
             ws.run(init)
-            for iteration in range(1, until + 1):
+            found = checkpoints.restore(ws) if checkpoints else None
+            for iteration in range(found.step + 1 if found else 1, until + 1):
                 run_plan(self.program, ws)
                 after(iteration)
+                if checkpoints:
+                    checkpoints.save(iteration, ws, force=iteration == until)
         for name in [name for name in ws if name.endswith(_AS_FED)]:
             del ws[name]
 

@@ -6,9 +6,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from blobnet import _files
-from blobnet._cli import terminal
-from blobnet._cli.files import words
+from blobnet._cli import terminal, words
 from blobnet._cli.nets import feeding
 from blobnet._cli.options import refuse_existing
 from blobnet._packs import container, payloads, reading
@@ -21,10 +19,6 @@ _INFO, _MEGENGINE_GRAPH, _UNKNOWN_MODEL = "info.json", "model.mge", "model"
 # Those under which `Predictor.load` finds a model and its parameters in a folder.
 _PADDLE_FILES, _CAFFE2_FILES = ("model.pdmodel", "model.pdiparams"), ("predict_net.pb", "params")
 _ALL_FILES = {_INFO, _MEGENGINE_GRAPH, _UNKNOWN_MODEL, *_PADDLE_FILES, *_CAFFE2_FILES}
-
-
-def key_in(key_file: str | None) -> bytes | None:
-    return None if key_file is None else _files.read(Path(key_file))
 
 
 def pack(
@@ -41,7 +35,7 @@ def pack(
         packing.pack(output, model, feeding.parameters_at(params), info)
     size = os.path.getsize(output)
     if as_json:
-        terminal.print_json({"output": output, "bytes": size, "info": info})
+        terminal.print_json({"input": model, "output": output, "bytes": size, "info_file": info})
     else:
         with_info = f" with {info}" if info else ""
         terminal.say(f"Packed {model}{with_info} into {output} ({words.size(size)}).")
@@ -52,7 +46,7 @@ def unpack(path: str, folder: str, key: bytes | None, *, force: bool, as_json: b
         raise Error(f"Cannot unpack into {folder}: it is not a folder. Name a new one.")
     if not os.path.isdir(folder) or os.listdir(folder):
         refuse_existing(folder, force)
-    data = _files.read(Path(path))
+    data = feeding.read_message(path)
     opened = reading.open_pack(data, path, key)
     files, stored = _model_files(opened.payload, path), container.parse(data, path)
     if _UNKNOWN_MODEL in files and stored.model_cipher != container.PLAIN:
@@ -66,7 +60,7 @@ def unpack(path: str, folder: str, key: bytes | None, *, force: bool, as_json: b
         (_fill if os.path.isdir(folder) else _create)(Path(folder).resolve(), files)
     if as_json:
         sizes = {name: len(content) for name, content in files.items()}
-        terminal.print_json({"name": opened.name, "folder": folder, "files": sizes})
+        terminal.print_json({"input": path, "output": folder, "name": opened.name, "files": sizes})
     else:
         terminal.say(f"Unpacked {opened.name!r} into {folder}: {', '.join(files)}.")
 

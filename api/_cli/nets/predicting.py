@@ -4,22 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from blobnet._cli import terminal
-from blobnet._cli.files import words
+from blobnet._cli import terminal, words
 from blobnet._cli.nets import feeding
 from blobnet._serving.predictor import Predictor
 from blobnet._serving.sequences import LoDTensor
 from blobnet.db.errors import Error, did_you_mean, listed
 
-# The library's advice, as it applies to the command.
-_REWORDED = {
-    "Give a blobnet.LoDTensor": "Give each level's offsets, as in --lod 0,3,4,9",
-    "pass device='CPU'": "pass --device CPU",
-    "Give the init net or the db": "With --params, give the init net or the db",
-    " If the passes have fused it away, load the model with optimize=False.": "",
-}
-# An operator that a pass has made is put down to the line that called blobnet, which is typer's.
-_OUR_CALLER = re.compile(r", added at .*\btyper\b.*")
 _UNNAMED = re.compile(r"arr_\d+")
 
 
@@ -32,21 +22,15 @@ def predict(
     fetches: Sequence[str],
 ) -> dict[str, Any]:
     """Give the outputs, or the values that `fetches` names."""
-    try:
-        # The passes would fuse inner values away.
-        optimize = False if fetches else None
-        parameters = feeding.parameters_at(params)
-        with terminal.progress("Predicting", None):
-            predictor = Predictor.load(model, parameters, optimize, loddable=True, **options)
-            outputs = predictor.predict(*_inputs(model, predictor.inputs, files, lods))
-        if fetches:
-            return {name: predictor.fetch(name) for name in fetches}
-        return dict(zip(predictor.outputs, outputs, strict=True))
-    except Error as error:
-        message = _OUR_CALLER.sub("", str(error))
-        for advice, reworded in _REWORDED.items():
-            message = message.replace(advice, reworded)
-        raise type(error)(message) from error
+    # The passes would fuse inner values away.
+    optimize = False if fetches else None
+    parameters = feeding.parameters_at(params)
+    with terminal.progress("Predicting", None):
+        predictor = Predictor.load(model, parameters, optimize, loddable=True, **options)
+        outputs = predictor.predict(*_inputs(model, predictor.inputs, files, lods))
+    if fetches:
+        return {name: predictor.fetch(name) for name in fetches}
+    return dict(zip(predictor.outputs, outputs, strict=True))
 
 
 def _inputs(model: str, names: list[str], files: Sequence[str], lods: Sequence[str]) -> list[Any]:

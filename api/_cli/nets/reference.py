@@ -3,8 +3,7 @@
 import textwrap
 from typing import Any
 
-from blobnet._cli import terminal
-from blobnet._cli.files import words
+from blobnet._cli import terminal, words
 from blobnet._paddle.translation.rules import rules as paddles
 from blobnet.db.errors import Error, did_you_mean
 from blobnet.runtime import MANY, no_gradient
@@ -24,7 +23,7 @@ def print_all(as_json: bool) -> None:
         terminal.print_json(entries)
         return
     rows = ((e["name"], e["version"], e["doc"].partition("\n")[0]) for e in entries)
-    terminal.print_table(["Operator", ">Version", "Does"], rows)
+    terminal.print_table(["name", ">version", "does"], rows)
 
 
 def print_one(name: str, as_json: bool) -> None:

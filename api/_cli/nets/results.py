@@ -1,31 +1,26 @@
 """The blobs that a command has computed, printed or saved."""
 
 import os
-import shutil
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from blobnet._cli import terminal
-from blobnet._cli.files import converting, words
+from blobnet._cli import terminal, values, words
+from blobnet._cli.files import converting
 from blobnet._cli.files.converting import Target
 from blobnet._serving.sequences import LoDTensor
 from blobnet.db import locations
 from blobnet.db.errors import Error
-from blobnet.db.inspection.inventory import Inventory, Item
+from blobnet.db.inspection.inventory import Inventory
 from blobnet.db.notebook import counted
-from blobnet.db.records.headers import Content
 
 
 def target_at(output: str | None, force: bool) -> Target | None:
     """Refuse before the work what would otherwise fail after it."""
     if output is None:
         return None
-    try:
-        target = Target.at(output, None, force)
-    except Error as error:
-        raise Error(str(error).replace(", or after --to", "")) from None
+    target = Target.at(output, None, force)
     folder = os.path.dirname(os.path.abspath(output))
     if not (locations.scheme(output) or os.access(f"{folder}/.", os.W_OK)):
         raise Error(f"Cannot write {output}: its folder does not exist, or is read-only.")
@@ -57,25 +52,14 @@ def hand_over(
         left_out = converting.write(inventory, target, partial=len(blobs) > 1)["left_out"]
         inventory.items = {n: item for n, item in inventory.items.items() if n not in left_out}
     if as_json:
-        described = {n: _described(item, target is None) for n, item in inventory.items.items()}
+        described = [
+            values.described(name, item)
+            | ({} if target else values.given(item.read(), everything=True))
+            for name, item in inventory.items.items()
+        ]
         terminal.print_json({**report, "output": target and target.location, "blobs": described})
     elif target is not None:
         terminal.say(f"Wrote {counted(len(inventory.items), 'blob')} to {target.location}.")
     else:
         for name, item in inventory.items.items():
-            terminal.say(f"{name}: {item}", *_spelled(item.read()).split("\n"))
-
-
-def _described(item: Item, with_values: bool) -> dict[str, Any]:
-    described: dict[str, Any] = {"type": item.type, "shape": item.shape}
-    if not with_values:
-        return described
-    if isinstance(value := item.read(), Content):
-        return described | {"value": value.data}
-    return described | {"values": value.ravel().tolist()}
-
-
-def _spelled(value: Any) -> str:
-    if isinstance(value, Content):
-        return words.value(value.data)
-    return np.array2string(value, shutil.get_terminal_size().columns, threshold=200)
+            terminal.say(f"{name}: {item}", *values.spelled(item.read(), everything=False))

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import typer
 
-from blobnet._cli import terminal
-from blobnet._cli.files import words
+from blobnet._cli import terminal, words
 from blobnet._cli.nets import results
 from blobnet._cli.nets.job import Job
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean, warn
@@ -32,9 +31,9 @@ class Saving(NamedTuple):
                 raise Error("--every and --keep need a folder to save in. Add --checkpoint FOLDER.")
             return contextlib.nullcontext()
         if isinstance(job.program, PlanDef):
-            raise Error(
-                f"{job.path} is a plan, which cannot be resumed. Leave out --checkpoint, or run "
-                "its training net."
+            warn(
+                f"{job.path} is a plan, so it is saved only between whole runs of it. "
+                "To resume from within, run its training net."
             )
 
         class FeedsWin(Checkpointer):

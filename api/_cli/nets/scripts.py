@@ -9,8 +9,8 @@ from blobnet.db.errors import Error
 
 
 def become(script: str, arguments: Sequence[str]) -> None:
-    if not os.path.exists(script):
-        raise Error(f"Cannot run {script}: there is no such file. Check the path.")
+    if not os.path.exists(os.path.join(script, "__main__.py") if os.path.isdir(script) else script):
+        raise Error(f"Cannot run {script}: there is no such script. Check the path.")
     # Through the environment, so that every Python process which the script starts has it too.
     folders = [str(Path(__file__).with_name("script_path")), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))

@@ -12,7 +12,7 @@ import pytest
 import blobnet
 from blobnet.db import threads
 from blobnet.db.drivers.minidb import MiniReader
-from support.inline_cli import report, run
+from support.cli import report, run
 from support.ranks import on_ranks
 from support.storage import DATA, assert_same, records_of
 

@@ -9,7 +9,7 @@ import blobnet
 from blobnet import predictor_exporter
 from blobnet.db.drivers.files import FileReader
 from blobnet.db.records import single
-from support.inline_cli import report, run
+from support.cli import report, run
 from support.storage import DATA, damage, write_records
 
 W = np.arange(6, dtype="f4").reshape(2, 3)
@@ -69,7 +69,7 @@ def test_a_run_lists_its_steps_and_its_best_by_its_own_measure():
     assert found["best"] == 2
     damage(found["steps"][1]["path"])
     found = report("ls", "run", status=1)
-    assert ([s["damaged"] for s in found["steps"]], found["best"]) == ([False, True, False], 3)
+    assert ([s["ok"] for s in found["steps"]], found["best"]) == ([True, False, True], 3)
 
 
 def test_a_folder_under_its_own_pattern_is_told_to_be_a_run():

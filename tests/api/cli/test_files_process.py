@@ -5,12 +5,13 @@ import os
 import pty
 import subprocess
 import sys
+from importlib import metadata
 
 import numpy as np
 import pytest
 
 import blobnet
-from support.cli import blobnet_command
+from support.cli import blobnet_command, run
 from support.processes import python
 from support.storage import damage
 
@@ -48,7 +49,7 @@ def test_a_name_is_printed_as_text(arguments, status):
     [
         (["verify", "a"], 0),
         (["diff", "a", "a"], 0),
-        (["convert", "a", "out.lmdb"], 0),
+        (["convert", "a", "-o", "out.lmdb"], 0),
         (["ls", "b"], 1),
         (["verify", "absent"], 2),
         (["diff", "a"], 2),
@@ -84,8 +85,12 @@ def test_a_closed_pipe_ends_quietly_with_the_true_status():
 def test_help_and_small_dbs_do_not_wait_for_numba():
     python("""
         import sys
-        from support.inline_cli import run
+        from support.cli import run
         for command in ("--help", "ls a", "show a w", "verify a", "diff a a", "convert a x.lmdb"):
             run(*command.split())
         assert not {"numba", "torch"} & sys.modules.keys()
     """)
+
+
+def test_the_version_is_the_installed_one():
+    assert run("--version").stdout == f"blobnet {metadata.version('blobnet')}\n"

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import blobnet
-from support.inline_cli import report, run
+from support.cli import report, run
 
 NAN, INF = np.nan, np.inf
 

@@ -7,7 +7,7 @@ import pytest
 
 import blobnet
 from blobnet.db.format import seal
-from support.inline_cli import report, run
+from support.cli import report, run
 from support.storage import DATA, assert_same, damage, files_of
 
 STATE = {name: np.full(40, 1000.5 + n, "f4") for n, name in enumerate(["aa", "bb", "cc", "dd"])}

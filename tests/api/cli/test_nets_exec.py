@@ -39,3 +39,4 @@ def test_a_script_and_its_children_import_caffe2_and_its_status_is_kept():
 
 def test_a_missing_script_is_a_mistake():
     assert "absent.py" in blobnet_command("exec", "absent.py", status=2).stderr
+    assert "no such script" in blobnet_command("exec", ".", status=2).stderr

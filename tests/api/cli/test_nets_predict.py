@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import blobnet
-from support.cli import blobnet_command, report
+from support.cli import blobnet_command, report, run
 from support.serving import PADDLE, recorded
 
 
@@ -19,14 +19,16 @@ def _a_net_that_subtracts():
     np.savez("unnamed.npz", np.load("a.npy"), np.load("b.npy"))
 
 
-@pytest.mark.parametrize("inputs", [["b.npy", "a=a.npy"], ["unnamed.npz"]])
+@pytest.mark.parametrize(
+    "inputs", [["b.npy", "a=a.npy"], ["unnamed.npz"], ["--feed", "b=b.npy", "a.npy"]]
+)
 def test_inputs_go_by_name_and_then_by_position(inputs):
-    assert report("predict", "net.pb", *inputs)["blobs"]["y"]["values"] == [3, 0]
+    assert report("predict", "net.pb", *inputs)["blobs"][0]["values"] == [3, 0]
 
 
 def test_a_net_in_json_is_served_too():
     blobnet.Net.load("net.pb").save("net.json")
-    assert report("predict", "net.json", "named.npz")["blobs"]["y"]["values"] == [3, 0]
+    assert report("predict", "net.json", "named.npz")["blobs"][0]["values"] == [3, 0]
 
 
 def test_an_inner_value_is_printed():
@@ -44,10 +46,10 @@ def test_sequences_come_from_an_option_or_an_npz():
     np.savez("ids.npz", **{name: given.values}, **levels)
     assert "--lod" in blobnet_command("predict", model, "ids.npy", status=2).stderr
     lods = [f"--lod={','.join(map(str, level))}" for level in given.lod]
-    blobnet_command("predict", model, "ids.npy", *lods, "-o", "out.npz")
+    run("predict", model, "ids.npy", *lods, "-o", "out.npz")
     np.testing.assert_allclose(np.load("out.npz")[output], expected[0], atol=1e-5)
     found = report("predict", model, "ids.npz")["blobs"]
-    assert {name: blob["values"] for name, blob in found.items()} == {
+    assert {blob["name"]: blob["values"] for blob in found} == {
         name: array.ravel().tolist() for name, array in np.load("out.npz").items()
     }
 
@@ -68,5 +70,15 @@ class Bomb:
 )
 def test_a_mistake_gets_advice(inputs, advice):
     np.save("pickled.npy", np.array([Bomb()]))
-    assert advice in blobnet_command("predict", "net.pb", *inputs, status=2).stderr
+    assert advice in run("predict", "net.pb", *inputs, status=2).stderr
     assert not os.path.exists("ran")
+
+
+def test_a_failing_operator_is_told_by_its_place_in_the_file():
+    net = blobnet.Net()
+    net.Copy("a", "copy").FC(["w", "bias"], "sums").Relu([], "y")
+    net.save("net.pb")
+    np.savez("params.npz", w=np.ones((3, 3), "f4"), bias=np.ones(3, "f4"))
+    said = run("predict", "net.pb", "a.npy", "--init", "params.npz", status=2).stderr
+    assert "of the model's net" in said
+    assert ".py" not in said

@@ -11,7 +11,7 @@ import pytest
 import blobnet
 from blobnet import brew, core, model_helper, optimizer
 from blobnet.runtime import messages
-from support.cli import blobnet_command, report
+from support.cli import blobnet_command, report, run
 
 COUNT = "run", "net.pb", "--init", "init.json"
 
@@ -41,7 +41,7 @@ def test_a_feed_wins_over_a_db_that_the_init_net_loads():
     init.Load([], [], db="start", db_type="minidb", load_all=1)
     init.save("init.json")
     np.savez("feeds.npz", step=np.float32([2]))
-    blobnet_command(*COUNT, "--feed", "feeds.npz", "-o", "all.npz")
+    run(*COUNT, "--feed", "feeds.npz", "-o", "all.npz")
     assert {k: v.item() for k, v in np.load("all.npz").items()} == {"total": 7, "step": 2, "y": -7}
 
 
@@ -54,9 +54,18 @@ def test_a_run_resumes_and_a_new_feed_wins_over_the_checkpoint():
         "ran": 2,
         "resumed_from": 5,
         "output": None,
-        "blobs": {"total": {"type": "float32", "shape": [1], "values": [25]}},
+        "blobs": [
+            {
+                "name": "total",
+                "type": "float32",
+                "shape": [1],
+                "bytes": 4,
+                "values": [25],
+                "truncated": False,
+            }
+        ],
     }
-    assert "already at iteration 7" in blobnet_command(*saving, "-n", 7).stdout
+    assert "already at iteration 7" in run(*saving, "-n", 7).stdout
     for step in Path("run").iterdir():
         os.truncate(step, 20)
     assert "No step" in blobnet_command(*saving, "-n", 9, status=1).stderr
@@ -85,8 +94,17 @@ def test_a_terminal_gets_a_bar_and_sigterm_saves_the_step():
 def test_a_plan_runs_with_a_mark_and_windows_line_ends():
     plan = Path("plan.pbtxt")
     plan.write_bytes(b"\xef\xbb\xbf" + plan.read_bytes().replace(b"\n", b"\r\n"))
-    blobnet_command("run", plan, "-o", "y.npy")
+    run("run", plan, "-o", "y.npy")
     assert np.load("y.npy").tolist() == [-4]
+
+
+def test_a_plan_resumes_between_its_runs():
+    plan = core.Plan(core.execution_step("count", blobnet.Net.load("net.pb"), num_iter=4))
+    messages.write(plan.Proto(), "plan.pb")
+    saving = "run", "plan.pb", "--init", "init.json", "--checkpoint", "run", "--fetch", "total"
+    assert "only between whole runs" in run(*saving, "-n", 2).stderr
+    found = report(*saving, "-n", 3)
+    assert (found["resumed_from"], found["ran"], found["blobs"][0]["values"]) == (2, 1, [12])
 
 
 def test_a_training_net_shows_its_loss_and_its_run_serves_as_parameters():
@@ -98,26 +116,27 @@ def test_a_training_net_shows_its_loss_and_its_run_serves_as_parameters():
     model.net.save("net.pb")
     model.param_init_net.save("init.json")
     np.save("x.npy", np.float32([[0]]))
-    done = blobnet_command(*COUNT, "--checkpoint", "run", "--feed", "x=x.npy", "--feed", "z=x.npy")
+    done = run(*COUNT, "--checkpoint", "run", "--feed", "x=x.npy", "--feed", "z=x.npy")
     assert done.stdout == "Ran 1 iteration.\nloss: float32[]\n0.\n"
     assert "--feed z=x.npy has no effect" in done.stderr
     served = report("predict", "forward.pb", "x.npy", "--params", "run")
-    assert served["blobs"]["y"]["values"] == pytest.approx([-0.1])
+    assert served["blobs"][0]["values"] == pytest.approx([-0.1])
 
 
 def test_names_stay_text_and_json_stays_strict():
     net = blobnet.Net()
     net.Const([np.nan, -np.inf], "[red]\x1b[2J")
     net.save("net.pb")
-    assert "[red]\\x1b[2J" in blobnet_command("run", "net.pb").stdout
-    assert report("run", "net.pb")["blobs"]["[red]\x1b[2J"]["values"] == ["NaN", "-Infinity"]
+    assert "[red]\\x1b[2J" in run("run", "net.pb").stdout
+    assert report("run", "net.pb")["blobs"][0]["values"] == ["NaN", "-Infinity"]
 
 
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
         (["run", "net.pb"], "'total', 'step', which nothing gives"),
-        (["run", "plan.pbtxt", "--checkpoint", "run"], "is a plan"),
+        (["run", "net.pb", "--init", "pipe"], "not a regular file"),
+        (["run", "net.pb", "--feed", "net.pb"], "without parameters"),
         ([*COUNT, "--feed", "ten.npy"], "NAME=ten.npy"),
         ([*COUNT, "-o", "y.txt"], "as its suffix."),
         ([*COUNT, "--checkpoint", "run", "--fetch", "totl"], "Did you mean 'total'"),
@@ -126,5 +145,6 @@ def test_names_stay_text_and_json_stays_strict():
     ],
 )
 def test_a_mistake_is_told_before_anything_runs(arguments, advice):
-    assert advice in blobnet_command(*arguments, status=2).stderr
+    os.mkfifo("pipe")
+    assert advice in run(*arguments, status=2).stderr
     assert not os.path.exists("run")

@@ -43,7 +43,7 @@ _FORMATS = [
     _Format(
         "models",
         None,
-        r".*\.(pb|pbtxt|prototxt|textproto|pdmodel|pdiparams|mge)|(__)?(model|params)(__)?",
+        r".*\.(pb|pbtxt|prototxt|textproto|json|pdmodel|pdiparams|mge)|(__)?(model|params)(__)?",
         r"__model__|model|predict_net\.pb(txt)?|.*\.pdmodel",
     ),
 ]
@@ -57,8 +57,13 @@ def module(name: str) -> ModuleType:
 
 
 @contextlib.contextmanager
-def opened(location: str, *, tolerant: bool = False) -> Iterator[Inventory]:
-    """A run stands for its newest step. If `tolerant`, damage is listed where it can be."""
+def opened(
+    location: str, *, tolerant: bool = False, key: bytes | None = None
+) -> Iterator[Inventory]:
+    """A run stands for its newest step. If `tolerant`, damage is listed where it can be.
+
+    `key` is for a pack, the only format that may be encrypted.
+    """
     if run := run_at(location):
         newest = run.steps()[-1]
         terminal.complain(f"Using step {newest.number}, the newest of {printable(run)}.")
@@ -67,7 +72,8 @@ def opened(location: str, *, tolerant: bool = False) -> Iterator[Inventory]:
         with drivers.explaining("read", location):
             name = _format_of(location)
             if name is not None:
-                inventory = module(name).read(Path(location), held)
+                options = {"key": key} if name == "packs" else {}
+                inventory = module(name).read(Path(location), held, **options)
             elif _is_db(location) or (tolerant and os.path.isfile(location)):
                 inventory = open_db(location, held, tolerant=tolerant)
             else:
@@ -81,8 +87,11 @@ def require_tensors(inventory: Inventory) -> None:
     """Refuse what only `ls` can say anything of, lest it pass for an empty state."""
     if "graph_bytes" in inventory.facts:
         raise Error(f"{inventory.location} holds a graph whose tensors blobnet cannot read.")
-    if inventory.format == "net" and not inventory.items:
-        raise Error(f"{inventory.location} is a net without parameters. Name its init net or db.")
+    if inventory.format in ("net", "plan") and not inventory.items:
+        raise Error(
+            f"{inventory.location} is a {inventory.format} without parameters. "
+            "Name its init net or db."
+        )
 
 
 def run_at(location: str) -> runs.Series | None:
@@ -105,9 +114,9 @@ def _format_of(location: str) -> str | None:
         return None if drivers.recognize(location) else _format_of_folder(location)
     if not os.path.isfile(location):
         return "models" if os.path.isfile(f"{location}.pdmodel") else None
-    start = _start_of(location)
-    if _starts_with_a_blob(start):
+    if starts_with_a_blob(location):
         return None
+    start = _start_of(location)
     by_start = (f.module for f in _FORMATS if f.start and re.match(f.start, start, re.DOTALL))
     # Last, since a model's combined parameters start in the same way.
     return next(by_start, by_name) or ("paddle_tensors" if _PADDLE_TENSOR.match(start) else None)
@@ -122,8 +131,9 @@ def _format_of_folder(folder: str) -> str | None:
     return "paddle_tensors" if first and _PADDLE_TENSOR.match(_start_of(first)) else None
 
 
-def _starts_with_a_blob(start: bytes) -> bool:
+def starts_with_a_blob(path: str) -> bool:
     """This asks more than the driver does, for which many a net would pass as a minidb."""
+    start = _start_of(path)
     key_size, size = (int.from_bytes(start[at : at + 4], "little") for at in (0, 4))
     first_fields = seal.START, bytes([headers.NAME])
     return min(key_size, size) > 0 and start.startswith(first_fields, minidb.FRAME + key_size)
@@ -146,8 +156,11 @@ def _nothing_at(location: str) -> Error:
     if os.path.isdir(location) and Path(location).suffix[1:] in drivers.registered():
         return damage(location, "the folder has lost its files")
     if os.path.isdir(location):
-        return Error(f"The folder {location} is no db, run or model. Name one of the files in it.")
+        advice = "Name one of the files in it." if os.listdir(location) else "It is empty."
+        return Error(f"The folder {location} is no db, run or model. {advice}")
+    if not os.path.isfile(location):
+        return Error(f"Cannot read {location}: it is not a regular file. Copy it into one.")
     return Error(
         f"{location} is not a db, a model, a pack, or a file of safetensors, NumPy or PyTorch. "
-        "If it is a damaged db, try `blobnet verify`; a net needs the suffix .pb or .pbtxt."
+        "If it is a damaged db, try `blobnet verify`; a net needs the suffix .pb, .pbtxt or .json."
     )

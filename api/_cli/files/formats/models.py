@@ -17,7 +17,7 @@ from blobnet.db.inspection.inventory import Inventory
 from blobnet.runtime import messages
 from blobnet.runtime.building import dataflow
 from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
-from blobnet.runtime.proto.net_pb2 import NetDef
+from blobnet.runtime.proto.net_pb2 import NetDef, PlanDef
 
 
 def read(path: Path, held: contextlib.ExitStack) -> Inventory:
@@ -26,8 +26,10 @@ def read(path: Path, held: contextlib.ExitStack) -> Inventory:
 
 def _model_for(path: Path) -> Path:
     """A file of Paddle's parameters has no names in it. Its program has them."""
-    if path.suffix != ".pdiparams":
-        return path.parent if path.name.strip("_") == "params" and path.is_file() else path
+    if path.is_file() and path.name.strip("_") == "params":
+        return path.parent
+    if not (path.is_file() and path.suffix == ".pdiparams"):
+        return path
     if not (program := path.with_suffix(".pdmodel")).exists():
         raise Error(f"Cannot read {path}: its tensors' names are in {program}. Put that beside it.")
     return program
@@ -42,7 +44,12 @@ def inventory_of(model: Part, params: Part | None, location: str) -> Inventory:
     if not is_ours and (program := programs.as_program(data)):
         return _paddle_inventory(program, model, params, location)
     if params is None and not is_ours:
-        opened = _lone_net(messages.parse(NetDef, data, model.name), model.name)
+        programs.refuse_json(data, model.name)
+        net = messages.parse_net_or_plan(data, model.name)
+        if isinstance(net, PlanDef):
+            nets = [each.name for each in net.network]
+            return Inventory(location, "plan", {}, facts={"nets": nets})
+        opened = _lone_net(net, model.name)
     else:
         opened = sources.open_model(model, params, None)
     inventory = Inventory.holding(location, "caffe2 model" if params else "net", opened.parameters)
@@ -79,8 +86,6 @@ def _columns(program: ProgramDesc, kind: str) -> Iterator[Port]:
 
 def _lone_net(net: NetDef, source: str) -> Model:
     """An init net gives the blobs that it fills, and any other only what it takes and makes."""
-    if not net.op:
-        raise Error(f"Cannot read {source}: it holds no operators, so it may be no net at all.")
     if inputs := dataflow.read_before_written(net.op):
         outputs = net.external_output or dataflow.written_and_not_read(net.op)
         return Model(source, net, list(map(Port, inputs)), list(outputs))

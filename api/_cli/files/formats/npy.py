@@ -81,10 +81,14 @@ class _Member:
         return array if self._stored is None else array.astype(self._stored, copy=False)
 
     def _check(self) -> None:
-        """A zip's member checks its CRC once it has been read to the end."""
         with self._opened() as file:
-            while file.read(1 << 20):
-                pass
+            read_to_the_end(file)
+
+
+def read_to_the_end(file: IO[bytes]) -> None:
+    """Only then does a zip's member check its CRC."""
+    while file.read(1 << 20):
+        pass
 
 
 @contextlib.contextmanager

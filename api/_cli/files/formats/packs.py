@@ -4,15 +4,21 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
+from blobnet import _files
 from blobnet._cli.files.formats import models
 from blobnet._models import Port
-from blobnet._packs import payloads, reading, settings
+from blobnet._packs import container, payloads, reading, settings
 from blobnet._serving.sources import Part
+from blobnet.db.errors import CorruptDBError
 from blobnet.db.inspection.inventory import Inventory
+from blobnet.runtime import messages
 
 
-def read(path: Path, held: contextlib.ExitStack) -> Inventory:
-    pack = reading.read_pack(path)
+def read(path: Path, held: contextlib.ExitStack, key: bytes | None) -> Inventory:
+    data = _files.read(messages.within_limit(path))
+    if not data.startswith(container.MAGIC):
+        raise CorruptDBError(f"Cannot open {path}: it does not start as a pack. Use another copy.")
+    pack = reading.open_pack(data, str(path), key)
     if payloads.is_ours(pack.payload):
         inventory = models.inventory_of(Part(str(path), pack.payload), None, str(path))
     else:

@@ -2,16 +2,15 @@
 
 from collections.abc import Collection, Sequence
 
+from rich.filesize import decimal
+
 from blobnet.db.errors import listed
 
 _MOST_NAMES = 8
 
 
 def size(count: int | None) -> str:
-    if count is None:
-        return ""
-    power = min((len(str(count)) - 1) // 3, 5)
-    return f"{count / 1000**power:.1f} {' kMGTP'[power]}B" if power else f"{count} B"
+    return "" if count is None else decimal(count)
 
 
 def shape(sizes: Sequence[int | None] | None) -> str:
