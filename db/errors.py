@@ -66,8 +66,7 @@ def listed(names: Iterable[object]) -> str:
 def damage(location: str, cause: str, blob: str | None = None) -> CorruptDBError:
     what = location if blob is None else f"blob {blob!r} from {location}"
     error = CorruptDBError(
-        f"Cannot load {what}: {cause}. "
-        "The db is damaged; use another copy or an earlier checkpoint."
+        f"Cannot load {what}: {cause}. It is damaged; use another copy or an earlier checkpoint."
     )
     error.blob, error.cause = blob, cause
     return error

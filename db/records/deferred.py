@@ -13,6 +13,7 @@ class Deferred:
     def __init__(self, dtype: DType, shape: tuple[int, ...], read: Callable[[], Tensor]) -> None:
         self.dtype, self.shape, self._read = dtype, shape, read
         self._left = math.prod(shape)
+        self.nbytes = self._left * dtype.itemsize
         self._array: Tensor | None = None
         self._lock = threading.Lock()
 

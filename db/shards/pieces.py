@@ -11,6 +11,7 @@ from blobnet.db import dtypes, threads
 from blobnet.db.boxes import Box
 from blobnet.db.records import chunking, encodings
 from blobnet.db.records.chunking import Options
+from blobnet.db.records.deferred import Deferred
 from blobnet.db.shards.table import Entry, Piece
 from blobnet.db.state.flattening import Flat
 
@@ -18,13 +19,17 @@ _WORTH_A_THREAD = 1 << 18
 
 
 def size_of(blob: Any) -> int:
-    return blob.nbytes if isinstance(blob, np.ndarray) else len(blob.data)
+    return blob.nbytes if isinstance(blob, np.ndarray | Deferred) else len(blob.data)
 
 
 def cut(flat: Flat, most_bytes: int) -> dict[str, Entry]:
     """Give an entry for each blob, with the pieces that this rank holds."""
     entries = {}
     for name, blob in flat.blobs.items():
+        if isinstance(blob, Deferred):
+            # In one piece, since its array is read once. Only a lone process saves such a blob.
+            entries[name] = Entry(blob.dtype.name, blob.shape, [Piece(Box.whole(blob.shape), "")])
+            continue
         if not isinstance(blob, np.ndarray):
             entries[name] = Entry(blob.type, None, [Piece(Box.whole(()), "")])
             continue

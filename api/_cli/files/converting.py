@@ -184,11 +184,11 @@ def _write_file(inventory: Inventory, target: Target) -> None:
 
 
 def _write_db(inventory: Inventory, target: Target) -> None:
-    # Shards are cut and compared as whole arrays, and strings are cut into chunks by their lengths.
     group = ALONE if target.format == drivers.SHARDS else None
+    # Strings are read at once, since they are cut into chunks by their lengths.
     blobs = {
         name: item.read()
-        if group or item.shape is None or (dtype := item.dtype) is None or dtype == dtypes.STRING
+        if item.shape is None or (dtype := item.dtype) is None or dtype == dtypes.STRING
         else Deferred(dtype, item.shape, item.read)
         for name, item in inventory.items.items()
     }

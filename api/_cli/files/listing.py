@@ -18,7 +18,7 @@ def ls(location: str, key: bytes | None, as_json: bool) -> bool:
         report = _run_report(run)
         (terminal.print_json if as_json else _print_run)(report)
         return all(step["ok"] for step in report["steps"])
-    with formats.opened(location, key=key) as inventory:
+    with formats.opened(location, for_listing=True, key=key) as inventory:
         report = _report(inventory)
     (terminal.print_json if as_json else _print)(report)
     return True

@@ -231,7 +231,7 @@ def test_an_output_that_cannot_be_written_is_a_mistake():
 def test_memory_is_bounded_by_the_largest_tensor():
     size = 8 << 20
     blobnet.save("x.minidb", {f"w{n}": np.full(size // 4, n, "f4") for n in range(10)})
-    paths = ["x.minidb", "x.lmdb", "x.safetensors", "x.npz", "y.minidb"]
+    paths = ["x.minidb", "x.lmdb", "x.safetensors", "x.npz", "x.shards", "y.minidb"]
     for command in [*(("convert", *p) for p in itertools.pairwise(paths)), ("diff", *paths[:2])]:
         tracemalloc.start()
         with threads.limited_to(2):

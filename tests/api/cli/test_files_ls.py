@@ -144,6 +144,15 @@ def test_a_megengine_pack_lists_its_info_but_does_not_convert_to_nothing():
     run("convert", DATA / "packed/tiny_cnn.lite", "out.npz", status=2)
 
 
+def test_a_paddle_models_parameters_are_listed_without_being_read():
+    shutil.copytree(DATA / "paddle/mlp", "mlp")
+    run("convert", "mlp", "whole.minidb")
+    (parameters,) = Path("mlp").glob("*.pdiparams")
+    parameters.write_bytes(b"")
+    assert listed("mlp") == listed("whole.minidb")
+    run("verify", "mlp", status=1)
+
+
 def test_a_paddle_model_need_not_be_one_that_we_can_run():
     shutil.copytree(DATA / "paddle/mlp", "mlp")
     program = Path("mlp/inference.pdmodel")

@@ -58,7 +58,7 @@ def module(name: str) -> ModuleType:
 
 @contextlib.contextmanager
 def opened(
-    location: str, *, tolerant: bool = False, key: bytes | None = None
+    location: str, *, tolerant: bool = False, for_listing: bool = False, key: bytes | None = None
 ) -> Iterator[Inventory]:
     """A run stands for its newest step. If `tolerant`, damage is listed where it can be.
 
@@ -72,8 +72,8 @@ def opened(
         with drivers.explaining("read", location):
             name = _format_of(location)
             if name is not None:
-                options = {"key": key} if name == "packs" else {}
-                inventory = module(name).read(Path(location), held, **options)
+                options = {"packs": {"key": key}, "models": {"for_listing": for_listing}}
+                inventory = module(name).read(Path(location), held, **options.get(name, {}))
             elif _is_db(location) or (tolerant and os.path.isfile(location)):
                 inventory = open_db(location, held, tolerant=tolerant)
             else:

@@ -1,7 +1,8 @@
 """Caffe2's and Paddle's models: their parameters, inputs and outputs."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,35 @@ from blobnet._paddle.proto.paddle_pb2 import ProgramDesc
 from blobnet._serving import caffe2_models, sources
 from blobnet._serving.sources import Part
 from blobnet.db.errors import Error
-from blobnet.db.inspection.inventory import Inventory
+from blobnet.db.inspection.inventory import Inventory, Item
 from blobnet.runtime import messages
 from blobnet.runtime.building import dataflow
 from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
 from blobnet.runtime.proto.net_pb2 import NetDef, PlanDef
 
 
-def read(path: Path, held: contextlib.ExitStack) -> Inventory:
-    return inventory_of(*sources.find(_model_for(path), None), str(path))
+def read(path: Path, held: contextlib.ExitStack, *, for_listing: bool = False) -> Inventory:
+    def whole() -> Inventory:
+        return inventory_of(*sources.find(_model_for(path), None), str(path))
+
+    return (for_listing and _as_declared(path, functools.cache(whole))) or whole()
+
+
+def _as_declared(path: Path, whole: Callable[[], Inventory]) -> Inventory | None:
+    """A Paddle program tells its parameters' types and shapes, so their files need not be read."""
+    model, _ = sources.find(_model_for(path), params={})
+    if not (isinstance(model.content, bytes) and (program := programs.as_program(model.content))):
+        return None
+
+    def read(name: str) -> Any:
+        return whole().items[name].read()
+
+    items = {}
+    for name, tensor in programs.tensors_of(program, only_parameters=True).items():
+        if (dtype := programs.dtype_of(tensor)) is None or min(tensor.dims, default=0) < 0:
+            return None
+        items[name] = Item.tensor(dtype, tuple(tensor.dims), functools.partial(read, name))
+    return Inventory(str(path), "paddle model", items, facts=_paddle_ports(program))
 
 
 def _model_for(path: Path) -> Path:
@@ -68,8 +89,12 @@ def _paddle_inventory(
     else:
         layout = parameters.in_folder(Path(model.name).parent, weights)
     inventory = Inventory.holding(location, "paddle model", parameters.read(layout))
-    inventory.facts = ports(_columns(program, "feed"), _columns(program, "fetch"))
+    inventory.facts = _paddle_ports(program)
     return inventory
+
+
+def _paddle_ports(program: ProgramDesc) -> dict[str, Any]:
+    return ports(_columns(program, "feed"), _columns(program, "fetch"))
 
 
 def _columns(program: ProgramDesc, kind: str) -> Iterator[Port]:
