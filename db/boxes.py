@@ -45,9 +45,9 @@ class Box(NamedTuple):
             first, last = first * size + start - base, last * size + stop - 1 - base
         return range(first, last + 1)
 
-    def cut(self, most: int) -> Iterator["Box"]:
-        """Cut across the first axis that is longer than 1, into `most` elements where it can."""
-        if self.size <= most:
+    def cut(self, most: int, axes: int = 3) -> Iterator["Box"]:
+        """Cut into runs of about `most` elements, across the first `axes` axes longer than 1."""
+        if self.size <= most or not axes:
             yield self
             return
         axis = next(axis for axis, size in enumerate(self.shape) if size > 1)
@@ -56,7 +56,7 @@ class Box(NamedTuple):
         for low, high in itertools.pairwise(length * n // count for n in range(count + 1)):
             start, shape = list(self.start), list(self.shape)
             start[axis], shape[axis] = start[axis] + low, high - low
-            yield Box(tuple(start), tuple(shape))
+            yield from Box(tuple(start), tuple(shape)).cut(most, axes - 1 if count == length else 0)
 
 
 def tiling_fault(boxes: Collection[Box], shape: tuple[int, ...]) -> str | None:

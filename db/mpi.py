@@ -19,28 +19,29 @@ class MPIGroup(Group):
     def twin(self) -> Group | None:
         from mpi4py import MPI
 
-        if self.size == 1:
-            return self
         can_be_threaded = MPI.Query_thread() == MPI.THREAD_MULTIPLE
         return MPIGroup(self.communicator.Dup()) if can_be_threaded else None
 
     def close(self) -> None:
-        if self.size > 1:
-            self.communicator.Free()
+        self.communicator.Free()
 
 
 class _World(MPIGroup):
     """All ranks. Asking for this one's number needs no other, so the channel is opened later."""
 
     def __init__(self, world: Communicator) -> None:
+        from mpi4py import MPI
+
         super().__init__(world)
         self._world: Any = self.__dict__.pop("communicator")
         self._crashed = False
         self._print_exception, sys.excepthook = sys.excepthook, self._abort_at_exit
+        # MPI.Finalize starts by deleting these attributes, which is MPI's way to give notice.
+        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=self._leave_at_end), None)
+        atexit.register(self._leave_at_end)
 
     @functools.cached_property
     def communicator(self) -> Any:
-        atexit.register(self._leave_at_exit)
         # A copy, so that nothing of ours can be taken for one of the program's own calls.
         return self._world.Dup()
 
@@ -54,10 +55,9 @@ class _World(MPIGroup):
         mpi4py.run.set_abort_status(1)
         self._print_exception(kind, error, trace)
 
-    def _leave_at_exit(self) -> None:
-        from mpi4py import MPI
-
-        if os.getpid() == _PID and not self._crashed and not MPI.Is_finalized():
+    def _leave_at_end(self, *_: object) -> None:
+        is_open = "communicator" in vars(self)
+        if is_open and os.getpid() == _PID and not self._crashed:
             self.leave()
 
 
@@ -70,13 +70,18 @@ def group_of(communicator: Communicator | None) -> Group:
             f"A {type(communicator).__name__} cannot be a group. Pass an mpi4py communicator, "
             "or an object that has `rank`, `size` and `allgather`."
         )
-    is_mpi = isinstance(communicator, getattr(sys.modules.get("mpi4py.MPI"), "Comm", ()))
-    return MPIGroup(communicator) if is_mpi else Group(communicator)
+    mpi: Any = sys.modules.get("mpi4py.MPI")
+    if communicator.size == 1 or not isinstance(communicator, getattr(mpi, "Comm", ())):
+        return Group(communicator)
+    # Joined for any communicator, since that is what looks after a rank's end.
+    everyone = world()
+    return everyone if communicator == mpi.COMM_WORLD else MPIGroup(communicator)
 
 
 def world() -> Group:
     """Give all the ranks of this job. A forked child is not one of them."""
-    launched = max(int(os.environ.get(name) or 1) for name in _SIZES)
+    sizes = (os.environ.get(name, "") for name in _SIZES)
+    launched = max(map(int, filter(str.isdecimal, sizes)), default=1)
     may_be_a_rank = launched > 1 or "PMIX_RANK" in os.environ or "mpi4py.MPI" in sys.modules
     return _join(launched) if may_be_a_rank and os.getpid() == _PID else ALONE
 

@@ -173,6 +173,9 @@ class Checkpointer:
     ) -> bool:
         """Save `state` if this step is due, and tell whether it was. Raises an earlier failure."""
         call = self._agree(step, epoch, score, force)
+        if call.score is None:
+            # A last, forced save of the best step must not cost it its score, and so its place.
+            call = call._replace(score=self._scored.get(call.step))
         is_best = call.score is not None and retention.beats(
             call.score, call.best, self._group.first(self._ranks_higher, "saving")
         )
@@ -211,8 +214,7 @@ class Checkpointer:
             self.wait()
         step = whole_number("step", step, least=0)
         epoch = None if epoch is None else whole_number("epoch", epoch, least=0)
-        # A last, forced save of the best step must not cost it its score, and so its place.
-        score = self._scored.get(step) if score is None else real_number("score", score)
+        score = None if score is None else real_number("score", score)
         best = self._best_before(step) if self._group.rank == 0 else None
         preempted = self._preemption is not None and self._preemption.requested
         return _Call(step, epoch, score, best, force or preempted or self._is_due(step), preempted)

@@ -26,8 +26,9 @@ def newest_whole(
     def untried() -> list[Step]:
         return [step for step in _candidates(series, number) if step not in failures]
 
+    doing = f"restoring {series}" if number is None else f"restoring step {number} of {series}"
     # Listed anew each time, since a writer may prune a step between the listing and the read.
-    while steps := group.first(untried, "restoring"):
+    while steps := group.first(untried, doing):
         outcome = _read(step := steps[-1], template, group)
         if isinstance(outcome, Found):
             return outcome

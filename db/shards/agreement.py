@@ -52,8 +52,8 @@ def _facts(flat: Flat, nodes: dict[paths.Path, Any], entries: dict[str, Entry]) 
     """Describe all that the ranks must share. The order of a dict's keys is not part of it."""
     facts: dict[Any, str] = {}
     for path, node in nodes.items():
-        is_container = isinstance(node, list) and node[0] not in trees.CONSTANTS
-        facts[0, paths.as_code(path)] = f"a {trees.noun(node)}" if is_container else repr(node)
+        # Not `paths.as_code`, whose shortening would let one entry hide another.
+        facts[0, "state" + "".join(f"[{key!r}]" for key in path)] = trees.described(node)
     for name, entry in entries.items():
         if name in flat.slices:
             facts[1, repr(name)] = f"a Slice of {entry}"
@@ -85,7 +85,7 @@ def _difference(first: dict[Any, str], second: dict[Any, str], rank: int) -> str
     are_alike = bool(first.get((0, "state"))) == bool(second.get((0, "state")))
     key = min(differing, key=lambda key: (key[0] == 0 and not are_alike, key))
     ours, theirs = (facts.get(key, "nothing") for facts in (first, second))
-    return f"{key[1]}: rank 0 has {ours:.80}, and rank {rank} has {theirs:.80}"
+    return f"{key[1]:.400}: rank 0 has {ours:.80}, and rank {rank} has {theirs:.80}"
 
 
 def _joined_entries(

@@ -1,6 +1,7 @@
 """A sharded load. It needs no other rank, and opens only the parts that hold what is wanted."""
 
 import collections
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -26,17 +27,21 @@ def read_part(
     keep: bool = True,
     rooms: Mapping[str, Room] = {},
 ) -> dict[str, Any]:
-    location = f"{staging.current(folder)}/{part}"
-    try:
-        with drivers.explaining("open", location):
-            reader = drivers.at(location, "minidb").open(location)
-    except MissingDBError:
-        raise damage(folder, f"its {part} is missing") from None
+    location, reader = _open_part(folder, part)
     with reader:
         loaded = Load(reader, location, wanted, keep=keep, rooms=rooms)
     if loaded.notes.get("part") != part:
         raise damage(folder, f"its {part} is not the one that was saved")
     return loaded.blobs
+
+
+def _open_part(folder: str, part: str) -> tuple[str, Reader]:
+    # Twice, since a commit that cannot exchange folders may move this one aside at any moment.
+    for _ in range(2):
+        location = f"{staging.current(folder)}/{part}"
+        with contextlib.suppress(MissingDBError), drivers.explaining("open", location):
+            return location, drivers.at(location, "minidb").open(location)
+    raise damage(folder, f"its {part} is missing")
 
 
 class Sharded:
@@ -48,7 +53,8 @@ class Sharded:
             raise damage(location, "its manifest is cut short, or is some other file")
         self.location, self.notes = location, loaded.notes
         self.table = Table.from_bytes(loaded.blobs.get(table.BLOB), location)
-        self.shapes = {name: entry.shape for name, entry in self.table.entries.items()}
+        entries = self.table.entries.items()
+        self.shapes = {name: entry.shape for name, entry in entries if entry.dtype is not None}
         self._is_remote = manifest.is_remote
 
     def load(

@@ -49,6 +49,8 @@ def flatten(state: object, location: str, group: Group | None = None) -> Flat:
         state = dict(state)
     walk = _Flattening(location, group)
     tree = walk.node(state, ())
+    if group is not None and group.size > 1:
+        walk.store_ties_by_least_name()
     aliases = {"aliases": walk.aliases} if walk.aliases else {}
     return Flat(walk.blobs, {"tree": [tree], **aliases}, group, walk.own, walk.slices)
 
@@ -128,6 +130,16 @@ class _Flattening:
         node = self._container(value, path)
         self._open.remove(id(value))
         return node
+
+    def store_ties_by_least_name(self) -> None:
+        """Ranks may meet a tied array's names in different orders, yet must choose the same."""
+        least: dict[str, str] = {}
+        for alias, name in self.aliases.items():
+            if name not in self.own:
+                least[name] = min(alias, least.get(name, name))
+        self.blobs = {least.get(name, name): blob for name, blob in self.blobs.items()}
+        ties = {alias: least.get(name, name) for alias, name in self.aliases.items()} | least
+        self.aliases = {alias: name for alias, name in ties.items() if alias != name}
 
     def _container(self, value: Any, path: Path) -> Any:
         kind = type(value)

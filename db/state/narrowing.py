@@ -49,16 +49,16 @@ class Narrowing:
         )
 
     def _narrow(self, node: Any, template: Any, path: paths.Path) -> None:
-        if not isinstance(node, list) or len(path) > paths.DEEPEST:
+        if not isinstance(node, list) or len(path) > paths.DEEPEST or frameworks.is_array(template):
             return
-        if isinstance(template, PerRank | BlobStore):
+        if isinstance(template, Slice):
+            if node[0] in trees.ARRAYS:
+                self.slices[node[1]] = template
+        elif isinstance(template, PerRank | BlobStore):
             for inner, found in list(trees.walk(node, path)):
                 if trees.is_per_rank(found):
                     carries = self._carries_over(paths.as_code(inner))
                     found[:] = ["own", found[1 + self._group().rank]] if carries else ["left"]
-        elif isinstance(template, Slice):
-            if node[0] in trees.ARRAYS:
-                self.slices[node[1]] = template
         elif holder := stateful(template):
             self._narrow(node, _state_of(holder, path), path)
         elif children := trees.children(node):

@@ -14,7 +14,7 @@ from blobnet.db.state.paths import Path
 
 _MAPPINGS = {kind.__name__: kind for kind in (dict, collections.OrderedDict, collections.Counter)}
 ARRAYS = ("blob", "torch", "jax")
-CONSTANTS = ("int", "complex", "hex")
+_CONSTANTS = ("int", "complex", "hex")
 _LEAVES = (*ARRAYS, "bytes", "text")
 _TEXT_FORM = re.compile(r"[SU]\d{1,8}|O|T")
 
@@ -134,9 +134,18 @@ def is_per_rank(node: Any) -> bool:
     return isinstance(node, list) and node[:1] == ["ranks"]
 
 
-def noun(node: list[Any]) -> str:
-    """Name the kind of a node for a message."""
-    return "PerRank" if is_per_rank(node) else str(node[0])
+def described(node: Any) -> str:
+    """Say all that a node does itself, leaving out its children."""
+    match node:
+        case ["ranks", *_]:
+            return "a PerRank"
+        case ["scalar" | "metadata", inner, *_]:
+            return f"{described(inner)} ({node[0]})"
+        case [kind, *details] if kind in _LEAVES:
+            return f"a {kind} {' '.join(map(repr, details))}"
+        case [kind, *_] if kind not in _CONSTANTS:
+            return f"a {kind}"
+    return repr(node)
 
 
 def walk(node: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:

@@ -58,7 +58,7 @@ class Source(Protocol):
 
     @property
     def shapes(self) -> Mapping[str, tuple[int, ...] | None] | None:
-        """Each blob's shape, if the source is sharded."""
+        """The shape of each tensor of numbers, if the source is sharded."""
 
     def load(
         self,

@@ -106,16 +106,20 @@ class Saver:
         group = flat.group or ALONE
         group.each(self.wait, "saving")
         # The caller's thread goes on using the group, so the save needs one of its own.
-        twin = group.twin() if background else None
+        twin = group.twin() if all(group.gather(lambda: background, "saving")) else None
         if twin is None:
             write(flat)
             return
-        copies = group.each(lambda: self._buffers.copy(flat.blobs), "saving")
 
         def work() -> None:
             with contextlib.closing(twin):
                 write(flat._replace(blobs=copies, group=flat.group and twin))
 
+        try:
+            copies = group.each(lambda: self._buffers.copy(flat.blobs), "saving")
+        except BaseException:
+            twin.close()
+            raise
         self.pending = Pending(location, work)
 
     def raise_failure(self) -> None:

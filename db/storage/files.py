@@ -33,10 +33,11 @@ def save(
         compress: Compress the arrays, losslessly. Caffe2 cannot read the result.
         group: The ranks that write the shards, if they are not all those of the job.
     """
-    location = locations.checked(path)
     ranks = storage.group_for(db_type, group)
-    flat = (ranks or ALONE).each(lambda: flatten(state, location, ranks), "saving")
-    storage.write(location, db_type, flat, options=options_for(compress))
+    each = (ranks or ALONE).each
+    location, options = each(lambda: (locations.checked(path), options_for(compress)), "saving")
+    flat = each(lambda: flatten(state, location, ranks), "saving")
+    storage.write(location, db_type, flat, options=options)
 
 
 def options_for(compress: bool) -> Options:
@@ -68,10 +69,14 @@ def load(
     Raises:
         CorruptDBError: The db is damaged.
     """
-    location = locations.checked(path)
-    request = Request(location, into, functools.partial(mpi.group_of, group), names, strict)
+
+    def read() -> tuple[str, Any]:
+        location = locations.checked(path)
+        request = Request(location, into, functools.partial(mpi.group_of, group), names, strict)
+        return location, storage.read(location, db_type, request.read)[0]
+
     together = ALONE if group is None else mpi.group_of(group)
-    state, _ = together.each(lambda: storage.read(location, db_type, request.read), "loading")
+    location, state = together.each(read, "loading")
     if into is None:
         return state
     return fill(into, state, location, strict, together, partial=names is not None)

@@ -109,6 +109,7 @@ def test_ranks_that_disagree_all_get_an_error_that_names_the_entry():
         2,
         """
         ones, zeros = np.ones(3), np.zeros((2, 2))
+        alike = [(key, blobnet.Slice(zeros, 2 * rank, 4)) for key in (1, "1")]
         for state in [
             {"a": ones, "b": {"w": ones * rank}},
             {"w": np.ones(3 + rank)},
@@ -119,17 +120,39 @@ def test_ranks_that_disagree_all_get_an_error_that_names_the_entry():
             {"w": blobnet.Slice(zeros + rank, 0, 2)},
             {"w": blobnet.PerRank(ones) if rank else ones},
             {"w": object() if rank else ones},
+            {"k" * 300 + "a": rank, "k" * 300 + "b": 0},
+            dict(alike[::-1] if rank else alike),
         ]:
             tell(failure_of(blobnet.save, "db", state, "shards"))
         tell(failure_of(blobnet.save, f"db{rank}", {"w": ones}, "shards"))
+        tell(failure_of(blobnet.save, None if rank else "db", {"w": ones}, "shards"))
+        tell(failure_of(blobnet.load, None if rank else ".", group=MPI.COMM_WORLD))
+        tell(failure_of(blobnet.Checkpointer(f"run{rank}", db_type="shards").restore))
+        tell(failure_of(blobnet.Checkpointer("run", db_type="shards").restore, step=rank or None))
         """,
     )
     causes = ["'b/w'", "float64[4]", "state['epoch']", "'more'", "more than one", "in none"]
-    causes += ["different values", "PerRank", "state['w']", "db1"]
+    causes += ["different values", "PerRank", "state['w']", "ka']", "'1~1'", "db1"]
+    causes += ["must be a path", "Error: ", "run1", "restoring step 1"]
     for failures in told:
         for failure, cause in zip(failures, causes, strict=True):
             assert cause in failure
     assert os.listdir() == []
+
+
+def test_ranks_may_differ_in_the_order_of_keys_and_in_saving_in_the_background():
+    on_ranks(
+        2,
+        """
+        tied = np.arange(3)
+        entries = [("b", tied), ("a", tied), ("c", tied), ("own", blobnet.PerRank(rank))]
+        with blobnet.Checkpointer("run", db_type="shards", background=rank == 0) as run:
+            run.save(1, dict(entries[::-1] if rank else entries))
+        """,
+    )
+    state = blobnet.Checkpointer("run").restore().state
+    assert_same(state, dict.fromkeys("bac", np.arange(3)) | {"own": [0, 1]})
+    assert state["a"] is state["b"] is state["c"]
 
 
 @pytest.mark.parametrize("victim", [0, 1])
@@ -214,7 +237,9 @@ def test_ranks_agree_on_what_is_due_on_scores_and_on_preemption():
         state = {"w": np.ones(3)}
         options = {"every_seconds": 0 if rank else 3600, "db_type": "shards"}
         with blobnet.Checkpointer("timed", **options) as run:
-            tell(run.save(1, state))
+            tell(run.save(1, state, score=1 if rank else None))
+            run.save(1, state, score=2 if rank else None)
+            tell(run.restore().score)
         options = {"every": 100, "keep": 1, "keep_best": 1, "preemptible": True}
         with blobnet.Checkpointer("run", db_type="shards", **options) as run:
             for step in range(1, 100):
@@ -227,8 +252,8 @@ def test_ranks_agree_on_what_is_due_on_scores_and_on_preemption():
             tell(failure_of(run.save, 8 + rank, state))
         """,
     )
-    for due, stopped, failure in told:
-        assert (due, stopped) == (True, [7, [3, 7], 3])
+    for due, score, stopped, failure in told:
+        assert (due, score, stopped) == (True, 2, [7, [3, 7], 3])
         assert "saving step 8, but rank 1 is saving step 9" in failure
 
 
@@ -260,12 +285,21 @@ def test_a_state_that_does_not_fit_on_one_rank_changes_nothing_on_any():
     assert all("float64[4]" in failure and total == 0 for [(failure, total)] in told)
 
 
-@pytest.mark.parametrize("ending", ["raise ValueError('mine')", "sys.exit(0)"])
-def test_a_rank_that_ends_early_leaves_none_waiting(ending):
+@pytest.mark.parametrize(
+    ("ending", "group"),
+    [
+        ("raise ValueError('mine')", None),
+        ("raise ValueError('mine')", "MPI.COMM_WORLD.Dup()"),
+        ("sys.exit(0)", None),
+        ("sys.exit(0)", "MPI.COMM_WORLD"),
+        ("run.wait(); MPI.Finalize(); sys.exit(0)", None),
+    ],
+)
+def test_a_rank_that_ends_early_leaves_none_waiting(ending, group):
     _, done = on_ranks(
         2,
         f"""
-        with blobnet.Checkpointer("run", db_type="shards") as run:
+        with blobnet.Checkpointer("run", db_type="shards", group={group}) as run:
             for step in range(1, 5):
                 if (rank, step) == (1, 3):
                     {ending}

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import blobnet
 from blobnet.db.boxes import Box, tiling_fault
+from blobnet.db.drivers.minidb import MiniDB
 from support.processes import python
 from support.storage import assert_same, damage
 
@@ -127,6 +128,25 @@ def test_a_templates_own_failure_is_not_taken_for_damage():
     assert not isinstance(raised.value, blobnet.CorruptDBError)
 
 
+def test_a_slice_of_strings_is_a_mismatch_and_not_damage():
+    blobnet.save("db", {"w": np.array([b"a", b"b"], object)}, "shards")
+    with pytest.raises(blobnet.Error, match="does not fit"):
+        blobnet.load("db", into={"w": blobnet.Slice(np.zeros(1), 0, 2)})
+
+
+def test_a_load_follows_a_folder_that_a_commit_moves_aside(monkeypatch):
+    blobnet.save("db", LARGE, "shards")
+    opening = MiniDB.open
+
+    def open_after_the_move(driver, location):
+        if "part-" in location and os.path.exists("db"):
+            os.rename("db", ".db.blobnet-old")
+        return opening(driver, location)
+
+    monkeypatch.setattr(MiniDB, "open", open_after_the_move)
+    assert_same(blobnet.load("db", names=["w0"]), {"w0": LARGE["w0"]})
+
+
 def test_a_part_does_not_pass_for_the_checkpoint():
     blobnet.save("db", LARGE, "shards")
     for file in Path("db").iterdir():
@@ -150,6 +170,15 @@ def test_when_one_tensor_in_twenty_changes_a_step_adds_little(count, size):
         shutil.rmtree(step)
     assert_same(run.restore().state, state)
     assert space_of("run") < 2.2 * spaces[0]
+
+
+def test_a_change_in_a_tensor_of_a_few_long_rows_adds_little():
+    old = np.zeros((2, 2, 1_500_000), np.float32)
+    new = old.copy()
+    new[1, 0, 7] = 1
+    run = save_steps([{"w": old}, {"w": new}])
+    assert space_of("run") < 1.1 * old.nbytes
+    assert_same(run.restore().state, {"w": new})
 
 
 def test_pruning_never_harms_a_step_that_shares_parts():
