@@ -57,9 +57,10 @@ def train(
     init_proto = NetDef() if init is None else proto_of(init, "train")
     refuse_later_updates(proto)
     own_ones = OwnCheckpoint.find(proto, ws)
+    starting = f"starting to train until step {until}"
     if checkpoint is None and not own_ones:
         group = Ranks(proto, None).group
-        bound = group.each(lambda: _start(proto, init_proto, ws), "starting to train")
+        bound = group.each(lambda: _start(proto, init_proto, ws), starting)
         for step in range(1, until + 1):
             group.each(functools.partial(_run_step, bound, step, after_step), "ending a step")
         return ws
@@ -80,7 +81,7 @@ def train(
         # A run has one writer: a Checkpointer takes over from an operator that writes its series.
         taken_over = own if checkpoint is not None else None
         running = proto if taken_over is None else taken_over.net_without()
-        bound = group.each(lambda: _start(running, init_proto, ws), "starting to train")
+        bound = group.each(lambda: _start(running, init_proto, ws), starting)
         state = TrainingState(proto, init_proto, ws, run.location, ranks)
         if own is not None:
             own.adapt(state)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from blobnet._training.updates import Updates
 from blobnet.db import mpi
 from blobnet.db.errors import Error, listed
+from blobnet.ops.collectives import COLLECTIVE_TYPES
 from blobnet.runtime.building import dataflow, scopes
 from blobnet.runtime.building.definitions import create_operator
 from blobnet.runtime.net import Net, UniqueNames
@@ -27,12 +28,16 @@ def data_parallel(net: Net | NetDef, init: Net | NetDef) -> None:
     group = mpi.world()
     updates = group.each(lambda: _updates_to_average(proto), "in data_parallel")
     shared = [*updates.parameters, *(name for op in proto.op for name in _running_statistics(op))]
+    with scopes.name_scope("", reset=True), scopes.device_scope(None):
+        gathering = _gathering_sparse(proto.op, updates)
+        ops = [create_operator(_MARK, [], []), *_averaging(gathering, updates)]
+        init_ops = list(_broadcasting(init_proto.op, dict.fromkeys(shared)))
+    sent = [name for op in (*init_ops, *ops) if op.type in COLLECTIVE_TYPES for name in op.input]
+    _refuse_other_orders(group.gather(lambda: sent, "in data_parallel"))
+    _replace_ops(proto, ops)
+    _replace_ops(init_proto, init_ops)
     _deal_records(proto, init_proto)
     _reseed(proto, group.rank)
-    with scopes.name_scope("", reset=True), scopes.device_scope(None):
-        ops = _gathering_sparse(proto.op, updates)
-        _replace_ops(proto, [create_operator(_MARK, [], []), *_averaging(ops, updates)])
-        _replace_ops(init_proto, list(_broadcasting(init_proto.op, dict.fromkeys(shared))))
 
 
 def refuse_later_updates(net: NetDef) -> None:
@@ -59,6 +64,18 @@ def _updates_to_average(net: NetDef) -> Updates:
             "net and then its init net, after AddGradientOperators and the optimizer."
         )
     return updates
+
+
+def _refuse_other_orders(sent_by_rank: Sequence[list[str]]) -> None:
+    """Blobs are paired by position, so two of one shape would be mixed up without an error."""
+    first = sent_by_rank[0]
+    for rank, sent in enumerate(sent_by_rank):
+        if sent != first and sorted(sent) == sorted(first):
+            ours, theirs = next(pair for pair in zip(first, sent, strict=True) if len({*pair}) > 1)
+            raise Error(
+                f"Where rank 0's nets have {ours!r}, rank {rank}'s have {theirs!r}. Build them in "
+                "the same order on every rank: a set's order differs from process to process."
+            )
 
 
 def _is_marked(net: NetDef) -> bool:

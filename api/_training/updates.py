@@ -60,7 +60,7 @@ class Updates:
             elif nearest := min((origins[x] for x in inputs if x in origins), default=None):
                 self._note_sparse(op, origins)
                 origins.update(dict.fromkeys(outputs, nearest._replace(distance=nearest[0] + 1)))
-                for name in differentiated.intersection(outputs):
+                for name in filter(differentiated.__contains__, outputs):
                     self.parameters[name] = None
                     self.positions.add(position)
                     # What is computed from the new parameter is a forward pass again.

@@ -245,6 +245,37 @@ def test_a_rank_that_exits_before_training_is_not_waited_for():
     assert "Rank 1 has exited" in failure
 
 
+def test_ranks_whose_nets_differ_in_order_are_refused_before_they_mix_parameters_up():
+    script = """
+        net, init = fed_nets()
+        for name in "ba" if rank else "ab":
+            init.GaussianFill([], name, shape=[2])
+        before = str(net.Proto())
+        tell([failure_of(blobnet.data_parallel, net, init), str(net.Proto()) == before])
+    """
+    for [(failure, is_unchanged)] in ranks(2, script):
+        assert "have 'a', rank 1's have 'b'" in failure
+        assert is_unchanged
+
+
+def test_ranks_that_would_stop_at_different_steps_do_not_start():
+    script = "tell(failure_of(feeding, parallel(*fed_nets()), 2 + rank, 'run'))"
+    for [failure] in ranks(2, script):
+        assert "until step 2, but rank 1 is starting to train until step 3" in failure
+
+
+def test_parameters_that_one_operator_updates_are_broadcast_in_its_order():
+    names = [f"w{n}" for n in range(12)]
+    net, init = blobnet.Net(), blobnet.Net()
+    gradients = net.AddGradientOperators([net.AveragedLoss(net.Sum(names))])
+    updates = blobnet.Net()
+    for name in names:
+        updates.Sub([name, gradients[name]], name)
+    net.If(["go"], names, then_net=updates.Proto())
+    blobnet.data_parallel(net, init)
+    assert [list(op.input) for op in init.Proto().op] == [names]
+
+
 def test_wrong_calls_are_refused_and_change_nothing():
     net, init = by_hand(2)
     no_update = blobnet.Net()
