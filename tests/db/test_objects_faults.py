@@ -5,6 +5,7 @@ import concurrent.futures
 import os
 import queue
 import signal
+import threading
 import traceback
 
 import numpy as np
@@ -39,15 +40,22 @@ def is_deleting(ending):
 
 def kill_at(proxy, is_chosen, lands, script, *arguments):
     """SIGKILL a script while it waits for the answer to a request, which `lands` or not."""
-    reached = queue.SimpleQueue()
+    reached, first_part_landed = queue.SimpleQueue(), threading.Event()
 
     def hold(request):
+        if request.does("PUT", "-00000.part"):
+            answer = request.forward()
+            first_part_landed.set()
+            return answer
         if is_chosen(request):
+            # Parts go up together, and that one must not land after the next save has cleared up.
+            first_part_landed.wait()
             if lands:
                 request.forward()
             reached.put(None)
             process.wait()
             raise ConnectionError
+        return None
 
     proxy.meddle = hold
     with started(script, *arguments) as process:
