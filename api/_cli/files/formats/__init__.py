@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from blobnet._cli import terminal
 from blobnet._cli.files import runs
@@ -68,11 +68,11 @@ def opened(
         newest = run.steps()[-1]
         terminal.complain(f"Using step {newest.number}, the newest of {printable(run)}.")
         location = newest.location
+    options: dict[str, Any] = {"packs": {"key": key}, "models": {"for_listing": for_listing}}
     with contextlib.ExitStack() as held:
         with drivers.explaining("read", location):
             name = _format_of(location)
             if name is not None:
-                options = {"packs": {"key": key}, "models": {"for_listing": for_listing}}
                 inventory = module(name).read(Path(location), held, **options.get(name, {}))
             elif _is_db(location) or (tolerant and os.path.isfile(location)):
                 inventory = open_db(location, held, tolerant=tolerant)
