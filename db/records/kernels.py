@@ -12,6 +12,8 @@ from blobnet.db.jit import kernel
 
 u64 = np.uint64
 _MORE_BITS = u64(0x8080808080808080)
+# The bytes whose top bits fill one word.
+_BLOCK = 64
 
 
 @kernel
@@ -47,31 +49,54 @@ def encode_varints(values: Tensor, words: Tensor) -> int:
 
 
 @kernel
-def decode_varints(data: Tensor, words: Tensor, values: Tensor) -> bool:
-    """Fill `values`, keeping the low bits of each. Tell whether `data` held exactly that many."""
-    at, done, count = u64(0), u64(0), u64(len(values))
+def _last_bytes(words: Tensor, at: np.uint64) -> np.uint64:
+    """Give a bit for each byte of a block that ends a value; none if a value outgrows a word."""
+    ends = u64(0)
+    for start in range(0, _BLOCK, 8):
+        # The product brings the top bits of all eight bytes together in the highest.
+        bits = (~words[at + u64(start)] & _MORE_BITS) * u64(0x0002040810204081) >> u64(56)
+        ends |= bits << u64(start)
+    runs = ~ends & ~ends >> u64(1)
+    runs &= runs >> u64(2)
+    return u64(0) if runs & runs >> u64(4) else ends
+
+
+@kernel
+def decode_varints(data: Tensor, words: Tensor, values: Tensor, firsts: Tensor) -> bool:
+    """Fill `values`, keeping the low bits of each. Tell whether `data` held exactly that many.
+
+    `firsts` is room for the word at which each of a few hundred values starts. Finding those
+    apart from decoding them spares each value the wait for the last, and lets SIMD decode them.
+    """
+    at, done, count, block = u64(0), u64(0), u64(len(values)), u64(_BLOCK)
     while done < count:
-        # Every value that ends within one word is taken from that word.
-        word = words[at] if at < len(words) and done + u64(8) <= count else _MORE_BITS
-        ends = ~word & _MORE_BITS
-        if ends:
-            used = u64(0)
+        found, room = u64(0), min(u64(len(firsts)), count - done)
+        while found + block <= room and at + block <= u64(len(words)):
+            ends = _last_bytes(words, at)
+            if not ends:
+                break
+            start = u64(0)
             while ends:
-                values[done] = _gather((word & (ends ^ (ends - u64(1)))) >> used)
-                used = u64(trailing_zeros(ends)) + u64(1)
+                firsts[found] = words[at + start]
+                start = u64(trailing_zeros(ends)) + u64(1)
                 ends &= ends - u64(1)
-                done += u64(1)
-            at += used >> u64(3)
-            continue
-        value, shift, byte = u64(0), u64(0), u64(0x80)
-        while byte & u64(0x80):
-            if at >= len(data) or shift > 63:
-                return False
-            byte = u64(data[at])
-            value |= (byte & u64(0x7F)) << shift
-            at, shift = at + u64(1), shift + u64(7)
-        values[done] = value
-        done += u64(1)
+                found += u64(1)
+            at += start
+        for n in range(found):
+            ends = ~firsts[n] & _MORE_BITS
+            values[done + u64(n)] = _gather(firsts[n] & (ends ^ (ends - u64(1))))
+        done += found
+        # Long values, and the last few, go byte by byte.
+        for _ in range(u64(0) if found else min(block, count - done)):
+            value, shift, byte = u64(0), u64(0), u64(0x80)
+            while byte & u64(0x80):
+                if at >= len(data) or shift > 63:
+                    return False
+                byte = u64(data[at])
+                value |= (byte & u64(0x7F)) << shift
+                at, shift = at + u64(1), shift + u64(7)
+            values[done] = value
+            done += u64(1)
     return bool(at == len(data))
 
 

@@ -60,7 +60,8 @@ def decode_varints(payload: Buffer, out: Tensor) -> None:
 
         data = _read_only(np.frombuffer(payload, np.uint8))
         # Signed and unsigned values keep the same low bits, so one kernel serves both.
-        exact = kernels.decode_varints(data, _words(data), out.view(f"u{out.itemsize}"))
+        bits = out.view(f"u{out.itemsize}")
+        exact = kernels.decode_varints(data, _words(data), bits, np.empty(1024, np.uint64))
     if not exact:
         raise wire.MalformedError(f"a chunk does not hold the {len(out)} numbers that it should")
 

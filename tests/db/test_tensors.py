@@ -88,6 +88,22 @@ def test_varints_are_protobufs(values):
     assert decoded.tolist() == values
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("long_ones", [0, 0.001, 0.05, 1])
+def test_long_runs_of_varints_of_mixed_lengths_decode_exactly(dtype, long_ones):
+    rng, count = np.random.default_rng(0), 140_000
+    values = rng.integers(0, 2**56, count) >> rng.integers(0, 57, count)
+    is_long = rng.random(count) < long_ones
+    values[is_long] = rng.choice([-1, 2**56, 2**63 - 1], is_long.sum())
+    payload = BlobProto(tensor={"int64_data": values.tolist()}).tensor.SerializeToString()
+    payload = payload[wire.read_varint(payload, 1)[1] :]
+    numbers.decode_varints(payload, decoded := np.empty(count, dtype))
+    assert_same(decoded, values.astype(dtype))
+    for wrong in (payload[:-1], payload[: len(payload) // 2], payload + bytes(100)):
+        with pytest.raises(wire.MalformedError):
+            numbers.decode_varints(wrong, decoded)
+
+
 @pytest.mark.usefixtures("_both_ways")
 @pytest.mark.parametrize(
     "payload", [b"\x01" * 19, b"\x01" * 21, b"\x01" * 19 + b"\x80", b"\x80" * 11 + b"\x01" * 20]
