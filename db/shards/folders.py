@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from blobnet.db import drivers, locations
@@ -71,14 +71,15 @@ def _check_arrival(location: str, parts: set[str], present: Collection[str]) -> 
         )
 
 
-@contextlib.contextmanager
-def new_part(folder: str, name: str, size_hint: int) -> Iterator[Writer]:
-    """A part is durable once the block is left. Its folder is hidden, so it needs no staging."""
-    path = f"{folder}/{name}"
-    in_store = locations.scheme(folder)
-    start = drivers.at(folder, "minidb").create if in_store else MiniDB().open_writer
-    with start(path, size_hint) as writer:
-        yield writer
-        writer.commit()
-    if not in_store:
-        filesystem.current.sync(path)
+def new_part(folder: str, name: str, size_hint: int) -> Writer:
+    """Its folder is hidden, so a part needs no staging."""
+    start = (
+        drivers.at(folder, "minidb").create if locations.scheme(folder) else MiniDB().open_writer
+    )
+    return start(f"{folder}/{name}", size_hint)
+
+
+def sync_parts(folder: str, names: Iterable[str]) -> None:
+    """Called after the last is written, so that the disk is never idle in between."""
+    for name in () if locations.scheme(folder) else names:
+        filesystem.current.sync(f"{folder}/{name}")

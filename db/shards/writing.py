@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from blobnet.db import drivers, locations
 from blobnet.db.errors import Error
@@ -105,15 +105,15 @@ def _link_whole_parts(source: str | None, parts: Iterable[str], folder: str) -> 
 def _write_parts(
     location: str,
     folder: str,
-    jobs: Iterable[planning.Job],
+    jobs: Sequence[planning.Job],
     flat: Flat,
     options: Callable[[str], Options],
 ) -> None:
-    for part, _, boxes in jobs:
-        blobs = {name: pieces.value_of(flat, name, box) for name, box in boxes.items()}
-        records = Records(location, blobs, {"part": part}, options)
-        with (
-            drivers.explaining("save to", location),
-            folders.new_part(folder, part, records.size) as writer,
-        ):
-            records.write_to(writer)
+    with drivers.explaining("save to", location):
+        for part, _, boxes in jobs:
+            blobs = {name: pieces.value_of(flat, name, box) for name, box in boxes.items()}
+            records = Records(location, blobs, {"part": part}, options)
+            with folders.new_part(folder, part, records.size) as writer:
+                records.write_to(writer)
+                writer.commit()
+        folders.sync_parts(folder, (job.part for job in jobs))
