@@ -46,7 +46,8 @@ def test_a_text_net_may_have_a_byte_order_mark_and_windows_line_ends():
     [
         (b"", "empty"),
         (b'op { tpye: "FC" }', "tpye"),
-        (b"\x12\x7f\x00", "whole binary"),
+        (b"\x12\x7f\x00", "cut short or damaged"),
+        (b"\x07\x00", "whole binary"),
         ('name: "n"'.encode("utf-16"), "UTF-8"),
         (b"op { arg { n { " * 9999, "nest more than 100"),
     ],
