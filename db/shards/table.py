@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from blobnet.db import dtypes
 from blobnet.db.boxes import Box, tiling_fault
 from blobnet.db.drivers.shards import PART
-from blobnet.db.errors import damage
+from blobnet.db.state import trees
 
 BLOB = "table"
 
@@ -54,22 +54,13 @@ class Table(NamedTuple):
 
     @classmethod
     def from_bytes(cls, data: Any, location: str) -> Self:
-        try:
+        with trees.checking(location):
             fields = json.loads(data)
             parts = {name: int(size) for name, size in fields["parts"].items()}
             if not all(map(PART.fullmatch, parts)):
                 raise ValueError("a part has an impossible name")
             names = list(parts)
             return cls(parts, {name: _entry(names, *e) for name, e in fields["entries"].items()})
-        except (
-            ArithmeticError,
-            AttributeError,
-            LookupError,
-            RecursionError,
-            TypeError,
-            ValueError,
-        ) as error:
-            raise damage(location, f"its table of parts is invalid ({error!r:.200})") from None
 
 
 def _bounds(piece: Piece, shape: tuple[int, ...] | None) -> Box | tuple[()]:
