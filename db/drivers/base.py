@@ -87,6 +87,8 @@ class Driver(abc.ABC):
 
     # Whether the db orders records by key, rather than as written. They are then written sorted.
     sorts_keys = False
+    # Whether a save is to join each value's buffers on its own threads, ahead of the writer.
+    _wants_joined_values = False
 
     @abc.abstractmethod
     def create(self, location: str, size_hint: int = 0) -> Writer:

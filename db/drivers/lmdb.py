@@ -18,6 +18,7 @@ _SMALLEST_MAP = 1 << 24
 
 class LMDB(LocalDriver):
     sorts_keys = True
+    _wants_joined_values = True
 
     def open_writer(self, path: str, size_hint: int) -> Writer:
         return _Writer(path, size_hint)
@@ -82,7 +83,7 @@ class _Writer(Writer):
         try:
             with self._environment.begin(write=True) as transaction:
                 for key, parts in records:
-                    transaction.put(key, b"".join(parts))
+                    transaction.put(key, parts[0] if len(parts) == 1 else b"".join(parts))
         except self._lmdb.MapFullError:
             return False
         return True

@@ -75,8 +75,9 @@ class _ContentPiece:
 
 # A record to be: its key, the header's first fields, its piece, and the value that it is cut from.
 _Part: TypeAlias = tuple[bytes, bytes, _Piece | _ContentPiece, Any]
-# A sealed batch, with the payloads that are still the caller's memory and their checksums.
-_Batch: TypeAlias = tuple[list[Put], list[tuple[bytes, Buffer, int]]]
+# The payloads that are still the caller's memory, between their keys and their checksums.
+_Borrowed: TypeAlias = list[tuple[bytes, Buffer, int]]
+_Batch: TypeAlias = tuple[list[Put], _Borrowed]
 
 
 def write_db(
@@ -91,7 +92,7 @@ def write_db(
     driver = drivers.at(location, db_type)
     records = Records(location, blobs, notes, options, by_key=driver.sorts_keys)
     with drivers.explaining("save to", location), driver.create(location, records.size) as writer:
-        records.write_to(writer)
+        records.write_to(writer, joined=driver._wants_joined_values)
         before_commit()
         writer.commit()
 
@@ -122,13 +123,16 @@ class Records:
             parts[0] = key, fields + wire.delimited(headers.NOTES, text), piece, value
         self.size = sum([part[2].least_size for part in parts])
 
-    def write_to(self, writer: Writer) -> None:
+    def write_to(self, writer: Writer, *, joined: bool = False) -> None:
         scratch = max([part[2].scratch for part in self._parts])
+        batches = _batches(self._parts)
+        if joined and scratch > _SMALL:
+            batches = (functools.partial(_join, self._location, batch) for batch in batches)
+            scratch *= 2
         # Small records are all Python's work, over which threads would only fight.
         useful = 1 if scratch <= _SMALL else _SCRATCH_BYTES // max(scratch, _BATCH_BYTES)
         with threads.limited_to(min(_MOST_THREADS, useful)):
-            write = functools.partial(_write, self._location, writer)
-            threads.run(_batches(self._parts), in_order=write)
+            threads.run(batches, in_order=functools.partial(_write, self._location, writer))
 
 
 def _plan(
@@ -189,7 +193,7 @@ def _seal(parts: list[_Part], save: int, first: int, count: int) -> _Batch:
     heads = seal.sealed(
         record_keys, list(map(operator.add, starts, ends)), digests, save, first, count
     )
-    borrowed: list[tuple[bytes, Buffer, int]] = [
+    borrowed: _Borrowed = [
         (record_keys[n], payload, digests[n])
         for n, payload in enumerate(payloads)
         if type(payload) is memoryview and pieces[n].weight == pieces[n].least_size
@@ -197,10 +201,27 @@ def _seal(parts: list[_Part], save: int, first: int, count: int) -> _Batch:
     return list(zip(record_keys, zip(heads, payloads, strict=True), strict=True)), borrowed
 
 
+def _join(location: str, make_batch: Callable[[], _Batch]) -> _Batch:
+    """Copy each value into one buffer. Unlike `bytes.join`, NumPy lets other threads run."""
+    records, borrowed = make_batch()
+    joined: list[Put] = [
+        (key, [np.concatenate([np.frombuffer(part, np.uint8) for part in parts]).data])
+        if len(parts[-1]) > _SMALL
+        else (key, [b"".join(parts)])
+        for key, parts in records
+    ]
+    _check_unchanged(location, borrowed)
+    return joined, []
+
+
 def _write(location: str, writer: Writer, batch: _Batch) -> None:
     records, borrowed = batch
     writer.write(records)
-    # A write to an array between its checksum and its copy would commit a db that cannot load.
+    _check_unchanged(location, borrowed)
+
+
+def _check_unchanged(location: str, borrowed: _Borrowed) -> None:
+    """A write to an array between its checksum and its copy would commit a db that cannot load."""
     for key, payload, digest in borrowed:
         if checksum(payload) != digest:
             raise Error(

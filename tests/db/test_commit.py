@@ -109,9 +109,10 @@ def test_missing_places_get_clear_errors(db_type):
     assert os.listdir() == []
 
 
-def test_an_array_that_changes_during_its_save_is_never_committed_broken():
+@pytest.mark.parametrize("db_type", TYPES)
+def test_an_array_that_changes_during_its_save_is_never_committed_broken(db_type):
     array, stop = np.zeros(4_000_000, np.float32), threading.Event()
-    blobnet.save("db", {"a": array})
+    blobnet.save("db", {"a": array}, db_type)
 
     def scribble():
         while not stop.is_set():
@@ -122,7 +123,7 @@ def test_an_array_that_changes_during_its_save_is_never_committed_broken():
     try:
         for _ in range(5):
             with contextlib.suppress(blobnet.Error):
-                blobnet.save("db", {"a": array})
+                blobnet.save("db", {"a": array}, db_type)
             assert blobnet.verify("db").blobs == 1
     finally:
         stop.set()
