@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from blobnet._serving.sequences import LoDTensor as LoDTensor
     from blobnet._training import data_parallel as data_parallel
     from blobnet._training import train as train
+    from blobnet.db.cores import set_num_threads as set_num_threads
     from blobnet.db.runs.batches import batches as batches
     from blobnet.db.runs.checkpointer import Checkpointer as Checkpointer
     from blobnet.db.state.marks import PerRank as PerRank
@@ -49,6 +50,7 @@ _HOMES = {
     "pack": "blobnet._serving.packing",
     "read_pack": "blobnet._packs.reading",
     "save": "blobnet.db.storage.files",
+    "set_num_threads": "blobnet.db.cores",
     "train": "blobnet._training",
     "verify": "blobnet.db.storage.files",
 }

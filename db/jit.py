@@ -104,11 +104,11 @@ class KernelLaunch:
         self, kernel: Kernel, args: tuple[Any, ...], count: int | None = None, work: int = 0
     ) -> None:
         self.kernel, self.args, self.count, self.work = kernel, args, count, work
-        self.parts = max(1, min(threads.available(), count or 1, work // _WORTH_A_PART))
+        self.most_parts = max(1, min(count or 1, work // _WORTH_A_PART))
 
     def __call__(self) -> None:
-        parts = min(self.parts, self.work // _WORTH_WAKING_A_THREAD)
-        if parts > 1:
+        parts = min(self.most_parts, self.work // _WORTH_WAKING_A_THREAD)
+        if parts > 1 and (parts := min(parts, threads.available())) > 1:
             threads.run([functools.partial(self.part, number, parts) for number in range(parts)])
         else:
             self.part(0, 1)

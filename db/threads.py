@@ -6,9 +6,12 @@ import functools
 import itertools
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
+
+from blobnet.db import cores
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -18,28 +21,18 @@ Result = TypeVar("Result")
 # How many requests to an object store are under way at once.
 REQUESTS = 8
 
-
-def _cores() -> int:
-    """Give the cores that this process may use. MPI ranks that are not pinned share theirs."""
-    present = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else present
-    ranks = os.environ.get("MPI_LOCALNRANKS") or os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") or 1
-    return max(1, min(allowed, present // int(ranks)))
-
-
-_CORES = _cores()
-_limit = contextvars.ContextVar("threads", default=_CORES)
+_limit = contextvars.ContextVar("threads", default=sys.maxsize)
 
 
 def available() -> int:
     """How many threads the caller's work may use, its own included."""
-    return _limit.get()
+    return min(_limit.get(), cores.num_threads())
 
 
 @contextlib.contextmanager
 def limited_to(threads: int) -> Iterator[None]:
     """Limit the work that this thread starts inside the block."""
-    token = _limit.set(max(1, min(threads, available())))
+    token = _limit.set(max(1, min(threads, _limit.get())))
     try:
         yield
     finally:
