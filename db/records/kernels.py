@@ -1,19 +1,30 @@
-"""The compiled loops behind `numbers`. Importing this module imports numba.
+"""The compiled loops behind `numbers`.
 
 Varints are handled eight bytes at a time, through `words`: an array that holds, at each index,
 the 64-bit word that starts at that byte.
 """
 
+from typing import Any
+
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from blobnet.db.dtypes import Tensor
-from blobnet.db.jit import kernel
+from blobnet.db.jit import Site, instruction, kernel
 
 u64 = np.uint64
 _MORE_BITS = u64(0x8080808080808080)
 # The bytes whose top bits fill one word.
 _BLOCK = 64
+
+
+@instruction(lambda word: word)
+def _leading_zeros(site: Site, word: Any) -> Any:
+    return site.builder.ctlz(word, site.ir.IntType(1)(0))
+
+
+@instruction(lambda word: word)
+def _trailing_zeros(site: Site, word: Any) -> Any:
+    return site.builder.cttz(word, site.ir.IntType(1)(0))
 
 
 @kernel
@@ -38,7 +49,7 @@ def encode_varints(values: Tensor, words: Tensor) -> int:
     at = u64(0)
     for signed in values:
         value = u64(np.int64(signed))
-        size = (u64(70) - u64(leading_zeros(value | u64(1)))) * u64(37) >> u64(8)
+        size = (u64(70) - u64(_leading_zeros(value | u64(1)))) * u64(37) >> u64(8)
         if size <= 8:
             words[at] = _spread(value) | _MORE_BITS >> u64(8) >> u64(8) * (u64(8) - size)
         else:
@@ -78,7 +89,7 @@ def decode_varints(data: Tensor, words: Tensor, values: Tensor, firsts: Tensor) 
             start = u64(0)
             while ends:
                 firsts[found] = words[at + start]
-                start = u64(trailing_zeros(ends)) + u64(1)
+                start = u64(_trailing_zeros(ends)) + u64(1)
                 ends &= ends - u64(1)
                 found += u64(1)
             at += start

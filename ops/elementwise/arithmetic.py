@@ -60,9 +60,6 @@ def _combiner(ufunc: np.ufunc, *, commutes: bool = False) -> Combine:
                 for i in range(len(y)):
                     y[i] = ufunc(a[i], other[i])
 
-    # numba names cache files and symbols after the function, so each closure needs its own name.
-    for loop in (by_element, by_row):
-        loop.__qualname__ = f"{ufunc.__name__}_{loop.__name__}"
     elements, rows = kernel(by_element), kernel(by_row)
 
     def combine(a: Tensor, b: Tensor, out: Tensor) -> Launches:

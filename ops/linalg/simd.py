@@ -2,15 +2,12 @@
 
 A vector has `LANES` elements on every machine, and LLVM spreads it over as many registers as that
 takes. These functions exist only inside kernels, and none of them checks bounds.
-
-numba notices changes only in a kernel's own file: after editing this one, delete its cache.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from blobnet.runtime import kernel
+from blobnet.db.jit import Instruction, Site, instruction, kernel
 
 LANES = 16
 HALF = LANES // 2
@@ -19,45 +16,8 @@ HALF = LANES // 2
 Pointer: TypeAlias = Any
 
 
-class Instruction:
-    """A numba intrinsic that imports numba only when a kernel that uses it is compiled.
-
-    `emit(code, *values)` writes its LLVM code, and `gives(*types)` tells the type of its result.
-    """
-
-    def __init__(self, emit: Callable[..., Any], gives: Callable[..., Any]) -> None:
-        self._emit = emit
-        self._gives = gives
-        self.__doc__ = emit.__doc__
-
-    def __call__(self, *args: Any) -> Any:
-        raise TypeError(f"{self._emit.__name__} can be called only in a kernel")
-
-    @functools.cached_property
-    def _numba_type_(self) -> object:
-        from numba import extending, types
-        from numba.core.registry import cpu_target
-
-        def declare(_: object, *given: Any) -> Any:
-            def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-                unpacked = [builder.extract_value(values[0], n) for n in range(len(given))]
-                result = self._emit(_Code(context, builder, given), *unpacked)
-                return context.get_dummy_value() if result is None else result
-
-            return self._gives(*given)(types.StarArgTuple.from_types(given)), generate
-
-        declared = extending.intrinsic(prefer_literal=True)(declare)
-        cpu_target.typing_context.refresh()
-        return cpu_target.typing_context.resolve_value_type(declared)
-
-
-class _Code:
-    """The place in a kernel where an instruction is being written."""
-
-    def __init__(self, context: Any, builder: Any, argument_types: Any) -> None:
-        from llvmlite import ir
-
-        self.ir, self.context, self.builder, self.types = ir, context, builder, argument_types
+class _Code(Site):
+    """A site, with shorthands for vectors."""
 
     def floats(self, count: int = LANES) -> Any:
         return self.ir.VectorType(self.ir.FloatType(), count)
@@ -98,27 +58,16 @@ class _Code:
         return self.builder.call(function, values)
 
 
-@functools.cache
-def _vector_type() -> Any:
-    from llvmlite import ir
-    from numba import extending, types
-
-    kind = type("Vector", (types.Type,), {})
-    held_as = ir.VectorType(ir.FloatType(), LANES)
-    extending.register_model(kind)(
-        functools.partial(extending.models.PrimitiveModel, be_type=held_as)
-    )
-    return kind(f"float32x{LANES}")
-
-
 def _vector(*_: Any) -> Any:
-    return _vector_type()
+    from blobnet.db.jit.compiler import vector_type
+
+    return vector_type(LANES)
 
 
 def _two_vectors(*_: Any) -> Any:
     from numba import types
 
-    return types.UniTuple(_vector_type(), 2)
+    return types.UniTuple(_vector(), 2)
 
 
 def _nothing(*_: Any) -> Any:
@@ -152,22 +101,19 @@ def _bytes(*_: Any) -> Any:
 
 
 def _instruction(gives: Callable[..., Any]) -> Callable[[Callable[..., Any]], Instruction]:
-    return functools.partial(Instruction, gives=gives)
+    return instruction(gives, _Code)
 
 
 @_instruction(_same_elements)
 def address(code: _Code, source: Any, offset: Any) -> Any:
     """Point to element `offset` of a contiguous array, or `offset` elements past a pointer."""
-    if not isinstance(source.type, code.ir.PointerType):
-        source = code.context.make_array(code.types[0])(code.context, code.builder, source).data
     return code.builder.gep(source, [offset])
 
 
 @_instruction(_bytes)
 def bytes_of(code: _Code, array: Any) -> Any:
     """Point to the first byte of an array."""
-    data = code.context.make_array(code.types[0])(code.context, code.builder, array).data
-    return code.builder.bitcast(data, code.ir.IntType(8).as_pointer())
+    return code.builder.bitcast(array, code.ir.IntType(8).as_pointer())
 
 
 @_instruction(_floats)
@@ -258,8 +204,7 @@ def load_pairs(code: _Code, row: Any, first: Any, end: Any) -> Any:
         at = code.vector_at(row, start, HALF)
         parts.append(code.call(f"masked.load.v{HALF}f32.p0", zeros.type, at, *how))
     low, high = (code.shuffle(a, b, range(LANES)) for a, b in (parts[:2], parts[2:]))
-    halves = [code.shuffle(low, high, range(side, 2 * LANES, 2)) for side in (0, 1)]
-    return code.context.make_tuple(builder, _two_vectors(), halves)
+    return [code.shuffle(low, high, range(side, 2 * LANES, 2)) for side in (0, 1)]
 
 
 @_instruction(_nothing)

@@ -11,15 +11,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import llvmlite.binding as llvm
-import numba
 import numpy as np
 from llvmlite import ir
 
-from blobnet.db.jit import Kernel
+from blobnet.db.jit import Kernel, compiler
 
 _WORD, _STATUS, _POINTER = ir.IntType(64), ir.IntType(32), ir.IntType(8).as_pointer()
 # adapter(function, words, start, stop) gives the function's status, which is 0 unless it raised.
-ADAPTER = ir.FunctionType(_STATUS, [_WORD] * 4)
+_ADAPTER = ir.FunctionType(_STATUS, [_WORD] * 4)
 _RESULT_WORDS = 8
 
 _numbers = itertools.count()
@@ -36,9 +35,10 @@ def lay_out(
         words = list(_words(args))
     except TypeError:
         return None
-    types = tuple(map(numba.typeof, (0, 0, *args) if ranged else args))
-    entry = _entry(kernel, types, ranged)
-    return None if entry is None or entry[2] != len(words) else (*entry[:2], words)
+    function = compiler.native_function(kernel, (0, 0, *args) if ranged else args)
+    if function is None or len(function.parameters) != len(words) + 2 * ranged:
+        return None
+    return _adapter_for(function, ranged), function.address, words
 
 
 def _words(value: Any) -> Iterator[int]:
@@ -67,23 +67,16 @@ def _words(value: Any) -> Iterator[int]:
 
 
 @functools.cache
-def _entry(kernel: Kernel, types: tuple[Any, ...], ranged: bool) -> tuple[int, int, int] | None:
-    dispatcher: Any = kernel.compiled
-    # Without one, numba's compiler is switched off.
-    compiled = getattr(dispatcher, "overloads", {}).get(types)
-    if compiled is None or compiled.signature.return_type != numba.none:
-        return None
-    parameters = compiled.target_context.get_arg_packer(types).argument_types
-    function = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-    kinds = tuple(_POINTER if isinstance(kind, ir.PointerType) else kind for kind in parameters)
-    return _adapter(kinds, ranged), function, len(kinds) - 2 * ranged
+def _adapter_for(function: compiler.NativeFunction, ranged: bool) -> int:
+    kinds = (_POINTER if isinstance(kind, ir.PointerType) else kind for kind in function.parameters)
+    return _adapter(tuple(kinds), ranged)
 
 
 @functools.cache
 def _adapter(kinds: tuple[Any, ...], ranged: bool) -> int:
     name = f"adapter{next(_numbers)}"
     module = ir.Module(name)
-    adapter = ir.Function(module, ADAPTER, name)
+    adapter = ir.Function(module, _ADAPTER, name)
     builder = ir.IRBuilder(adapter.append_basic_block())
     function, table, *values = adapter.args
     values = values if ranged else []
@@ -94,7 +87,7 @@ def _adapter(kinds: tuple[Any, ...], ranged: bool) -> int:
     unused = builder.bitcast(builder.alloca(_WORD, _RESULT_WORDS), _POINTER)
     callee = ir.FunctionType(_STATUS, [_POINTER, _POINTER, *kinds]).as_pointer()
     builder.ret(builder.call(builder.inttoptr(function, callee), [unused, unused, *values]))
-    with numba.core.compiler_lock.global_compiler_lock:
+    with compiler.llvm_lock:
         _engine().add_module(llvm.parse_assembly(str(module)))
         _engine().finalize_object()
         return int(_engine().get_function_address(name))

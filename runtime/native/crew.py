@@ -6,18 +6,12 @@ Counts only grow from run to run, so a helper that comes late finds its run done
 launch is ever worked on before the caller has come in, or after it has left.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils
+from numba import types
 
 from blobnet.db.dtypes import Tensor
-from blobnet.db.jit import kernel
-from blobnet.runtime.native.calls import ADAPTER
-
-intrinsic: Callable[[Callable[..., Any]], Callable[..., int]] = extending.intrinsic
+from blobnet.db.jit import Site, instruction, kernel
 
 # The columns of the table of launches.
 ADAPTER_AT, FUNCTION_AT, WORDS_AT, COUNT, PARTS, STATE_AT = range(6)
@@ -31,55 +25,33 @@ MOST_PARTS = 1 << 16
 _SPINS = 1 << 13
 
 
-def _element(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.gep(
-        context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]]
-    )
+@instruction(lambda *_: types.int64)
+def _read(site: Site, state: Any, at: Any) -> Any:
+    return site.builder.load_atomic(site.builder.gep(state, [at]), "acquire", 8)
 
 
-@intrinsic
-def _read(typing_context: Any, state: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load_atomic(_element(context, builder, signature, args), "acquire", 8)
-
-    return types.int64(state, types.int64), generate
+@instruction(lambda *_: types.boolean)
+def _replace(site: Site, state: Any, at: Any, old: Any, new: Any) -> Any:
+    outcome = site.builder.cmpxchg(site.builder.gep(state, [at]), old, new, "seq_cst")
+    return site.builder.extract_value(outcome, 1)
 
 
-@intrinsic
-def _replace(typing_context: Any, state: Any, at: Any, old: Any, new: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        element = _element(context, builder, signature, args)
-        return builder.extract_value(builder.cmpxchg(element, args[2], args[3], "seq_cst"), 1)
-
-    return types.boolean(state, types.int64, types.int64, types.int64), generate
+@instruction(lambda *_: types.int64)
+def _count_one(site: Site, state: Any, at: Any) -> Any:
+    return site.builder.atomic_rmw("add", site.builder.gep(state, [at]), at.type(1), "seq_cst")
 
 
-@intrinsic
-def _count_one(typing_context: Any, state: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        element = _element(context, builder, signature, args)
-        return builder.atomic_rmw("add", element, ir.IntType(64)(1), "seq_cst")
-
-    return types.int64(state, types.int64), generate
+@instruction(lambda *_: types.int32)
+def _call(site: Site, adapter: Any, *words: Any) -> Any:
+    kind = site.ir.FunctionType(site.ir.IntType(32), [word.type for word in words])
+    return site.builder.call(site.builder.inttoptr(adapter, kind.as_pointer()), words)
 
 
-@intrinsic
-def _call(
-    typing_context: Any, adapter: Any, function: Any, words: Any, start: Any, stop: Any
-) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.call(builder.inttoptr(args[0], ADAPTER.as_pointer()), args[1:])
-
-    return types.int32(*[types.int64] * 5), generate
-
-
-@intrinsic
-def _yield_the_core(typing_context: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.IntType(32), [])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, "sched_yield"), [])
-
-    return types.int32(), generate
+@instruction(lambda *_: types.int32)
+def _yield_the_core(site: Site) -> Any:
+    module, kind = site.builder.module, site.ir.FunctionType(site.ir.IntType(32), [])
+    function = module.globals.get("sched_yield") or site.ir.Function(module, kind, "sched_yield")
+    return site.builder.call(function, [])
 
 
 @kernel

@@ -1,12 +1,17 @@
+import ast
 import gc
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numba
 import pytest
 
-from blobnet.db.jit import kernel
+import blobnet
+import blobnet.ops
+import blobnet.runtime
+from blobnet.db.jit import compiler, kernel
 
 _SAVE_AND_LOAD_IDS = """
 import sys, numpy as np, blobnet
@@ -40,3 +45,21 @@ def test_compiling_leaves_the_garbage_collector_as_it_was_even_on_failure(collec
         assert gc.isenabled() == collecting
     finally:
         gc.enable()
+
+
+def test_one_module_alone_knows_more_of_numba_than_its_types():
+    def imports(path):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from (prefix + alias.name for alias in node.names)
+
+    packages = blobnet, blobnet.db, blobnet.ops, blobnet.runtime
+    sources = {path for package in packages for path in Path(package.__file__).parent.rglob("*.py")}
+    knowing = {
+        path
+        for path in sources
+        for name in imports(path)
+        if name.partition(".")[0] == "numba" and name != "numba.types"
+    }
+    assert knowing == {Path(compiler.__file__)}

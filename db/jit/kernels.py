@@ -1,20 +1,18 @@
-"""Kernels: numba functions that release the GIL, and import numba only when first used."""
+"""Kernels, and launches: kernels with their arguments, divided among threads when that pays."""
 
 import contextlib
 import functools
 import gc
 from collections.abc import Callable, Iterator
-from typing import Any, cast, overload
+from typing import Any, overload
 
 from blobnet.db import threads
+from blobnet.db.jit.fingerprints import Compilable
 
 # In simple operations on elements: what it costs to hand work to a thread that is already waiting
 # in compiled code, and to one that Python must wake.
 _WORTH_A_PART = 1 << 13
 _WORTH_WAKING_A_THREAD = 1 << 18
-
-# Sums may be reordered and fused, which lets loops vectorize. NaN and infinity keep their meaning.
-_REORDERING = {"reassoc", "contract", "nsz"}
 
 
 @contextlib.contextmanager
@@ -30,7 +28,7 @@ def collector_paused() -> Iterator[None]:
         gc.enable()
 
 
-class Kernel:
+class Kernel(Compilable):
     """A function compiled by numba. Python and other kernels call it alike.
 
     numba's own `parallel=True` is never used: depending on its threading layer, it kills forked
@@ -38,39 +36,15 @@ class Kernel:
     """
 
     def __init__(self, function: Callable[..., Any], *, reorder: bool = False) -> None:
-        self.function = function
-        self._reorder = reorder
-        self.__doc__ = function.__doc__
-
-    @collector_paused()
-    def _jit(self, **options: bool) -> Any:
-        import numba
-
-        arithmetic = {"error_model": "numpy", "fastmath": self._reorder and _REORDERING}
-        return numba.njit(self.function, no_cfunc_wrapper=True, **arithmetic, **options)
+        super().__init__(function, reorder=reorder)
+        self.reorder = reorder
 
     @functools.cached_property
     def compiled(self) -> Callable[..., Any]:
-        compiled = self._jit(nogil=True)
-        # With DISABLE_JIT there is no dispatcher, and it may be that no folder can hold a cache.
-        if compiled is not self.function:
-            compiled.compile = collector_paused()(compiled.compile)
-            with contextlib.suppress(RuntimeError):
-                compiled.enable_caching()
-                compiled._cache.load_overload = functools.partial(_load_cached, compiled._cache)
-        return cast(Callable[..., Any], compiled)
+        with collector_paused():
+            from blobnet.db.jit import compiler
 
-    @functools.cached_property
-    def _subroutine(self) -> object:
-        """The function as other kernels call it. With no entry for Python, it compiles sooner."""
-        return self._jit(no_cpython_wrapper=True)
-
-    @property
-    def _numba_type_(self) -> object:
-        """What numba asks a global for, when one kernel calls another."""
-        import numba
-
-        return numba.typeof(self._subroutine)
+            return compiler.callable_from_python(self)
 
     def __call__(self, *args: Any) -> Any:
         return self.compiled(*args)
@@ -86,15 +60,6 @@ class Kernel:
         several threads when that pays, so an item's result must not depend on its range.
         """
         return KernelLaunch(self, args, int(count), int(count * cost))
-
-
-def _load_cached(cache: Any, signature: object, context: object) -> object:
-    """numba would first import all that it can compile, and SciPy: half a second, for nothing."""
-    from numba.core.runtime import rtsys
-
-    rtsys.initialize(context)
-    with cache._guard_against_spurious_io_errors():
-        return cache._load_overload(signature, context)
 
 
 class KernelLaunch:
