@@ -17,7 +17,7 @@ from blobnet.db.drivers.base import Put, Reader, Record, Writer
 from blobnet.db.drivers.files import File
 from blobnet.db.drivers.leveldb_engine import EngineError, open_engine
 from blobnet.db.drivers.local import LocalDriver
-from blobnet.db.errors import Error, damage
+from blobnet.db.errors import CorruptDBError, Error, damage
 from blobnet.db.format import seal, wire
 
 _TABLE = re.compile(r"\d{6,}\.(ldb|sst)")
@@ -31,7 +31,10 @@ _FRAGMENT = struct.Struct("<4xHB")
 _UNFINISHED_FRAGMENTS = (2, 3)
 # Snappy spends at least three bytes on each 64.
 _MOST_EXPANSION = 22
-_NOT_THE_DBS_FAULT = (errno.EACCES, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENOSPC)
+_MISSING_TABLE = re.compile(r"missing files; e\.g\.: (\d+)")
+# Only the private copy is written to, so these are faults of the temporary folder.
+_CANNOT_WRITE = (errno.EDQUOT, errno.EFBIG, errno.ENOLCK, errno.ENOSPC, errno.EROFS)
+_NOT_THE_DBS_FAULT = (errno.EACCES, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 class LevelDB(LocalDriver):
@@ -92,9 +95,16 @@ class _Reader(Reader):
         self._path = path
         self._files: dict[str, File] = {}
         self._unpinned: list[str] = []
+        # A compaction that was abandoned leaves a partial table, which the manifest does not name.
+        # So such a table is only withheld, and is damage if LevelDB then misses it.
+        self._withheld: dict[str, CorruptDBError] = {}
         self.capacity = 0
         self._pin_files()
-        self._private = _PrivateCopy(path, self._files, self._unpinned)
+        try:
+            self._private = _PrivateCopy(path, self._files, self._unpinned)
+        except CorruptDBError as error:
+            missing = _MISSING_TABLE.search(error.cause or "")
+            raise self._withheld.get(missing[1] if missing else "", error) from None
 
     def _pin_files(self) -> None:
         """Open the files, so that they outlive a save that replaces the folder."""
@@ -107,15 +117,21 @@ class _Reader(Reader):
                 continue
             file = File(os.path.join(self._path, name))
             self.capacity += file.capacity * _MOST_EXPANSION
-            if name != "CURRENT":
-                (_check_footer if is_table else _check_last_fragment)(file)
-            if is_table and len(self._files) >= spare_descriptors > 0:
+            if is_table and not _has_footer(file):
+                self._withheld[name[:-4]] = file.damaged("its footer is cut or points outside it")
+                file.close()
+            elif is_table and len(self._files) >= spare_descriptors > 0:
                 self._unpinned.append(name)
                 file.close()
             else:
                 self._files[name] = file
         if "CURRENT" not in self._files or not os.path.samestat(before, os.stat(self._path)):
             raise damage(self._path, "its file CURRENT is missing")
+        # Any other manifest is one that a killed writer did not finish.
+        manifest = os.fsdecode(self._files["CURRENT"].read(0, _JOURNAL_BLOCK)).strip()
+        for name, file in self._files.items():
+            if name == manifest or name.endswith(".log"):
+                _check_last_fragment(file)
 
     def scan(self, position: bytes | None = None) -> Iterator[Record]:
         following: bytes | None = position or b""
@@ -138,46 +154,71 @@ class _Reader(Reader):
 
 class _PrivateCopy:
     def __init__(self, path: str, files: dict[str, File], unpinned: list[str]) -> None:
-        import tempfile
-
         self.pid = os.getpid()
         self._path = path
         self._lock = threading.Lock()
-        staging.clear_dead_stages(tempfile.gettempdir())
-        stage = staging.Stage(tempfile.gettempdir())
-        self._folder = stage.path
         cleanup = contextlib.ExitStack()
-        cleanup.callback(stage.close)
         self.close = weakref.finalize(self, _close_if_ours, cleanup, self.pid)
-
-        os.mkdir(self._folder, 0o700)
-        tables = {name: os.path.abspath(os.path.join(path, name)) for name in unpinned}
-        for name, file in files.items():
-            if _TABLE.fullmatch(name):
-                tables[name] = f"/dev/fd/{file.descriptor}"
-            else:
-                with open(os.path.join(self._folder, name), "wb") as copy:
-                    copy.write(file.read(0, file.capacity))
-        for name, source in tables.items():
-            # LevelDB reads `.sst` but writes only `.ldb`, so it can never write through a link.
-            os.symlink(source, os.path.join(self._folder, f"{name[:-4]}.sst"))
-        with self._blaming_the_db():
-            self._engine = open_engine(self._folder, False, [f.descriptor for f in files.values()])
+        try:
+            self._make_folder(files, unpinned, cleanup)
+            with self._finding_the_cause():
+                descriptors = [file.descriptor for file in files.values()]
+                self._engine = open_engine(self._folder, False, descriptors)
+        except BaseException:
+            self.close()
+            raise
         cleanup.callback(self._engine.close)
 
+    def _make_folder(
+        self, files: dict[str, File], unpinned: list[str], cleanup: contextlib.ExitStack
+    ) -> None:
+        import tempfile
+
+        links = {name: os.path.realpath(os.path.join(self._path, name)) for name in unpinned}
+        links |= {n: f"/dev/fd/{file.descriptor}" for n, file in files.items() if _TABLE.match(n)}
+        copies = {n: file.read(0, file.capacity) for n, file in files.items() if n not in links}
+        self._temporary = os.environ.get("TMPDIR", "/tmp")
+        try:
+            self._temporary = tempfile.gettempdir()
+            staging.clear_dead_stages(self._temporary)
+            self._folder = cleanup.enter_context(staging.Stage(self._temporary)).path
+            os.mkdir(self._folder, 0o700)
+            for name, data in copies.items():
+                with open(os.path.join(self._folder, name), "wb") as copy:
+                    copy.write(data)
+            for name, source in links.items():
+                # LevelDB reads `.sst` but writes only `.ldb`, so it can never write through a link.
+                os.symlink(source, os.path.join(self._folder, f"{name[:-4]}.sst"))
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                raise
+            raise self._unusable(error.strerror) from None
+
     def read(self, start: bytes, verify: bool) -> tuple[list[tuple[bytes, bytes]], bytes | None]:
-        with self._lock, self._blaming_the_db():
+        with self._lock, self._finding_the_cause():
             return self._engine.read(start, verify)
 
     @contextlib.contextmanager
-    def _blaming_the_db(self) -> Iterator[None]:
+    def _finding_the_cause(self) -> Iterator[None]:
         try:
             yield
         except EngineError as error:
             report = str(error).replace(self._folder + "/", "")
+            for cause in map(os.strerror, _CANNOT_WRITE):
+                if cause in report:
+                    raise self._unusable(cause) from None
             if any(os.strerror(code) in report for code in _NOT_THE_DBS_FAULT):
                 raise
+            if not os.path.exists(os.path.join(self._folder, "CURRENT")):
+                raise self._unusable("the copy has been removed") from None
             raise damage(self._path, f"leveldb reports {report!r}") from None
+
+    def _unusable(self, cause: str | None) -> Error:
+        return Error(
+            f"Cannot read {self._path}: a leveldb is read through a small copy in the temporary "
+            f"folder, and {self._temporary} cannot hold it ({cause}). "
+            "Make room there, or set TMPDIR to a folder that can be written to."
+        )
 
 
 def _close_if_ours(cleanup: contextlib.ExitStack, pid: int) -> None:
@@ -185,7 +226,7 @@ def _close_if_ours(cleanup: contextlib.ExitStack, pid: int) -> None:
         cleanup.close()
 
 
-def _check_footer(table: File) -> None:
+def _has_footer(table: File) -> bool:
     """No checksum covers a table's footer, and LevelDB aborts on a block too big to allocate."""
     footer = table.read(max(0, table.capacity - _FOOTER_SIZE), _FOOTER_SIZE)
     at = 0
@@ -194,9 +235,10 @@ def _check_footer(table: File) -> None:
             offset, at = wire.read_varint(footer, at)
             size, at = wire.read_varint(footer, at)
         except wire.MalformedError:
-            offset = size = table.capacity
+            return False
         if offset + size > table.capacity - _FOOTER_SIZE:
-            raise table.damaged("its footer is cut or points outside the file")
+            return False
+    return True
 
 
 def _check_last_fragment(journal: File) -> None:
@@ -208,5 +250,7 @@ def _check_last_fragment(journal: File) -> None:
         size, kind = _FRAGMENT.unpack_from(block, at)
         at += _FRAGMENT.size + size
     is_padding = _JOURNAL_BLOCK - _FRAGMENT.size < at <= len(block)
-    if (at != len(block) and not is_padding) or kind in _UNFINISHED_FRAGMENTS:
+    is_cut = (at != len(block) and not is_padding) or kind in _UNFINISHED_FRAGMENTS
+    # One that has grown is in a live writer's hands, and whole up to its last record.
+    if is_cut and os.fstat(journal.descriptor).st_size <= journal.capacity:
         raise journal.damaged("it ends in the middle of a record")

@@ -1,4 +1,4 @@
-"""lmdb: a folder that holds one B-tree. The `lmdb` library writes it; `lmdb_pages` reads it."""
+"""lmdb: one B-tree in a file, as a rule in a folder. `lmdb` writes it; `lmdb_pages` reads it."""
 
 import collections
 import contextlib
@@ -8,7 +8,7 @@ from typing import Any
 
 from blobnet.db.drivers import filesystem
 from blobnet.db.drivers.base import Put, Reader, Writer
-from blobnet.db.drivers.lmdb_pages import PageReader
+from blobnet.db.drivers.lmdb_pages import OvertakenError, PageReader, is_data_file
 from blobnet.db.drivers.local import LocalDriver
 from blobnet.db.errors import Error
 
@@ -20,14 +20,27 @@ class LMDB(LocalDriver):
     sorts_keys = True
     _wants_joined_values = True
 
+    def create(self, location: str, size_hint: int = 0) -> Writer:
+        if os.path.basename(location) == _DATA and _data_of(location) == location:
+            raise Error(f"Cannot save to {location}: it is an lmdb's file. Save to its folder.")
+        return super().create(location, size_hint)
+
     def open_writer(self, path: str, size_hint: int) -> Writer:
         return _Writer(path, size_hint)
 
     def open_reader(self, path: str) -> Reader:
-        return PageReader(os.path.join(path, _DATA))
+        return PageReader(_data_of(path))
+
+    def recognizes_file(self, path: str) -> bool:
+        return is_data_file(path)
 
     def owns(self, names: Collection[str]) -> Collection[str]:
         return {_DATA, "lock.mdb"}.intersection(names)
+
+
+def _data_of(path: str) -> str:
+    """An lmdb may be named by its file, and one that was made with MDB_NOSUBDIR has no folder."""
+    return path if os.path.isfile(path) and is_data_file(path) else os.path.join(path, _DATA)
 
 
 class _Writer(Writer):
@@ -37,11 +50,14 @@ class _Writer(Writer):
         import lmdb
 
         self._lmdb = lmdb
-        data = os.path.join(path, _DATA)
+        data = _data_of(path)
+        # By the folder where there is one, or other writers would use another file for their locks.
+        has_folder = os.path.basename(data) == _DATA
         is_new = not os.path.exists(data)
         if not is_new:
-            # The library trusts what it maps, and dies on a damaged page.
-            with PageReader(data) as reader:
+            # The library trusts what it maps, and dies on a damaged page. One that another
+            # writer is busy with cannot be checked, but is that writer's to keep whole.
+            with contextlib.suppress(OvertakenError), PageReader(data) as reader:
                 collections.deque(reader.scan(), maxlen=0)
         # The map follows the data, since a huge one fails under a limit on address space.
         self._map_size = _SMALLEST_MAP + size_hint * 9 // 8
@@ -49,7 +65,8 @@ class _Writer(Writer):
         chosen_format: dict[str, Any] = {"lib_version": 0} if is_new else {}
         with self._as_os_error():
             self._environment = lmdb.open(
-                path,
+                os.fsencode(os.path.dirname(data) if has_folder else data),
+                subdir=has_folder,
                 map_size=self._map_size,
                 mode=0o777,
                 sync=False,

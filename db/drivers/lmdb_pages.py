@@ -3,19 +3,27 @@
 The library maps the file and trusts it, so a cut or a flipped bit kills the process; the only
 sure guard is this same walk. Reading by it also needs no lock, allows any number of opens in a
 process, survives `fork`, and puts large values straight into their arrays.
+
+A writer does not know of such a reader, and in time reuses its pages. The pages of transaction N
+are freed by N + 1 at the soonest, and reused by N + 3. By then N + 2 has overwritten N's meta page,
+so whatever was read is right if that page is still the same afterwards.
 """
 
 import bisect
+import contextlib
+import os
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from blobnet.db.drivers.base import Record
-from blobnet.db.drivers.files import FileReader
+from blobnet.db.drivers.files import File, FileReader
+from blobnet.db.errors import Error
 
 _MAGIC = 0xBEEFC0DE
 _BRANCH, _LEAF, _OVERFLOW = 1, 2, 4
-_VALUE_IS_ELSEWHERE = 1
+_VALUE_IS_ELSEWHERE, _VALUE_IS_A_DATABASE = 1, 2
+_DATABASE_SIZE = 48
 _DEEPEST = 32
 
 # A page header starts with the page's number, and ends with its flags and where its index ends.
@@ -56,6 +64,19 @@ class _Node(NamedTuple):
     data_at: int
 
 
+class OvertakenError(Error):
+    """A writer may have reused the pages that a reader needs."""
+
+
+def is_data_file(path: str) -> bool:
+    with contextlib.closing(File(path)) as file:
+        start = file.read(0, _LMDB_1_0.header_size + _META.size)
+    return start.startswith(_NUMBER.pack(0)) and any(
+        start.startswith(_MAGIC.to_bytes(4, "little"), each.header_size)
+        for each in (_LMDB_0_9, _LMDB_1_0)
+    )
+
+
 class PageReader(FileReader):
     def __init__(self, path: str) -> None:
         super().__init__(path)
@@ -66,6 +87,14 @@ class PageReader(FileReader):
         if not first or not second or first.page_size != second.page_size:
             raise self.damaged("its first two pages are cut, or are not lmdb's")
         self._meta = second if second.transaction >= first.transaction else first
+        self._meta_place = first.page_size * (self._meta is second) + self._format.header_size
+        self._meta_bytes = self.read(self._meta_place, _META.size)
+        if self._meta_at(self._meta_place - self._format.header_size) != self._meta:
+            raise self._overtaken()
+        # Measured again, since a commit may have come between the opening and the meta pages.
+        self.capacity = os.fstat(self.descriptor).st_size
+        if first.flags == second.flags != 0:
+            raise self._unsupported("has duplicate, integer or reversed keys")
         if self._meta.flags or self._meta.depth > _DEEPEST:
             raise self.damaged("its main database is not a plain one of keys and values")
         if self._meta.last_page < 2 and self.capacity > 2 * first.page_size:
@@ -77,6 +106,28 @@ class PageReader(FileReader):
         if meta is None or (meta.magic, meta.version) != (_MAGIC, self._format.version):
             return None
         return meta if meta.page_size.bit_count() == 1 and 256 <= meta.page_size <= 65536 else None
+
+    def _overtaken(self) -> OvertakenError:
+        return OvertakenError(
+            f"Cannot read {self.path}: the lmdb has changed since it was opened, as a writer is at "
+            "work on it. Open it again when the writer has finished, or read a copy."
+        )
+
+    def _unsupported(self, feature: str) -> Error:
+        return Error(
+            f"Cannot read {self.path}: the lmdb {feature}, which blobnet does not read. "
+            "Copy its records to the main database of a plain lmdb."
+        )
+
+    def _check_unchanged(self) -> None:
+        if os.pread(self.descriptor, _META.size, self._meta_place) != self._meta_bytes:
+            raise self._overtaken()
+
+    def read_into(self, record: Record, offset: int, buffer: memoryview) -> None:
+        try:
+            super().read_into(record, offset, buffer)
+        finally:
+            self._check_unchanged()
 
     def scan(self, position: bytes | None = None) -> Iterator[Record]:
         meta, count, previous = self._meta, 0, b""
@@ -105,6 +156,7 @@ class PageReader(FileReader):
     def _page(self, number: int, kind: int) -> bytes:
         size, header_size = self._meta.page_size, self._format.header_size
         page = self.read(number * size, size) if number < self.capacity // size else b""
+        self._check_unchanged()
         if len(page) < size:
             raise self.damaged(f"page {number} lies past the end of the file")
         flags, _ = _HEADER_END.unpack_from(page, header_size - _HEADER_END.size)
@@ -133,6 +185,8 @@ class PageReader(FileReader):
         key, size, flags, at = node
         if flags == 0 and at + size <= len(page):
             return Record(key, size, page[at : at + size], number * len(page) + at)
+        if (flags, size) == (_VALUE_IS_A_DATABASE, _DATABASE_SIZE):
+            raise self._unsupported(f"holds a named database, {key!r:.80}")
         if flags != _VALUE_IS_ELSEWHERE or at + _NUMBER.size > len(page):
             raise self.damaged(f"a record in page {number} is not a plain key and value", key)
         (first,) = _NUMBER.unpack_from(page, at)

@@ -11,11 +11,13 @@ from blobnet.db import drivers, dtypes, mpi
 from blobnet.db.cursor import Cursor
 from blobnet.db.drivers.base import Buffer
 from blobnet.db.errors import CorruptDBError
-from blobnet.db.format.wire import MalformedError
+from blobnet.db.format import wire
 from blobnet.db.groups import ALONE
 from blobnet.db.proto.blob_pb2 import DBReaderProto
 from blobnet.db.records import codecs, single
 from blobnet.runtime import MANY, Error, Tensor, no_gradient, operator
+
+_SOURCE = wire.tag(DBReaderProto.SOURCE_FIELD_NUMBER)
 
 
 class DBReader:
@@ -98,7 +100,9 @@ class DBReader:
 
 def _encode(reader: DBReader) -> bytes:
     position = reader.position
-    proto = DBReaderProto(source=reader.source, db_type=reader.db_type, position=position)
+    # Parsed, since protobuf lets no one set a string that is not UTF-8, as a path may be.
+    proto = DBReaderProto.FromString(wire.delimited(_SOURCE, os.fsencode(reader.source)))
+    proto.MergeFrom(DBReaderProto(db_type=reader.db_type, position=position))
     proto.num_shards, proto.shard_id = reader.num_shards, reader.shard_id
     # Caffe2 resumes from `key`, in the drivers that can seek to one.
     if position is not None and position.isascii() and drivers.named(reader.db_type).sorts_keys:
@@ -167,7 +171,7 @@ tensor_protos_db_input.gradient(no_gradient)
 def _tensors_in(reader: DBReader, key: bytes, value: Buffer, count: int) -> list[Tensor]:
     try:
         tensors = single.decode_tensors(memoryview(value))
-    except MalformedError as error:
+    except wire.MalformedError as error:
         raise CorruptDBError(
             f"record {key!r:.80} of {reader.source} is not a valid TensorProtos: {error}. "
             "Write the dataset again"
