@@ -11,19 +11,19 @@ _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 _SYNC_FILE_RANGE_WRITE = 2
 
+# The ways in which a kernel or a file system says that it lacks a call.
+UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
+
 
 class FileSystem:
     def sync(self, path: str) -> None:
         """Make a file's bytes, or a folder's entries, survive a power cut."""
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            if hasattr(fcntl, "F_FULLFSYNC"):  # On macOS, fsync stops at the drive's cache.
-                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-            else:
-                os.fsync(descriptor)
+            _flush(descriptor)
         except OSError as error:
             # Some network file systems cannot sync a folder, and need not.
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP) or not os.path.isdir(path):
+            if error.errno not in UNSUPPORTED or not os.path.isdir(path):
                 raise
         finally:
             os.close(descriptor)
@@ -39,7 +39,7 @@ class FileSystem:
         if _libc.renameat2(*paths, _RENAME_EXCHANGE) == 0:
             return True
         code = ctypes.get_errno()
-        if code in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+        if code in UNSUPPORTED:
             return False
         raise OSError(code, os.strerror(code), second)
 
@@ -49,6 +49,19 @@ class FileSystem:
 
 
 current = FileSystem()
+
+
+def _flush(descriptor: int) -> None:
+    # On macOS, fsync stops at the drive's cache. It is all that SMB and some others offer.
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in UNSUPPORTED:
+                raise
+        else:
+            return
+    os.fsync(descriptor)
 
 
 def sync_tree(path: str) -> None:
@@ -65,6 +78,13 @@ def make_folders(folder: str) -> None:
         make_folders(os.path.dirname(folder))
         os.makedirs(folder, exist_ok=True)
         current.sync(os.path.dirname(folder))
+
+
+def reserve(descriptor: int, offset: int, size: int) -> None:
+    """Allocate a file's blocks at once, where that can be done. It is only an aid to speed."""
+    # Not `posix_fallocate`, which glibc emulates with a write to each block.
+    if allocate := getattr(_libc, "fallocate64", None) or getattr(_libc, "fallocate", None):
+        allocate(descriptor, 0, ctypes.c_int64(offset), ctypes.c_int64(size))
 
 
 def start_writing_back(descriptor: int, offset: int, size: int) -> None:

@@ -4,12 +4,16 @@ import errno
 import fcntl
 import os
 import struct
+import sys
 import weakref
 import zlib
 from typing import Self
 
-_FLOCK = struct.Struct("hhqqi")
-_NOT_OFFERED = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EBADF, errno.EINVAL)
+from blobnet.db.drivers.filesystem import UNSUPPORTED
+
+# Linux's `struct flock`, with the padding at its end.
+_FLOCK = struct.Struct("hhqqi0q")
+_NOT_OFFERED = (*UNSUPPORTED, errno.ENOLCK, errno.EBADF)
 
 
 class Lock:
@@ -40,10 +44,13 @@ class Lock:
 
 
 def claim(folder: str, name: str) -> Lock:
-    """Hold `name` in a folder without making a file, or raise `BlockingIOError`."""
+    """Hold `name` in a folder without making a file, or raise `BlockingIOError`.
+
+    Where a folder's bytes cannot be locked, this holds all of its names.
+    """
     lock = Lock(folder, os.O_RDONLY)
     try:
-        if not hasattr(fcntl, "F_OFD_SETLK"):
+        if not _has_byte_locks(lock.descriptor):
             lock.take(wait=False)
         elif lock.take(wait=True):
             _claim_byte(lock.descriptor, zlib.crc32(os.fsencode(name)))
@@ -52,6 +59,20 @@ def claim(folder: str, name: str) -> Lock:
         lock.close()
         raise
     return lock
+
+
+def _has_byte_locks(folder: int) -> bool:
+    # macOS has these calls too, but with another struct, and only Linux keeps them apart from
+    # `flock`, which `claim` holds around them.
+    if sys.platform != "linux" or not hasattr(fcntl, "F_OFD_SETLK"):
+        return False
+    try:
+        fcntl.fcntl(folder, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_UNLCK, 0, 0, 1, 0))
+    except OSError as error:
+        if error.errno not in _NOT_OFFERED:
+            raise
+        return False
+    return True
 
 
 def _claim_byte(folder: int, byte: int) -> None:

@@ -1,6 +1,5 @@
 """minidb: one file of records, each the size of its key and of its value, then both."""
 
-import contextlib
 import os
 import struct
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -49,10 +48,8 @@ class _Writer(Writer):
     def __init__(self, path: str, size_hint: int) -> None:
         self._file = open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb", 0)  # noqa: SIM115
         self._committed = self._end = self._written_back = self._file.seek(0, os.SEEK_END)
-        if size_hint >= _WRITE_BACK_EVERY and hasattr(os, "posix_fallocate"):
-            # Only an aid to speed: a disk that is really full fails the writes too.
-            with contextlib.suppress(OSError):
-                os.posix_fallocate(self._file.fileno(), self._end, size_hint)
+        if size_hint >= _WRITE_BACK_EVERY:
+            filesystem.reserve(self._file.fileno(), self._end, size_hint)
 
     def write(self, records: Sequence[Put]) -> None:
         buffers: list[Buffer] = []

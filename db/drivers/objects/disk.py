@@ -2,12 +2,14 @@
 
 import contextlib
 import errno
-import fcntl
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from blobnet.db.drivers import filesystem, shards
+from obstore.exceptions import BaseError
+
+from blobnet.db.drivers import filesystem, locks, shards
 from blobnet.db.drivers.base import Buffer
 from blobnet.db.drivers.objects.failures import ChangedError
 
@@ -29,25 +31,33 @@ class Disk:
             with open(path, "wb") as file:
                 file.write(data)
         elif isinstance(mode, str):
-            self._client.put(key, data, mode=mode)
+            self._create(key, data)
         else:
             self._replace(key, data, mode["e_tag"])
         _sync(path)
 
-    def _replace(self, key: str, data: Buffer, e_tag: str) -> None:
-        folder = os.open(os.path.dirname(f"/{key}"), os.O_RDONLY)
+    def _create(self, key: str, data: Buffer) -> None:
         try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
-            if self._client.head(key)["e_tag"] != e_tag:
+            self._client.put(key, data, mode="create")
+        except BaseError:
+            # That takes a hard link, which some file systems lack. Any other fault comes again.
+            self._replace(key, data, None)
+
+    def _replace(self, key: str, data: Buffer, e_tag: str | None) -> None:
+        """Where the file system has no locks, this is safe for only one writer."""
+        with locks.Lock(os.path.dirname(f"/{key}"), os.O_RDONLY) as folder:
+            folder.take(wait=True)
+            if (self._client.head(key)["e_tag"] if os.path.exists(f"/{key}") else None) != e_tag:
                 raise ChangedError(errno.ENOENT, "it has been replaced")
             self._client.put(key, data, use_multipart=False)
-        finally:
-            fcntl.flock(folder, fcntl.LOCK_UN)
-            os.close(folder)
 
     def copy(self, key: str, target: str) -> None:
         filesystem.make_folders(os.path.dirname(f"/{target}"))
-        self._client.copy(key, target)
+        try:
+            self._client.copy(key, target)
+        except BaseError:
+            # That too takes a hard link.
+            self._client.put(target, Path("/", key))
         _sync(f"/{target}")
 
     def delete(self, keys: Sequence[str]) -> None:
