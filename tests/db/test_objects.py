@@ -154,11 +154,9 @@ def test_harm_to_any_object_is_found(url, db_type, harm):
     for key in keys(db):
         whole = get(f"{db}/{key}")
         HARMS[harm](f"{db}/{key}")
-        # Without its manifest, a db is what a killed upload leaves: none.
-        is_gone = harm == "missing" and key.endswith(".json") and not key.startswith("part-")
-        assert exists(db) != is_gone
+        assert exists(db, db_type=db_type)
         for read in (blobnet.load, blobnet.verify):
-            with pytest.raises(FileNotFoundError if is_gone else blobnet.CorruptDBError, match=db):
+            with pytest.raises(blobnet.CorruptDBError, match=db):
                 read(db)
         put(f"{db}/{key}", whole)
 
@@ -189,7 +187,8 @@ def test_the_parts_join_to_a_minidb_which_opens_as_a_plain_object_too(url):
         blobnet.save(f"{url}/plain", STATE)
 
 
-def test_a_minidb_is_read_from_a_web_server(proxy):
+@pytest.mark.parametrize("tag", ['"1"', 'W/"1"'])
+def test_a_minidb_is_read_from_a_web_server_until_it_is_replaced(proxy, tag):
     blobnet.save("db", STATE)
     data = Path("db").read_bytes()
 
@@ -197,13 +196,21 @@ def test_a_minidb_is_read_from_a_web_server(proxy):
         if request.path != "/models/db":
             return Answer(404)
         if request.method == "HEAD":
-            return Answer(200, data)
+            return Answer(200, data, {"etag": tag})
+        if "if-match" in request.headers and request.headers["if-match"] != tag.strip("W"):
+            return Answer(412)
         first, last = map(int, request.headers["range"].removeprefix("bytes=").split("-"))
-        span = {"content-range": f"bytes {first}-{last}/{len(data)}"}
+        span = {"content-range": f"bytes {first}-{last}/{len(data)}", "etag": tag}
         return Answer(206, data[first : last + 1], span)
 
     proxy.meddle = serve
-    assert_same(blobnet.load(f"http://127.0.0.1:{proxy.server_port}/models/db"), STATE)
+    assert_same(blobnet.load(db := f"http://127.0.0.1:{proxy.server_port}/models/db"), STATE)
+    with drivers.open_reader(db) as reader:
+        tag = tag.replace("1", "2")
+        with pytest.raises(blobnet.Error, match="replaced"):
+            next(reader.scan())
+    with pytest.raises(FileNotFoundError):
+        blobnet.load(f"{db}2")
 
 
 def test_a_run_that_was_copied_up_from_a_disk_goes_on(url, db_type):

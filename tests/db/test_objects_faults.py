@@ -166,6 +166,21 @@ def test_a_store_without_conditional_puts_serves_one_writer(s3, proxy):
     assert_same(blobnet.load(f"{s3}/db"), OLD)
 
 
+def test_a_db_is_replaced_behind_a_proxy_that_weakens_tags(s3, proxy):
+    def weaken(request):
+        if request.headers.get("if-match", "").startswith("W/"):
+            return Answer(412)
+        answer = request.forward()
+        if "etag" in answer.headers:
+            answer.headers["etag"] = f"W/{answer.headers['etag']}"
+        return answer
+
+    proxy.meddle = weaken
+    for state in (NEW, OLD):
+        blobnet.save(f"{s3}/db", state)
+        assert_same(blobnet.load(f"{s3}/db"), state)
+
+
 @pytest.mark.parametrize("says_so", [True, False], ids=["a shorter range", "a cut connection"])
 def test_short_reads_are_made_up_for(s3, proxy, says_so):
     def shorten(request):
@@ -247,6 +262,24 @@ def test_a_dead_endpoint_is_an_error(dead_endpoint):
 def test_a_store_that_keeps_failing_is_an_error(s3, proxy):
     proxy.meddle = lambda request: Answer(500)
     assert_every_use_fails(f"{s3}/db", "answered 500")
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "advice", "wrong_advice"),
+    [
+        (301, "PermanentRedirect", "region", "credentials"),
+        (400, "AuthorizationHeaderMalformed", "region", "credentials"),
+        (400, "ExpiredToken", "credentials", "region"),
+        (403, "RequestTimeTooSkewed", "clock", "credentials"),
+    ],
+)
+def test_each_refusal_gets_its_own_advice(s3, proxy, status, code, advice, wrong_advice):
+    proxy.meddle = lambda request: Answer(status, f"<Error><Code>{code}</Code></Error>".encode())
+    assert_every_use_fails(f"{s3}/db", advice)
+    for use in USES:
+        with pytest.raises(blobnet.Error) as failure:
+            use(f"{s3}/db")
+        assert wrong_advice not in str(failure.value)
 
 
 def test_plain_http_has_to_be_allowed(dead_endpoint, monkeypatch):

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from blobnet.db import threads
 from blobnet.db.drivers import shards
@@ -18,6 +18,10 @@ from blobnet.db.errors import Error
 class ObjectDB(Driver):
     """It also opens a minidb that was uploaded as one plain object."""
 
+    # Where in a location the records are, and how the keys under it start.
+    _inside = ""
+    _holds = layout.PART
+
     def create(self, location: str, size_hint: int = 0) -> Writer:
         return ObjectWriter(location)
 
@@ -26,65 +30,91 @@ class ObjectDB(Driver):
 
     def open(self, location: str) -> Reader:
         try:
-            data, _ = store.current().get(f"{location}/{manifest.NAME}")
+            return _open(location + self._inside)
         except FileNotFoundError:
-            size, e_tag = store.current().head(location)
-            return ObjectReader(location, [(location, size)], e_tag)
-        return IndexedReader(location, Manifest.from_bytes(data, location))
+            if _orphans(location):
+                raise layout.lost_manifest(location) from None
+            raise
 
     def recognizes(self, location: str) -> bool:
-        try:
-            # Not a HEAD, whose answer does not tell a missing key from a missing bucket.
-            with contextlib.suppress(EOFError):
-                store.current().get_range(f"{location}/{manifest.NAME}", 0, 1)
-        except FileNotFoundError:
-            return store.exists(location)
-        return True
+        if _is_there(location + self._inside):
+            return True
+        return any(map(self._holds.match, _orphans(location)))
 
     def list(self, folder: str) -> list[str]:
         objects, folders = store.current().children(folder)
-        return sorted({*objects, *_committed(folder, folders)})
+        names = set(objects)
+
+        def look(name: str) -> None:
+            if layout.is_committed(location := f"{folder}/{name}") or layout.orphans(location):
+                names.add(name)
+
+        threads.run((functools.partial(look, name) for name in folders), remote=True)
+        return sorted(names)
 
     def clear_unfinished(self, folder: str, is_ours: Callable[[str], bool]) -> None:
         """Remove what killed uploads and deletions left: no listing shows it, yet it costs."""
-        names = set(filter(is_ours, store.current().children(folder)[1]))
-        for name in names - _committed(folder, names):
-            with contextlib.suppress(Error):
-                keys = layout.keys_of(location := f"{folder}/{name}", "delete")
-                if set(keys).isdisjoint(layout.COMMITS):
-                    layout.remove(location, keys)
+        names = filter(is_ours, store.current().children(folder)[1])
+        threads.run((functools.partial(_clear, f"{folder}/{name}") for name in names), remote=True)
 
     def delete(self, location: str) -> None:
-        layout.remove(location, layout.keys_of(location, "delete"))
+        layout.delete(location)
         if store.exists(location):
             folder, name = os.path.split(location)
             store.current().delete(folder, [name])
 
     def rename(self, location: str, unused: str) -> None:
         """A store cannot rename, so this copies. A crash may leave the db under both names."""
-        suffixes = [f"/{key}" for key in layout.keys_of(location, "rename")] or [""]
-        for are_commits in (False, True):
-            chosen = (end for end in suffixes if (end[1:] in layout.COMMITS) == are_commits)
-            copy = store.current().copy
-            copies = (functools.partial(copy, location + end, unused + end) for end in chosen)
-            threads.run(copies, remote=True)
+        copy = store.current().copy
+        if keys := layout.keys_of(location, "rename"):
+            layout.mark(unused)
+            for are_commits in (False, True):
+                chosen = (key for key in keys if (key in layout.COMMITS) == are_commits)
+                pairs = ((f"{location}/{key}", f"{unused}/{key}") for key in chosen)
+                threads.run((functools.partial(copy, *pair) for pair in pairs), remote=True)
+            layout.unmark(unused)
+        else:
+            copy(location, unused)
         self.delete(location)
 
 
 class ObjectShards(shards.HoldsNoRecords, ObjectDB):
-    def open(self, location: str) -> Reader:
-        return super().open(f"{location}/{shards.MANIFEST}")
-
-    def recognizes(self, location: str) -> bool:
-        return super().recognizes(f"{location}/{shards.MANIFEST}")
+    _inside = f"/{shards.MANIFEST}"
+    _holds = shards.MEMBER
 
 
-def _committed(folder: str, names: Iterable[str]) -> set[str]:
-    committed = set()
+def _open(location: str) -> Reader:
+    try:
+        data, _ = store.current().get(f"{location}/{manifest.NAME}")
+    except FileNotFoundError:
+        size, e_tag = store.current().head(location)
+        return ObjectReader(location, [(location, size)], e_tag)
+    return IndexedReader(location, Manifest.from_bytes(data, location))
 
-    def look(name: str) -> None:
-        if any(store.exists(f"{folder}/{name}/{key}") for key in layout.COMMITS):
-            committed.add(name)
 
-    threads.run((functools.partial(look, name) for name in names), remote=True)
-    return committed
+def _is_there(location: str) -> bool:
+    try:
+        # Not a HEAD, whose answer does not tell a missing key from a missing bucket.
+        with contextlib.suppress(EOFError):
+            store.current().get_range(f"{location}/{manifest.NAME}", 0, 1)
+    except FileNotFoundError:
+        return store.exists(location)
+    return True
+
+
+def _orphans(location: str) -> list[str]:
+    """As `layout.orphans`, but with no listing where a db is found, or on a web server."""
+    if store.current().is_web_server(location) or store.exists(f"{location}/{manifest.NAME}"):
+        return []
+    return [] if store.exists(location) else layout.orphans(location)
+
+
+def _clear(location: str) -> None:
+    if not layout.is_marked(location):
+        return
+    with contextlib.suppress(Error):
+        if set(layout.keys_of(location, "delete")).isdisjoint(layout.COMMITS):
+            layout.delete(location)
+        else:
+            # Its writer was killed just after the commit.
+            layout.unmark(location)

@@ -16,6 +16,13 @@ Result = TypeVar("Result")
 _STATUS = re.compile(r"status code: (\d{3})(?:.*?<Code>([A-Za-z]{1,40})</Code>)?", re.S)
 _SYSTEM_ERROR = re.compile(r"\bcode: (\d+),\s+kind: ")
 
+_WRONG_REGION = (
+    "AuthorizationHeaderMalformed",
+    "IllegalLocationConstraintException",
+    "PermanentRedirect",
+)
+_STALE_TOKEN = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired")
+
 
 class ChangedError(FileNotFoundError):
     """An object is not in the version that was expected."""
@@ -58,9 +65,20 @@ def _in_our_words(error: BaseException) -> Exception:
 
 def _cause(error: BaseException, status: str | None, code: str | None, number: int | None) -> str:
     answer, text = " ".join(filter(None, (status, code))), str(error)
+    # S3 redirects to no location, which obstore reports without the status.
+    if code in _WRONG_REGION or "redirect without LOCATION" in text:
+        return "the bucket is in another region. Set AWS_REGION to the bucket's"
+    if code in _STALE_TOKEN:
+        advice = "Renew the credentials in the environment, with AWS_SESSION_TOKEN"
+        return f"the store answered {answer}, so the token has expired or is wrong. {advice}"
+    if code == "RequestTimeTooSkewed":
+        return f"the store answered {answer}. Set this machine's clock right"
     if status in ("401", "403"):
         advice = "Check the credentials in the environment, and what they allow"
         return f"the store refused access ({answer}). {advice}"
+    if answer == "400":
+        # The answer to a HEAD has no body to tell these apart.
+        return "the store answered 400. Check that the credentials have not expired, and the region"
     if status:
         is_passing = status.startswith("5") or status == "429"
         advice = "Try again later" if is_passing else "Check its endpoint and region"

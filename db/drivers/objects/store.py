@@ -1,5 +1,6 @@
 """The calls that go to obstore, by URL. It hangs after a `fork`, so a child uses a helper."""
 
+import errno
 import os
 import re
 import sys
@@ -10,9 +11,11 @@ from typing import TypeAlias, cast
 from blobnet.db.drivers.base import Buffer
 from blobnet.db.drivers.helper import Helper
 from blobnet.db.drivers.objects.buckets import split
-from blobnet.db.drivers.objects.failures import translating
+from blobnet.db.drivers.objects.failures import ChangedError, translating
 
 _SHORT_RANGE = re.compile(r"Requested (\d+)\.\.\d+, got \1\.\.(\d+)")
+# Such a tag, as a proxy that compresses gives, never satisfies If-Match.
+_WEAK = "W/"
 
 # An object's `e_tag` and `version`, or whichever of them the store gives.
 Version: TypeAlias = dict[str, str]
@@ -26,13 +29,14 @@ class Store:
         bucket, key = split(url)
         answer = bucket.get(key)
         version = {name: answer.meta[name] for name in ("e_tag", "version") if answer.meta[name]}
-        return bytes(answer.bytes()), version
+        return bytes(answer.bytes()), {} if version.get("e_tag", "").startswith(_WEAK) else version
 
     @translating
     def get_range(self, url: str, start: int, size: int, e_tag: str | None = None) -> Buffer:
         """Give at most `size` bytes. Raises `EOFError` past the end."""
         bucket, key = split(url)
-        end, condition = start + size, {"if_match": e_tag} if e_tag else {}
+        is_strong = e_tag and not e_tag.startswith(_WEAK)
+        end, condition = start + size, {"if_match": e_tag} if is_strong else {}
         while True:
             try:
                 answer = bucket.get(key, options={"range": (start, end), **condition})
@@ -43,6 +47,9 @@ class Store:
                     raise
                 end = int(offered[2])
             else:
+                found = answer.meta["e_tag"]
+                if e_tag and found and found.removeprefix(_WEAK) != e_tag.removeprefix(_WEAK):
+                    raise ChangedError(errno.ENOENT, "it has been replaced")
                 return cast(Buffer, answer.bytes())
 
     @translating
@@ -81,6 +88,11 @@ class Store:
         bucket, prefix = split(folder)
         if names:
             bucket.delete([f"{prefix}/{name}" for name in names])
+
+    @translating
+    def is_web_server(self, url: str) -> bool:
+        """Tell whether the store is plain HTTP, which may well have no listings."""
+        return type(split(url)[0]).__name__ == "HTTPStore"
 
     @translating
     def keys(self, folder: str) -> list[str]:

@@ -63,6 +63,8 @@ class ObjectWriter(Writer):
                     raise
         if append and not set(keys).isdisjoint(layout.COMMITS[1:]):
             raise Error(f"Cannot add to {self._location}: it is not a db of this type.")
+        if append and keys and layout.orphans(self._location):
+            raise layout.lost_manifest(self._location)
         return Manifest([], [])
 
     def write(self, records: Sequence[Put]) -> None:
