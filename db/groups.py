@@ -27,6 +27,14 @@ class _Report(NamedTuple):
     failure: tuple[type[Error], str] | None = None
 
 
+class BrokenGroupError(Error):
+    """The ranks can never meet again."""
+
+
+def exited(rank: int) -> str:
+    return f"Rank {rank} has exited. Every rank must make the same calls."
+
+
 class Group:
     """Every rank must make the same calls in the same order. `doing` names a call for messages.
 
@@ -86,12 +94,19 @@ class Group:
         text = str(error) if isinstance(error, Error) else repr(error)
         return kind, f"On rank {self.rank}: {text}"
 
+    def _allgather(self, report: Any) -> Sequence[Any]:
+        reports: Sequence[Any] = self.communicator.allgather(report)
+        return reports
+
     def _exchange(self, report: _Report) -> Sequence[_Report]:
         self._exchanges += 1
-        reports = [] if self._left else self.communicator.allgather(report)
+        try:
+            reports = [] if self._left else self._allgather(report)
+        except BrokenGroupError as error:
+            reports, self._left = [], str(error)
         for rank, other in enumerate(reports):
             if other.doing == _LEAVING:
-                self._left = f"Rank {rank} has exited. Every rank must make the same calls."
+                self._left = exited(rank)
         problem = self._left or _mismatch(reports)
         if problem and not any(other.failure for other in reports):
             reports = [_Report("", failure=(Error, problem))]

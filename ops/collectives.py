@@ -132,7 +132,7 @@ def allgather(x: Tensor, *, mean: bool = False, ctx: Context) -> Tensor:
     joined = allocate((sum(count for count, _ in told), *x.shape[1:]), x.dtype)
     sizes = [count * joined[:1].nbytes for count, _ in told]
     own = (x / group.size).astype(x.dtype, copy=False) if mean else x
-    group.communicator.Allgatherv(_bytes_of(own), (_bytes_of(joined), sizes))
+    mpi.join_bytes(group.communicator, _bytes_of(own), sizes, _bytes_of(joined))
     return joined
 
 
@@ -214,8 +214,8 @@ def _added_as(dtype: DType) -> DType:
     return dtype if dtype.kind in "iu" or dtype.itemsize >= 4 else np.dtype(np.float32)
 
 
-def _bytes_of(x: Tensor) -> Tensor:
-    return x.reshape(-1).view(np.uint8)
+def _bytes_of(x: Tensor) -> memoryview:
+    return np.ascontiguousarray(x).reshape(-1).view(np.uint8).data
 
 
 def _pieces(tensors: Iterable[Tensor]) -> Iterator[Tensor]:

@@ -35,17 +35,17 @@ def failure_of(call, *args, **kwargs):
 """
 
 
-def on_ranks(count, script, *arguments, check=True):
+def on_ranks(count, script, *arguments, check=True, first=""):
     """Run a script on `count` ranks, and give for each the list of what it passed to `tell`.
 
     The script has `blobnet`, `np`, `MPI`, `rank`, `size`, `tell` and `failure_of`. Unless
-    `check`, the finished launcher is given too.
+    `check`, the finished launcher is given too. The line `first` runs before any import.
     """
     pytest.importorskip("mpi4py")
     launcher = shutil.which("mpiexec", path=os.path.dirname(sys.executable))
     if launcher is None:
         pytest.skip("this environment has no mpiexec: pip install mpich")
-    command = processes.command(_PRELUDE + textwrap.dedent(script), arguments)
+    command = processes.command(first + _PRELUDE + textwrap.dedent(script), arguments)
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(
             [launcher, *_ON_LOOPBACK, "-n", str(count), *command],
