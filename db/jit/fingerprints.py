@@ -73,7 +73,7 @@ class _Description:
             subject = subject.__code__, enclosed(subject), used
         elif isinstance(subject, type):
             members = vars(subject).items()
-            own = {k: v for k, v in members if callable(v) or not k.startswith("__")}
+            own = {k: v for k, v in members if k == "__init__" or not k.startswith("__")}
             subject = subject.__bases__, own
         self.text = ascii(self._plain(subject))
 
@@ -83,6 +83,8 @@ class _Description:
                 return value
             case _ if type(value) in (tuple, list):
                 return [type(value).__name__, *map(self._plain, value)]
+            case slice():
+                return "slice", self._plain([value.start, value.stop, value.step])
             case dict():
                 return "dict", self._plain(list(value.items()))
             case set() | frozenset():
