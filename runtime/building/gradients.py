@@ -126,8 +126,8 @@ class Backward:
             self._seed(ys if isinstance(ys, Mapping) else dict.fromkeys(as_list(ys)))
             for self._position in reversed(range(len(ops))):
                 self._visit(ops[self._position])
-            for name in list(self._terms):
-                self._total(name)
+            inputs = [name for name in list(self._terms) if self._total(name) is not None]
+            self._separate(inputs)
         self._drop_unread_results()
         self._names = self._choose_names()
         rename_blobs(self._net.Proto(), self._names)
@@ -235,6 +235,18 @@ class Backward:
             total = primitives().add(self._net, [self._dense(term, like) for term in terms])
         self._found[name] = self._claim(total, name)
         return total
+
+    def _separate(self, inputs: Iterable[str]) -> None:
+        """An update may overwrite its gradient, so no two of the net's inputs may share one."""
+        taken: set[str] = set()
+        for name in inputs:
+            gradient = self._found[name]
+            values = gradient.values if isinstance(gradient, GradientSlice) else gradient
+            if values in taken:
+                copy = primitives().copy(self._net, values, self._net.NextBlob())
+                own = gradient._replace(values=copy) if isinstance(gradient, tuple) else copy
+                self._found[name] = self._claim(own, name)
+            taken.add(values)
 
     def _dense(self, gradient: Gradient | None, like: BlobReference) -> Any:
         if isinstance(gradient, GradientSlice):

@@ -96,3 +96,20 @@ def test_a_gradient_that_is_stopped_is_not_computed():
     net.FC([net.StopGradient("data", "data"), "w", "b"], "y")
     assert set(net.AddGradientOperators(["y"])) == {"y", "w", "b"}
     assert list(net.Proto().op[-1].output) == ["w_grad", "b_grad"]
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("join", ["Sum", "Add", "Copy"])
+def test_inputs_that_get_one_gradient_may_each_be_updated_in_place(join, is_sparse):
+    net = blobnet.Net()
+    parts = [net.Gather([w, "ids"]) if is_sparse else w for w in "ab"]
+    joined = net.Sum([net.Copy(x) for x in parts]) if join == "Copy" else net.add(join, parts)
+    gradients = net.AddGradientOperators([joined.Sqr([], "loss")])
+    ws = blobnet.Workspace({"ids": np.int32([0]), "lr": np.float32([0.25])})
+    for w in "ab":
+        ws.update({w: np.ones((1, 1), "f4"), f"{w}_m": np.zeros((1, 1), "f4")})
+        *ids, g = gradients[w] if is_sparse else [gradients[w]]
+        update = net.SparseMomentumSGDUpdate if is_sparse else net.MomentumSGDUpdate
+        update([g, f"{w}_m", "lr", w, *ids], [g, f"{w}_m", w], momentum=0.9)
+    ws.run(net)
+    assert ws["a"] == ws["b"] == 1 - 0.25 * 4
