@@ -63,8 +63,12 @@ class Emitter:
                     self._compute(line.node, line)
             for name, node in final.items():
                 self._place(node, name)
-        self.net.external_input.extend(dataflow.read_before_written(self.net.op))
         self.net.external_output.extend(name for name in old.external_output if name in final)
+        # An output that no operator writes any more is an input that passes through.
+        made = set(dataflow.written(self.net.op))
+        passing = (name for name in final if name not in made)
+        read = dataflow.read_before_written(self.net.op)
+        self.net.external_input.extend(dict.fromkeys([*read, *passing]))
 
     def _count_uses(self, needed: list[Node]) -> None:
         expanded: set[Node] = set()

@@ -153,3 +153,11 @@ def test_a_transposed_convolution_takes_in_its_bias_and_batch_norm(order):
     w = floats(3, 4, 2, 2) if order == "NCHW" else floats(3, 2, 2, 4)
     constants = {"w": w, "b": floats(4), "s": floats(4), "m": floats(4), "v": floats(4) ** 2}
     assert compare(net, constants, {"x": floats(2, 3, 3, 3)}, ["y"]) == ["ConvTranspose"]
+
+
+@pytest.mark.parametrize(("op_type", "arguments"), [("Dropout", {"is_test": 1}), ("Scale", {})])
+def test_an_optimized_model_may_give_its_input_after_a_no_op_in_place(op_type, arguments):
+    net = blobnet.Net()
+    net.add(op_type, "x", "x", **arguments)
+    net.AddExternalOutput("x")
+    assert blobnet.Predictor.load(net, {}).predict(np.float32([1]))[0].tolist() == [1]
