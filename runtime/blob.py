@@ -39,12 +39,14 @@ class Blob:
     unless the blob has been given a `room`.
     """
 
-    __slots__ = ("feeds", "room", "value")
+    __slots__ = ("feeds", "is_fetched", "is_viewed", "room", "value")
 
     def __init__(self) -> None:
         self.value: Any = Empty.ABSENT
-        # How often `feed` has been called, since the value's identity does not tell.
+        # How often it has been fed or loaded, since the value's identity does not tell.
         self.feeds = 0
+        # Whether Python has ever read the value, and whether it may still hold the very array.
+        self.is_fetched = self.is_viewed = False
         self.room: Room | None = None
 
     @property
@@ -68,6 +70,18 @@ class Blob:
             self.value = dtypes.as_bytes(value)
         elif isinstance(value, int | float | complex | list | tuple) or hasattr(value, "__array__"):
             self._feed_tensor(np.asarray(value))
+        else:
+            self.value = value
+
+    def take_over(self, value: object) -> None:
+        """Hold `value` itself, unless a view of the old array must be able to follow."""
+        self.feeds += 1
+        if (
+            self.is_viewed
+            and isinstance(value, np.ndarray)
+            and self.holds(value.shape, value.dtype)
+        ):
+            self.value[...] = value
         else:
             self.value = value
 

@@ -28,6 +28,7 @@ class TensorView:
         if not isinstance(value, np.ndarray):
             reason = value.value if isinstance(value, Empty) else f"holds {type(value).__name__}"
             raise Error(f"The tensor {reason}. Call its `feed`, `init` or `reshape` first.")
+        self._blob.is_viewed = True
         return value
 
     @property

@@ -12,7 +12,7 @@ import xxhash
 
 from blobnet.db import dtypes
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean
-from blobnet.runtime.blob import Empty
+from blobnet.runtime.blob import Blob, Empty
 from blobnet.runtime.cells import Cells
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.execution.profiles import Profile, measure
@@ -81,16 +81,22 @@ class Workspace(MutableMapping[str, Any]):
 
     def view(self, name: str) -> Any:
         """Give a blob's own value. A tensor follows later writes for as long as its shape stays."""
+        blob = self._fetched(name)
+        blob.is_viewed = True
+        return blob.value
+
+    def _fetched(self, name: str) -> Blob:
         blob = self._cells.find(name)
         if blob is None:
             hint = did_you_mean(str(name), self) or " Feed it, or run the net that makes it."
             raise MissingBlobError(f"The workspace has no blob {name!r}.{hint}")
         if blob.value is Empty.UNSET:
             raise Error(f"Blob {name!r} has never been set. Feed it, or run the net that makes it.")
-        return blob.value
+        blob.is_fetched = True
+        return blob
 
     def __getitem__(self, name: str) -> Any:
-        value = self.view(name)
+        value = self._fetched(name).value
         return value.copy() if isinstance(value, np.ndarray) else value
 
     def __setitem__(self, name: str, value: object) -> None:
@@ -147,15 +153,18 @@ class Workspace(MutableMapping[str, Any]):
 
     def restore(self, blobs: Mapping[str, object]) -> None:
         """Take over these values, which the caller gives up. Most need no copy."""
-        taken: set[int] = set()
+        cells = {name: self._cells[name] for name in blobs}
+        # A db gives tied tensors as one array, but blobs never share memory.
+        taken = {id(cell.value) for cell in cells.values() if cell.is_viewed}
+        values = dict(blobs)
         for name, value in blobs.items():
-            # A db gives tied tensors as one array, but blobs never share memory. And kernels need
-            # arrays that are contiguous, writable and native.
             if isinstance(value, np.ndarray):
+                # Kernels need arrays that are contiguous, writable and native.
                 if (key := id(value)) in taken or not (value.flags.carray and value.dtype.isnative):
-                    value = value.astype(value.dtype.newbyteorder("="), order="C")
+                    values[name] = value.astype(value.dtype.newbyteorder("="), order="C")
                 taken.add(key)
-            self._cells[name].value = value
+        for name, cell in cells.items():
+            cell.take_over(values[name])
 
     def random_state(self) -> dict[str, Any]:
         """Give the position of each random stream, as JSON data."""

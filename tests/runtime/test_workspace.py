@@ -176,3 +176,29 @@ def test_operators_can_work_on_whatever_array_is_restored(array):
     net.Relu("x", "x")
     ws.run(net)
     assert ws["x"].tolist() == [[1, 0], [3, 4]]
+
+
+@pytest.mark.parametrize("how", ["operator", "into", "run"])
+def test_a_view_follows_a_load_of_the_same_shape(how):
+    with blobnet.Checkpointer("run") as run:
+        run.save(1, {"w": np.float32([1, 2])})
+    path, ws = "run/step_00000001.minidb", blobnet.Workspace({"w": np.float32([0, 0])})
+    view = ws.view("w")
+    if how == "operator":
+        net = blobnet.Net()
+        net.Load([], ["w"], db=path, db_type="minidb")
+        ws.run(net)
+    elif how == "into":
+        blobnet.load(path, into=ws)
+    else:
+        run.restore(ws)
+    assert view.tolist() == [1, 2]
+    view[0] = 7
+    assert ws["w"].tolist() == [7, 2]
+
+
+def test_a_restore_may_swap_blobs_that_are_viewed():
+    ws = blobnet.Workspace({"a": [1], "b": [2]})
+    a, b = ws.view("a"), ws.view("b")
+    ws.restore({"a": b, "b": a})
+    assert (a, b) == (ws["a"], ws["b"]) == (2, 1)
