@@ -3,5 +3,10 @@
 import importlib
 import pkgutil
 
+# It adds rules to operators of every family.
+_LAST = f"{__name__}.ignored"
+
 for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
-    importlib.import_module(_module.name)
+    if _module.name != _LAST:
+        importlib.import_module(_module.name)
+importlib.import_module(_LAST)

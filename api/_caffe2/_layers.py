@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from blobnet._caffe2.initializers import ExternalInitializer, Initializer
 from blobnet._caffe2.model_helper import ModelHelper
 from blobnet._caffe2.parameter_info import ParameterTags
-from blobnet.db.errors import Error
+from blobnet.db.errors import Error, warn
 from blobnet.runtime.building.references import BlobReference
 
 # A fill operator's name, and its arguments.
@@ -79,6 +79,8 @@ def conv(
     shape = _filter_shape(dim_out, dim_in // group, window, order)
     w = _parameter(model, out + "_w", shape, weight_init or _XAVIER, tags.WEIGHT, WeightInitializer)
     inputs = [blob_in, w]
+    if no_bias and (bias_init or BiasInitializer):
+        warn(f"Layer {out!r} ignores the initializer of its bias, since no_bias leaves that out.")
     if not no_bias:
         fill = bias_init or _ZEROS
         inputs.append(_parameter(model, out + "_b", [dim_out], fill, tags.BIAS, BiasInitializer))

@@ -115,7 +115,9 @@ def _dropout(model: ModelHelper, blob_in: str, blob_out: str, **kwargs: Any) -> 
 
 def _iter(model: ModelHelper, blob_out: str, **kwargs: Any) -> BlobReference:
     model.param_init_net.ConstantFill([], blob_out, shape=[1], value=0, dtype=TensorProto.INT64)
-    return model.net.Iter(blob_out, blob_out)
+    # As in Caffe2, the count stays on the CPU whatever the model's device.
+    kwargs.pop("device_option", None)
+    return model.net.Iter(blob_out, blob_out, **kwargs)
 
 
 def _db_input(model: ModelHelper, blobs_out: Names, batch_size: int, db: str, db_type: str) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from blobnet._caffe2.model_helper import ModelHelper
 from blobnet._caffe2.parameter_info import ParameterInfo
-from blobnet.db.errors import Error, listed
+from blobnet.db.errors import Error, listed, warn
 from blobnet.db.proto.blob_pb2 import TensorProto
 from blobnet.runtime.building import scopes
 from blobnet.runtime.building.references import BlobReference, Gradient, GradientSlice, scoped
@@ -136,6 +136,8 @@ class SgdOptimizer(Optimizer):
         nesterov: bool = True,
         **kwargs: Any,
     ) -> None:
+        if momentum < 0:
+            warn(f"SGD ignores the momentum {momentum}, which is negative.")
         # MomentumSGDUpdate subtracts its step, where WeightedSum adds it.
         super().__init__(_signed(base_learning_rate, subtracts=momentum > 0), policy, kwargs)
         self.momentum, self.nesterov = momentum, nesterov

@@ -59,6 +59,12 @@ _DIVISORS = ("stepsize", "max_iter", "period", "cosine_period", "cyclical_step_s
 _LONG_WARMUP = 10_000_000
 
 
+def settings_of(policy: str) -> list[str] | None:
+    """Give the arguments that a policy reads, or None if there is no such policy."""
+    function = _POLICIES.get(policy)
+    return None if function is None else list(inspect.signature(function).parameters)[1:]
+
+
 def schedule(policy: str, arguments: Mapping[str, object]) -> Callable[[float], float]:
     """Give a policy as a function of the step alone."""
     if policy not in _POLICIES:

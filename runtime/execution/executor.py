@@ -78,8 +78,9 @@ class BoundNet:
                 raise MissingBlobError(f"input {name!r} does not exist.{advice}")
         seed = device.random_seed if device.HasField("random_seed") else None
         context = Context(op, self.workspace, seed, key and f"{key}-{seed}")
-        self.steps.append((LaunchStep if schema.takes_buffers else CallStep)(op, schema, context))
-        schema.warn_of_unknown_arguments(op)
+        step = (LaunchStep if schema.takes_buffers else CallStep)(op, schema, context)
+        schema.warn_of_ignored(op, step.arguments)
+        self.steps.append(step)
         self._defined.update(written([op]))
 
     def has_moved(self) -> bool:

@@ -25,10 +25,10 @@ class Step(abc.ABC):
         self.inputs = [cells[name] for name in op.input]
         self.outputs = [cells[name] for name in op.output]
         self.context = context
-        self._arguments = schema.read_arguments(op)
+        self.arguments = schema.read_arguments(op)
         offered = {"ctx": context, "outputs": len(op.output)}
         asked = {name: offered[name] for name in offered.keys() & schema.signature.reserved}
-        self._keywords = self._arguments | asked
+        self._keywords = self.arguments | asked
         self._declared = [schema.signature.input_at(n) for n in range(len(op.input))]
 
     @abc.abstractmethod
@@ -122,7 +122,7 @@ class LaunchStep(Step):
         given = list(zip(self._declared, inputs, strict=True))
         self._sizes = [(x, x.tobytes()) for declared, x in given if declared.decides_shapes]
         known = [declared.spec(x) for declared, x in given]
-        specs = self.schema.infer_outputs(known, self._arguments, len(self.outputs))
+        specs = self.schema.infer_outputs(known, self.arguments, len(self.outputs))
         self._buffers = [self._buffer(*pair) for pair in zip(self.outputs, specs, strict=True)]
         out = self._buffers if self.schema.signature.out_is_list else self._buffers[0]
         call = functools.partial(self.schema.function, *inputs, out=out, **self._keywords)

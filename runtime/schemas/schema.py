@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -43,6 +43,17 @@ _HELPERS_ARGUMENTS = frozenset(
 operators: Registry[Schema] = Registry()
 
 
+class Ignored(NamedTuple):
+    """An input or an argument that an operator was given, and why it has no effect."""
+
+    what: str
+    reason: str
+
+
+# It takes the arguments that differ from their defaults, and the number of inputs.
+IgnoredRule: TypeAlias = Callable[[Mapping[str, Any], int], Iterator[Ignored]]
+
+
 class Schema:
     """An operator, as the runtime sees it. `declaring.py` makes it, and fills in its rules."""
 
@@ -70,9 +81,10 @@ class Schema:
         self.version = OpVersion()
         self.infer_rule: Rule | None = None
         self.gradient_rule: Rule | None = None
+        self.ignored_rules: list[IgnoredRule] = []
         # What `net.Name(...)` calls, with the net first, in place of the usual form.
         self.builder_rule: Callable[..., Any] | None = None
-        self._warned: set[str] = set()
+        self._warned: set[tuple[str, str]] = set()
 
     def _count_inputs(self) -> tuple[int, int]:
         inputs = self.signature.inputs
@@ -141,16 +153,37 @@ class Schema:
                 given[name] = parameter.default
         return given
 
-    def warn_of_unknown_arguments(self, op: OperatorDef) -> None:
+    def warn_of_ignored(self, op: OperatorDef, arguments: Mapping[str, Any]) -> None:
+        """Warn of what `op` is given in vain. `arguments` are those of `read_arguments`."""
         declared = self.signature.arguments
+        place = f" (added at {op.debug_info})" if op.debug_info else ""
         unknown = {argument.name for argument in upgraded(op, self.version).arg} - declared.keys()
-        for name in sorted(unknown - _HELPERS_ARGUMENTS - self._warned):
-            self._warned.add(name)
-            place = f" (added at {op.debug_info})" if op.debug_info else ""
-            warn(
-                f"{self.name} has no argument {name!r}, and ignores it{place}."
-                f"{did_you_mean(name, declared)}"
-            )
+        for name in sorted(unknown - _HELPERS_ARGUMENTS):
+            if (name, place) not in self._warned:
+                self._warned.add((name, place))
+                warn(
+                    f"{self.name} has no argument {name!r}, and ignores it{place}."
+                    f"{did_you_mean(name, declared)}"
+                )
+        for what, reason in self._ignored(op, arguments):
+            warn(f"{self.name} ignores its {what}{place}: {reason}.")
+
+    def _ignored(self, op: OperatorDef, arguments: Mapping[str, Any]) -> Iterator[Ignored]:
+        declared = self.signature.arguments
+        last = {argument.name: argument for argument in op.arg}
+        for argument in op.arg if len(last) < len(op.arg) else ():
+            if argument.name in declared and argument != last[argument.name]:
+                yield Ignored(f"earlier argument {argument.name!r}", "it is given twice")
+        for name in last.keys() & declared.keys():
+            if len(fields := last[name].ListFields()) > 2:
+                yield Ignored(
+                    f"argument {name!r} as {fields[2][0].name!r}",
+                    f"it also has a value as {fields[1][0].name!r}",
+                )
+        if self.ignored_rules:
+            given = {name: x for name, x in arguments.items() if x != declared[name].default}
+            for rule in self.ignored_rules:
+                yield from rule(given, len(op.input))
 
     def infer_outputs(
         self, inputs: Sequence[TensorSpec | None], arguments: Mapping[str, Any], count: int
