@@ -29,6 +29,9 @@ BY_CAFFE2_CODE = {code: dtype for dtype, code in CAFFE2_CODES.items()} | {3: np.
 _IN_NUMPY = {dtype.name for dtype in CAFFE2_CODES} | {"uint32", "uint64", "complex64", "complex128"}
 IN_ML_DTYPES = {
     "bfloat16",
+    "float4_e2m1fn",
+    "float6_e2m3fn",
+    "float6_e3m2fn",
     "float8_e3m4",
     "float8_e4m3",
     "float8_e4m3b11fnuz",
@@ -37,6 +40,10 @@ IN_ML_DTYPES = {
     "float8_e5m2",
     "float8_e5m2fnuz",
     "float8_e8m0fnu",
+    "int2",
+    "int4",
+    "uint2",
+    "uint4",
 }
 
 

@@ -17,8 +17,8 @@ from blobnet.db.runs.preemption import Preemption
 from blobnet.db.runs.series import Series, Step
 from blobnet.db.runs.writer import RunWriter
 from blobnet.db.snapshot import BlobStore
-from blobnet.db.state.filling import fill
 from blobnet.db.state.flattening import Flat, flatten
+from blobnet.db.state.template import fill
 from blobnet.db.storage import background as background_saves
 from blobnet.db.storage import files
 
@@ -247,6 +247,8 @@ class Checkpointer:
         flat = flatten(state, step.location, self._ranks)
         if isinstance(state, BlobStore):
             flat.notes["random"] = state.random_state()
+            if hasattr(state, "notes"):
+                flat.notes["store"] = state.notes()
         return flat
 
     def _claim(self) -> bool:
@@ -308,7 +310,9 @@ class Checkpointer:
             return None
         source, loaded, notes = found
         if state is not None:
-            loaded = fill(state, loaded, source.location, strict, self._group)
+            if isinstance(state, BlobStore) and hasattr(state, "expect"):
+                state.expect(notes.get("store"))
+            loaded = fill(state, loaded, source.location, self._group, strict=strict)
         if isinstance(state, BlobStore) and "random" in notes:
             state.restore_random_state(notes["random"])
         epoch, score, best_score = map(notes.get, ("epoch", "score", "best_score"))

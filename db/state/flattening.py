@@ -1,7 +1,9 @@
 """Takes a state apart into blobs, and notes that say how to put it together again."""
 
 import collections
+import contextlib
 import enum
+import functools
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -10,17 +12,19 @@ import numpy as np
 from blobnet.db import dtypes
 from blobnet.db.boxes import Box
 from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error
+from blobnet.db.errors import Error, listed
 from blobnet.db.groups import Group
 from blobnet.db.records import codecs
 from blobnet.db.records.writing import as_content
 from blobnet.db.snapshot import BlobStore
-from blobnet.db.state import frameworks, marks, paths
+from blobnet.db.state import adapters, marks, paths, stores
+from blobnet.db.state.adapters import builtin
+from blobnet.db.state.adapters.base import Holder, Leaf
 from blobnet.db.state.marks import PerRank, Slice
 from blobnet.db.state.paths import Path
-from blobnet.db.state.stateful import stateful
 
-_MAPPINGS = (dict, collections.OrderedDict, collections.Counter)
+_TOO_DEEP = f"it is nested more than {paths.DEEPEST} deep. Flatten it"
+_MOST_REFUSALS = 20
 # Longer bytes go as a tensor, which can be cut into chunks.
 _LONGEST_STRING = 1 << 22
 # Python refuses to read very long decimal numbers.
@@ -45,27 +49,38 @@ def flatten(state: object, location: str, group: Group | None = None) -> Flat:
         return flatten_blobs(state.snapshot(), location, group)
     if type(state) is dict and _is_flat(state):
         return Flat(dict(state), {}, group)
-    if isinstance(state, Mapping) and not isinstance(state, dict) and not stateful(state):
-        state = dict(state)
-    walk = _Flattening(location, group)
-    tree = walk.node(state, ())
+    walk = _Flattening(state, location, group)
+    tree = walk.run()
     if group is not None and group.size > 1:
         walk.store_ties_by_least_name()
     aliases = {"aliases": walk.aliases} if walk.aliases else {}
     return Flat(walk.blobs, {"tree": [tree], **aliases}, group, walk.own, walk.slices)
 
 
+def rehearse(state: object, location: str, group: Group | None = None) -> None:
+    """Raise if a save would refuse any of this state, without keeping any of it."""
+    if isinstance(state, BlobStore):
+        flatten(state, location, group)
+    elif not (type(state) is dict and _is_flat(state)):
+        _Rehearsal(state, location, group).run()
+
+
 def flatten_blobs(blobs: Mapping[str, object], location: str, group: Group | None = None) -> Flat:
-    """Flatten a workspace's blobs, each of which is a tensor or has a codec."""
+    """Flatten a workspace's blobs: tensors, objects with state, and those that have a codec."""
     if group is not None and group.size > 1:
         blobs = _with_own_marked(blobs, shared=_alike_on_all_ranks(blobs, group))
-    if any(isinstance(blob, PerRank) for blob in blobs.values()):
+    others = {name: blob for name, blob in blobs.items() if not isinstance(blob, np.ndarray)}
+    if any(isinstance(blob, PerRank) or stores.is_object(blob) for blob in others.values()):
         return flatten(dict(blobs), location, group)
-    stored = {
-        name: value if isinstance(value, np.ndarray) else as_content(location, name, value)
-        for name, value in blobs.items()
-    }
-    return Flat(stored, {}, group)
+    contents, refusals = {}, []
+    for name, blob in others.items():
+        try:
+            contents[name] = as_content(location, name, blob)
+        except Error as error:
+            refusals.append(str(error))
+    if refusals:
+        raise Error("\n".join(refusals))
+    return Flat(dict(blobs) | contents, {}, group)
 
 
 def _alike_on_all_ranks(blobs: Mapping[str, object], group: Group) -> set[str]:
@@ -101,8 +116,15 @@ def _is_numeric(dtype: dtypes.DType) -> bool:
     return dtype.kind not in "OSUT" and dtypes.stored_as(dtype) is not None
 
 
+class _RefusalError(Exception):
+    """The text says why the entry at hand cannot be saved, and what to do."""
+
+
 class _Flattening:
-    def __init__(self, location: str, group: Group | None) -> None:
+    def __init__(self, state: object, location: str, group: Group | None) -> None:
+        self._state = state
+        self._names = functools.cache(functools.partial(adapters.names_in, state))
+        self._refusals: list[tuple[Path, str]] = []
         self.blobs: dict[str, Any] = {}
         self.aliases: dict[str, str] = {}
         self.own: dict[str, None] = {}
@@ -114,22 +136,47 @@ class _Flattening:
         self._stored: dict[Hashable, tuple[str, object]] = {}
         self._open: set[int] = set()
 
-    def node(self, value: Any, path: Path) -> Any:
-        kind = type(value)
-        if value is None or kind in (bool, int, float, complex, str):
-            return self._constant(value, path)
-        if kind in (bytes, np.ndarray, np.memmap) or isinstance(value, np.generic):
-            return self._numpy_leaf(value, path)
-        if frameworks.is_torch(value) or frameworks.is_jax(value):
-            return self._framework_leaf(value, path)
-        if id(value) in self._open:
-            raise self._refusal(path, "it contains itself. Break the cycle")
-        if len(path) >= paths.DEEPEST:
-            raise self._too_deep(path)
-        self._open.add(id(value))
-        node = self._container(value, path)
-        self._open.remove(id(value))
-        return node
+    def run(self) -> Any:
+        """Give the tree, or raise an error that names everything that cannot be saved."""
+        state = self._state
+        if isinstance(state, Mapping) and not isinstance(state, dict) and not stores.adapt(state):
+            state = dict(state)
+        tree = self._node(state, ())
+        lines = [
+            f"Cannot save {paths.as_code(path)} to {self._location}: {cause}."
+            for path, cause in self._refusals[:_MOST_REFUSALS]
+        ]
+        if more := self._refusals[_MOST_REFUSALS:]:
+            lines.append(f"Nor can {listed(paths.as_name(path) for path, _ in more):.2000}.")
+        if lines:
+            raise Error("\n".join(lines))
+        return tree
+
+    def _node(self, value: Any, path: Path) -> Any:
+        try:
+            kind = type(value)
+            if value is None or kind in (bool, int, float, complex, str):
+                return self._constant(value, path)
+            if kind is bytes or isinstance(value, np.generic):
+                return self._scalar(value, path)
+            is_builtin = kind in (list, tuple, *paths.MAPPINGS)
+            adapter = None if is_builtin else stores.adapt(value)
+            if isinstance(adapter, Leaf):
+                return self._array(adapter, path)
+            if id(value) in self._open:
+                raise _RefusalError("it contains itself. Break the cycle")
+            if len(path) >= paths.DEEPEST or len(self._open) > 2 * paths.DEEPEST:
+                raise _RefusalError(_TOO_DEEP)
+            self._open.add(id(value))
+            try:
+                return (
+                    self._container(value, path) if adapter is None else self._held(adapter, path)
+                )
+            finally:
+                self._open.remove(id(value))
+        except _RefusalError as refusal:
+            self._refusals.append((path, str(refusal)))
+            return None
 
     def store_ties_by_least_name(self) -> None:
         """Ranks may meet a tied array's names in different orders, yet must choose the same."""
@@ -144,60 +191,64 @@ class _Flattening:
     def _container(self, value: Any, path: Path) -> Any:
         kind = type(value)
         if kind in (list, tuple):
-            return [kind.__name__, *(self.node(item, (*path, n)) for n, item in enumerate(value))]
-        if kind in _MAPPINGS:
+            return [kind.__name__, *(self._node(item, (*path, n)) for n, item in enumerate(value))]
+        if kind in paths.MAPPINGS:
             node = [kind.__name__, *self._items(value.items(), path)]
             if hasattr(value, "_metadata"):
-                return ["metadata", node, self.node(value._metadata, (*path, "_metadata"))]
+                return ["metadata", node, self._node(value._metadata, (*path, "_metadata"))]
             return node
         if isinstance(value, PerRank | Slice):
             return self._marked(value, path)
-        if holder := stateful(value):
-            if len(self._open) > 2 * paths.DEEPEST:
-                raise self._too_deep(path)
-            state = holder.get()
-            if isinstance(value, BlobStore) and self._group is not None and self._group.size > 1:
-                state = {
-                    "blobs": _with_own_marked(state["blobs"]),
-                    "random": PerRank(state["random"]),
-                }
-            return self.node(state, path)
         if content := codecs.encode(value) if not isinstance(value, bytes) else None:
             return ["blob", self._store(content, path)]
-        if pytree := frameworks.pytree_children(value):
-            return ["dict", *self._items(pytree[0].items(), path)]
-        raise self._refusal(
-            path,
+        raise _RefusalError(
             f"a {kind.__name__} cannot be stored. Use dicts, lists, tuples, arrays, numbers, "
-            "strings, bytes and None, or give its class `state_dict` and `load_state_dict`",
+            "strings, bytes and None, or give its class `state_dict` and `load_state_dict`"
         )
+
+    def _held(self, holder: Holder, path: Path) -> Any:
+        state = self._state_of(holder)
+        if isinstance(holder, stores.Store) and self._group is not None and self._group.size > 1:
+            state = {"blobs": _with_own_marked(state["blobs"]), "random": PerRank(state["random"])}
+        node, traits = self._node(state, path), holder.traits(self._names)
+        return ["with", node, traits] if traits else node
+
+    def _state_of(self, holder: Holder) -> Any:
+        return holder.state()
 
     def _marked(self, mark: PerRank | Slice, path: Path) -> Any:
         if self._group is None:
-            raise self._refusal(path, f"a {type(mark).__name__} needs db_type='shards'")
+            raise _RefusalError(f"a {type(mark).__name__} needs db_type='shards'")
         if self._is_own and isinstance(mark, Slice):
-            raise self._refusal(path, "a PerRank cannot hold a Slice. Put the two side by side")
+            raise _RefusalError("a PerRank cannot hold a Slice. Put the two side by side")
         if self._is_own and isinstance(mark, PerRank):
-            return self.node(mark.value, path)
+            return self._node(mark.value, path)
         # What a mark holds is never tied to anything outside it.
         outer, self._stored = self._stored, {}
-        if isinstance(mark, Slice):
-            node = self.node(mark.array, path)
-            if frameworks.is_jax_key(mark.array) or not _is_numeric(self.blobs[node[1]].dtype):
-                raise self._refusal(path, "a Slice holds only numbers. Use PerRank")
-            # Built again, since its array may have been replaced.
-            self.slices[node[1]] = marks.box_of(Slice(mark.array, mark.start, mark.of)), mark.of
-        else:
+        try:
+            if isinstance(mark, Slice):
+                return self._slice(mark, path)
             self._is_own = True
-            node = ["ranks", self.node(mark.value, (*path, self._group.rank))]
-            self._is_own = False
-        self._stored = outer
+            return ["ranks", self._node(mark.value, (*path, self._group.rank))]
+        finally:
+            self._is_own, self._stored = False, outer
+
+    def _slice(self, part: Slice, path: Path) -> Any:
+        leaf = adapters.adapt(part.array)
+        if not isinstance(leaf, Leaf) or leaf.describe().startswith(("key<", "string")):
+            raise _RefusalError("a Slice holds only dense arrays of numbers. Use PerRank")
+        node = self._array(leaf, path)
+        # Built again, since its array may have been replaced.
+        self.slices[node[1]] = marks.box_of(Slice(part.array, part.start, part.of)), part.of
         return node
 
     def _items(self, items: Iterable[tuple[Any, Any]], path: Path) -> list[Any]:
         nodes: list[Any] = []
         for key, item in items:
-            nodes += self._constant(key, (*path, key)), self.node(item, (*path, key))
+            try:
+                nodes += self._constant(key, (*path, key)), self._node(item, (*path, key))
+            except _RefusalError as refusal:
+                self._refusals.append(((*path, key), str(refusal)))
         return nodes
 
     def _constant(self, value: Any, path: Path, depth: int = 0) -> Any:
@@ -217,52 +268,45 @@ class _Flattening:
             return ["hex", value.hex()]
         if kind is not tuple:
             advice = "Use numbers, strings, bytes, None or tuples of those"
-            raise self._refusal(path, f"a key cannot be a {kind.__name__}. {advice}")
+            raise _RefusalError(f"a key cannot be a {kind.__name__}. {advice}")
         if len(path) + depth >= paths.DEEPEST:
-            raise self._too_deep(path[:-1])
+            raise _RefusalError(_TOO_DEEP)
         return ["tuple", *(self._constant(part, path, depth + 1) for part in value)]
 
-    def _numpy_leaf(self, value: Any, path: Path) -> list[Any]:
-        if type(value) is bytes and len(value) <= _LONGEST_STRING:
+    def _scalar(self, value: bytes | np.generic, path: Path) -> list[Any]:
+        if isinstance(value, np.generic):
+            return ["scalar", self._array(builtin.Array(np.asarray(value)), path)]
+        if len(value) <= _LONGEST_STRING:
             return ["blob", self._store(codecs.encode(value), path)]
-        if type(value) is bytes:
-            return ["bytes", self._store(np.frombuffer(value, np.uint8), path)]
-        array = np.asarray(value)
-        if _is_numeric(array.dtype):
-            node = ["blob", self._store(array, path, value)]
-        else:
-            node = self._text(array, path)
-        return ["scalar", node] if isinstance(value, np.generic) else node
+        return ["bytes", self._store(np.frombuffer(value, np.uint8), path)]
+
+    def _array(self, leaf: Leaf, path: Path) -> list[Any]:
+        try:
+            array = leaf.on_host()
+        except (RuntimeError, TypeError) as error:
+            raise _RefusalError(f"{str(error).rstrip('.')}. Make it a plain array first") from error
+        if not _is_numeric(array.dtype):
+            return self._text(array, path)
+        name, traits = self._store(array, path, leaf), leaf.traits()
+        return [leaf.kind, name, traits.get("key", traits)] if traits else [leaf.kind, name]
 
     def _text(self, array: Tensor, path: Path) -> list[Any]:
         kinds = set(map(type, array.flat)) if array.dtype == object else {str}
         if dtypes.stored_as(array.dtype) is None or not (kinds <= {bytes} or kinds == {str}):
             held = f"{array.dtype}" if array.dtype != object else "objects other than all strings"
-            raise self._refusal(path, f"an array of {held} cannot be stored. Convert it first")
+            raise _RefusalError(f"an array of {held} cannot be stored. Convert it first")
         name = self._store(dtypes.as_strings(array), path)
         form = array.dtype.str[1:] if array.dtype.kind in "SU" else array.dtype.kind
         return ["text", name, form] if kinds == {str} else ["blob", name]
 
-    def _framework_leaf(self, value: Any, path: Path) -> list[Any]:
-        try:
-            array = frameworks.to_numpy(value)
-        except (RuntimeError, TypeError) as error:
-            raise self._refusal(path, f"{error}. Make it a dense array first") from error
-        if not _is_numeric(array.dtype):
-            raise self._refusal(path, f"an array of {array.dtype} cannot be stored. Convert it")
-        name = self._store(array, path, value)
-        if frameworks.is_jax_key(value):
-            return ["jax", name, frameworks.jax_key_kind(value)]
-        return ["jax" if frameworks.is_jax(value) else "torch", name]
-
-    def _store(self, blob: object, path: Path, original: object = None) -> str:
+    def _store(self, blob: object, path: Path, original: Leaf | None = None) -> str:
         name = wanted = paths.as_name(path)
         while name in self.blobs or name in self.aliases:
             self._clashes[wanted] += 1
             name = f"{wanted}~{self._clashes[wanted]}"
         first = name
-        if original is not None and not isinstance(original, np.generic):
-            first, _ = self._stored.setdefault(frameworks.memory_of(original), (name, original))
+        if original is not None:
+            first, _ = self._stored.setdefault(original.identity(), (name, original))
         if first == name:
             self.blobs[name] = blob
             if self._is_own:
@@ -271,8 +315,14 @@ class _Flattening:
             self.aliases[name] = first
         return name
 
-    def _too_deep(self, path: Path) -> Error:
-        return self._refusal(path, f"it is nested more than {paths.DEEPEST} deep. Flatten it")
 
-    def _refusal(self, path: Path, cause: str) -> Error:
-        return Error(f"Cannot save {paths.as_code(path)} to {self._location}: {cause}.")
+class _Rehearsal(_Flattening):
+    def _state_of(self, holder: Holder) -> Any:
+        # An object may be able to give its state only when a step is due, as a sharded optimizer
+        # does once it has been consolidated.
+        with contextlib.suppress(Exception):
+            return holder.state()
+
+    def _store(self, blob: object, path: Path, original: Leaf | None = None) -> str:
+        """Keep nothing, since an array on a device has just been copied to the host."""
+        return ""

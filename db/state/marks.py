@@ -4,9 +4,10 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from blobnet.db.boxes import Box
 from blobnet.db.errors import Error
-from blobnet.db.state import frameworks
 
 
 class Slice:
@@ -18,7 +19,7 @@ class Slice:
     """
 
     def __init__(self, array: Any, start: int | Sequence[int], of: int | Sequence[int]) -> None:
-        if not frameworks.is_array(array):
+        if isinstance(array, np.generic) or not all(hasattr(array, x) for x in ("dtype", "ndim")):
             raise Error(f"A Slice holds an array, not a {type(array).__name__}.")
         self.array = array
         self.start = _per_axis("start", start, rest=(0,) * (array.ndim - 1))

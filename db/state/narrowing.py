@@ -7,9 +7,9 @@ from blobnet.db.boxes import Box
 from blobnet.db.errors import Error
 from blobnet.db.groups import Group
 from blobnet.db.snapshot import BlobStore
-from blobnet.db.state import frameworks, marks, paths, trees
+from blobnet.db.state import adapters, marks, paths, trees
+from blobnet.db.state.adapters.base import Holder
 from blobnet.db.state.marks import PerRank, Slice
-from blobnet.db.state.stateful import Stateful, stateful
 
 
 class Narrowing:
@@ -28,7 +28,7 @@ class Narrowing:
         self._ranks, self._group = notes["ranks"], group
         self._narrow(tree, template, ())
         if tree is None:
-            entries = _entries(None if isinstance(template, BlobStore) else template)
+            entries = {} if isinstance(template, BlobStore) else _entries(template, ())
             self.slices = {name: part for name, part in entries.items() if isinstance(part, Slice)}
         has_own_streams = isinstance(template, BlobStore) and "random_by_rank" in notes
         if has_own_streams and self._carries_over("the random streams"):
@@ -49,7 +49,7 @@ class Narrowing:
         )
 
     def _narrow(self, node: Any, template: Any, path: paths.Path) -> None:
-        if not isinstance(node, list) or len(path) > paths.DEEPEST or frameworks.is_array(template):
+        if not isinstance(node, list) or len(path) > paths.DEEPEST:
             return
         if isinstance(template, Slice):
             if node[0] in trees.ARRAYS:
@@ -59,10 +59,8 @@ class Narrowing:
                 if trees.is_per_rank(found):
                     carries = self._carries_over(paths.as_code(inner))
                     found[:] = ["own", found[1 + self._group().rank]] if carries else ["left"]
-        elif holder := stateful(template):
-            self._narrow(node, _state_of(holder, path), path)
         elif children := trees.children(node):
-            entries = _entries(template)
+            entries = _entries(template, path)
             for key, _, child in children:
                 self._narrow(child, entries.get(key), (*path, key))
 
@@ -84,18 +82,13 @@ def blob_names(notes: dict[str, Any], group: Callable[[], Group]) -> dict[str, s
     return names
 
 
-def _state_of(holder: Stateful, path: paths.Path) -> Any:
-    """An object's own failure must not be taken for damage in the tree that is being walked."""
-    try:
-        return holder.get()
-    except Exception as error:
-        raise Error(f"{paths.as_code(path)} cannot give its state: {error!r}") from error
+def _entries(template: Any, path: paths.Path) -> Mapping[Any, Any]:
+    def held(holder: Holder) -> Mapping[Any, Any]:
+        try:
+            state = holder.state()
+        except Exception as error:
+            # An object's own failure must not be taken for damage in the tree.
+            raise Error(f"{paths.as_code(path)} cannot give its state: {error!r}") from error
+        return _entries(state, path)
 
-
-def _entries(template: Any) -> Mapping[Any, Any]:
-    if isinstance(template, Mapping):
-        return template
-    if type(template) in (list, tuple):
-        return dict(enumerate(template))
-    pytree = None if template is None else frameworks.pytree_children(template)
-    return pytree[0] if pytree else {}
+    return adapters.entries(template, held)

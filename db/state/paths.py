@@ -1,5 +1,6 @@
 """Paths to the entries of a state."""
 
+import collections
 from collections.abc import Hashable
 from typing import TypeAlias
 
@@ -7,6 +8,8 @@ Path: TypeAlias = tuple[Hashable, ...]
 
 # Deeper states are refused, in memory and in files.
 DEEPEST = 100
+# The mappings that come back with their own type.
+MAPPINGS = (dict, collections.OrderedDict, collections.Counter)
 
 
 def as_name(path: Path) -> str:

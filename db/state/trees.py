@@ -1,22 +1,25 @@
 """The tree in a db's notes: choosing parts of it, and building the state that it describes."""
 
-import collections
 import contextlib
-import re
-from collections.abc import Collection, Iterator, Mapping
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from blobnet.db.errors import Error, damage
-from blobnet.db.state import frameworks, marks, paths
+from blobnet.db.state import adapters, marks, paths
 from blobnet.db.state.paths import Path
+from blobnet.db.state.saved import Annotated, Saved
+from blobnet.db.state.selection import Selection
 
-_MAPPINGS = {kind.__name__: kind for kind in (dict, collections.OrderedDict, collections.Counter)}
+_MAPPINGS = {kind.__name__: kind for kind in paths.MAPPINGS}
 ARRAYS = ("blob", "torch", "jax")
 _CONSTANTS = ("int", "complex", "hex")
 _LEAVES = (*ARRAYS, "bytes", "text")
-_TEXT_FORM = re.compile(r"[SU]\d{1,8}|O|T")
+# What a detail says, where it is a string and not the traits themselves.
+_DETAILS = {"jax": "key", "text": "form"}
 
 
 @contextlib.contextmanager
@@ -40,7 +43,7 @@ def checking(location: str) -> Iterator[None]:
 
 
 class Builder:
-    """Builds states from nodes. Unless `convert`, every array stays NumPy's, as it was stored.
+    """Builds states from nodes. With `for_template`, each array is left as a `Saved`.
 
     The blobs named in `slices` hold only what those Slices do, and are built as such.
     """
@@ -49,19 +52,20 @@ class Builder:
         self,
         blobs: Mapping[str, Any],
         *,
-        convert: bool = True,
+        for_template: bool = False,
         slices: Mapping[str, marks.Slice] = {},
     ) -> None:
-        self._blobs, self._slices = blobs, slices
-        self._convert = convert
-        self._converted: dict[tuple[object, ...], Any] = {}
+        self._blobs, self._slices, self._for_template = blobs, slices, for_template
+        self._arrays: dict[tuple[object, ...], Any] = {}
 
     def build(self, node: Any, depth: int = 0) -> Any:
         if not isinstance(node, list | dict):
             return node
-        if depth > 2 * paths.DEEPEST + 2:
+        if depth > 3 * paths.DEEPEST + 2:
             raise ValueError("it is nested too deeply")
         match node:
+            case [kind, str(name), *details] if kind in _LEAVES:
+                return self._leaf(kind, name, *details)
             case ["list" | "tuple" | "ranks" as kind, *items]:
                 built = [self.build(item, depth + 1) for item in items]
                 return tuple(built) if kind == "tuple" else built
@@ -75,8 +79,15 @@ class Builder:
                 return _MAPPINGS[kind](dict(zip(built[::2], built[1::2], strict=True)))
             case ["metadata", mapping, metadata]:
                 annotated = self.build(mapping, depth + 1)
-                annotated._metadata = self.build(metadata, depth + 1)
+                annotated._metadata = self._revived(metadata, depth, lambda built: built)
                 return annotated
+            case ["with", state, {"type": str()} as traits]:
+                return self._revived(state, depth, functools.partial(adapters.revive, traits))
+            case ["with", state, dict(traits)]:
+                held = self.build(state, depth + 1)
+                return (
+                    Annotated(held, traits) if self._for_template and type(held) is dict else held
+                )
             case ["int", str(digits)]:
                 return int(digits, 16)
             case ["complex", real, imaginary]:
@@ -84,43 +95,43 @@ class Builder:
             case ["hex", str(digits)]:
                 return bytes.fromhex(digits)
             case ["scalar", array]:
-                return self.build(array, depth + 1)[()]
-            case [kind, str(name), *details] if kind in _LEAVES:
-                blob = self._blobs[name]
-                # By the blob, not its name, so that tied entries become one object.
-                key = kind, id(blob), *details
-                if key not in self._converted:
-                    converts = self._convert or kind == "bytes"
-                    self._converted[key] = _leaf(kind, blob, *details) if converts else blob
-                if like := self._slices.get(name):
-                    return marks.Slice(self._converted[key], like.start, like.of)
-                return self._converted[key]
+                return self._revived(array, depth, operator.itemgetter(()))
         raise ValueError(f"{node!r:.80} is not a node")
 
+    def _revived(self, node: Any, depth: int, make: Callable[[Any], Any]) -> Any:
+        """Give what is made of arrays, and so needs their elements at once."""
+        return make((Builder(self._blobs) if self._for_template else self).build(node, depth + 1))
 
-def _leaf(kind: str, blob: Any, detail: str | None = None) -> Any:
-    match kind:
-        case "bytes":
+    def _leaf(self, kind: str, name: str, detail: Any = None) -> Any:
+        blob = self._blobs[name]
+        if kind == "bytes":
             return blob.tobytes()
-        case "torch":
-            return frameworks.to_torch(blob)
-        case "jax":
-            return frameworks.to_jax(blob, detail)
-        case "text" if detail is None or not _TEXT_FORM.fullmatch(detail):
-            raise ValueError(f"{detail!r} is not a type of text")
-        case "text":
-            items = blob.ravel().tolist()
-            texts = (
-                items if "S" in str(detail) else [s.decode(errors="surrogatepass") for s in items]
-            )
-            return np.array(texts, detail).reshape(blob.shape)
-    return blob
+        if kind == "blob" and not isinstance(blob, np.ndarray):
+            return blob
+        # By the blob, not its name, so that tied entries become one object.
+        if (key := (kind, id(blob), repr(detail))) not in self._arrays:
+            traits = detail if isinstance(detail, dict | None) else {_DETAILS[kind]: detail}
+            saved = Saved(blob, kind, traits or {})
+            self._arrays[key] = saved if self._for_template else adapters.build(saved)
+        if like := self._slices.get(name):
+            return marks.Slice(self._arrays[key], like.start, like.of)
+        return self._arrays[key]
+
+
+def check(node: Any, blobs: Mapping[str, Any]) -> None:
+    """Raise if a tree is invalid. `blobs` may be stand-ins, whose elements are never looked at."""
+    _Checker(blobs, for_template=True).build(node)
+
+
+class _Checker(Builder):
+    def _revived(self, node: Any, depth: int, make: Callable[[Any], Any]) -> Any:
+        return self.build(node, depth + 1)
 
 
 def children(node: Any) -> list[tuple[Any, Any, Any]]:
     """Give each child of a container: its key, the key's node, and its own."""
     match node:
-        case ["metadata", mapping, _]:
+        case ["metadata" | "with", mapping, _]:
             return children(mapping)
         case ["list" | "tuple" | "ranks", *items]:
             return [(n, n, item) for n, item in enumerate(items)]
@@ -139,10 +150,13 @@ def described(node: Any) -> str:
     match node:
         case ["ranks", *_]:
             return "a PerRank"
+        case ["with", inner, _]:
+            return described(inner)
         case ["scalar" | "metadata", inner, *_]:
             return f"{described(inner)} ({node[0]})"
         case [kind, *details] if kind in _LEAVES:
-            return f"a {kind} {' '.join(map(repr, details))}"
+            # Without traits, since ranks may lay out the same values differently.
+            return f"a {kind} {' '.join(repr(x) for x in details if not isinstance(x, dict))}"
         case [kind, *_] if kind not in _CONSTANTS:
             return f"a {kind}"
     return repr(node)
@@ -171,21 +185,21 @@ def entry_names(node: Any, path: Path = ()) -> Iterator[str]:
         yield from entry_names(child, (*path, key))
 
 
-def select(node: Any, names: Collection[Any], found: set[Any], path: Path = ()) -> list[Any]:
+def select(node: Any, selection: Selection, found: set[Any], path: Path = ()) -> list[Any]:
     """Give a tree of only the named entries, adding to `found` the names that matched.
 
-    A name is a key of the state, a tuple of keys, or keys joined by "/". A list that is only
-    partly chosen becomes a dict by position.
+    A list that is only partly chosen becomes a dict by position.
     """
     chosen: list[Any] = []
     for key, key_node, child in children(node):
-        inner = (*path, key)
-        matches = [n for n in (inner, paths.as_name(inner), *inner[: not path]) if n in names]
-        found.update(matches)
-        part = select(child, names, found, inner)
-        if matches or len(part) > 1:
+        found.update(matches := selection.matches(inner := (*path, key)))
+        part = select(child, selection, found, inner)
+        if matches or children(part):
             chosen += key_node, child if matches else part
-    return [
-        "OrderedDict" if isinstance(node, list) and node[:1] == ["OrderedDict"] else "dict",
-        *chosen,
-    ]
+    match node:
+        case ["metadata", _, metadata] if chosen:
+            # A module's hooks go by the versions that this holds.
+            return ["metadata", ["OrderedDict", *chosen], metadata]
+        case ["OrderedDict", *_]:
+            return ["OrderedDict", *chosen]
+    return ["dict", *chosen]

@@ -11,8 +11,9 @@ from blobnet.db.records import encodings
 from blobnet.db.records.chunking import Options
 from blobnet.db.records.reading import no_records
 from blobnet.db.state import trees
-from blobnet.db.state.filling import fill
 from blobnet.db.state.flattening import flatten
+from blobnet.db.state.selection import Selection
+from blobnet.db.state.template import fill
 from blobnet.db.storage.requests import Request
 
 
@@ -70,16 +71,16 @@ def load(
         CorruptDBError: The db is damaged.
     """
 
-    def read() -> tuple[str, Any]:
-        location = locations.checked(path)
-        request = Request(location, into, functools.partial(mpi.group_of, group), names, strict)
-        return location, storage.read(location, db_type, request.read)[0]
+    def read() -> tuple[str, Selection | None, Any]:
+        location, selection = locations.checked(path), None if names is None else Selection(names)
+        request = Request(location, into, functools.partial(mpi.group_of, group), selection, strict)
+        return location, selection, storage.read(location, db_type, request.read)[0]
 
     together = ALONE if group is None else mpi.group_of(group)
-    location, state = together.each(read, "loading")
+    location, selection, state = together.each(read, "loading")
     if into is None:
         return state
-    return fill(into, state, location, strict, together, partial=names is not None)
+    return fill(into, state, location, together, strict=strict, selection=selection)
 
 
 class Verified(NamedTuple):
@@ -106,5 +107,5 @@ def verify(path: Location, *, db_type: str | None = None) -> Verified:
         raise no_records(location)
     if "tree" in loaded.notes:
         with trees.checking(location):
-            trees.Builder(loaded.blobs, convert=False).build(loaded.notes["tree"][0])
+            trees.check(loaded.notes["tree"][0], loaded.blobs)
     return Verified(location, len(loaded.blobs), loaded.sealed)

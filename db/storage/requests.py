@@ -3,20 +3,23 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from blobnet.db.boxes import Box
-from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed, warn
+from blobnet.db.errors import MissingBlobError, did_you_mean, listed, warn
 from blobnet.db.groups import Group
 from blobnet.db.records.reading import Loaded, no_records
-from blobnet.db.snapshot import BlobStore
 from blobnet.db.state import trees
-from blobnet.db.state.filling import report
 from blobnet.db.state.marks import Slice
 from blobnet.db.state.narrowing import Narrowing
+from blobnet.db.state.saved import Saved
+from blobnet.db.state.selection import Selection
+from blobnet.db.state.template import report
 from blobnet.db.storage import Source
 
 
 class Request:
-    """The entries in `names`, or all; and of shards, what the marks in `template` call for.
+    """The entries in `selection`, or all; and of shards, what the marks in `template` call for.
 
     `group` is called only if some value was a rank's own.
     """
@@ -26,11 +29,12 @@ class Request:
         location: str,
         template: Any,
         group: Callable[[], Group],
-        names: Iterable[Any] | None = None,
+        selection: Selection | None = None,
         strict: bool = True,
     ) -> None:
         self._location, self._template, self._group = location, template, group
-        self._names = None if names is None else _distinct(names)
+        self._selection = selection
+        self._names = None if selection is None else selection.names
         self._strict = strict
 
     def read(self, source: Source) -> tuple[Any, dict[str, Any]]:
@@ -48,24 +52,27 @@ class Request:
             self._report_absent(loaded, found, wanted or ())
             tree = tree or loaded.notes.get("tree")
             if tree is None:
+                if self._template is not None:
+                    loaded.blobs = _as_saved(loaded.blobs)
                 for name, like in slices.items():
                     if name in loaded.blobs:
                         loaded.blobs[name] = Slice(loaded.blobs[name], like.start, like.of)
                 return loaded.blobs, loaded.notes
-            convert = not isinstance(self._template, BlobStore)
-            builder = trees.Builder(loaded.blobs, convert=convert, slices=slices)
+            for_template = self._template is not None
+            builder = trees.Builder(loaded.blobs, for_template=for_template, slices=slices)
             return builder.build(tree[0]), loaded.notes
 
     def _select(
         self, source: Source, found: set[Any]
     ) -> tuple[list[Any] | None, dict[Any, None] | set[str] | None]:
         """Give the tree, if it decides what is read; or else the blobs' names, if they do."""
-        if self._names is None:
+        if self._selection is None:
             return source.notes.get("tree") if source.shapes is not None else None, None
         if "tree" in source.notes:
-            return [trees.select(source.notes["tree"][0], self._names, found)], None
+            return [trees.select(source.notes["tree"][0], self._selection, found)], None
         # Without a tree, an entry's path is its one key.
-        return None, {n[0] if type(n) is tuple and len(n) == 1 else n: None for n in self._names}
+        names = self._selection.names
+        return None, {n[0] if type(n) is tuple and len(n) == 1 else n: None for n in names}
 
     def _narrow(
         self, source: Source, tree: list[Any] | None
@@ -92,10 +99,5 @@ class Request:
             )
 
 
-def _distinct(names: Iterable[Any]) -> dict[Any, None]:
-    try:
-        return dict.fromkeys([names] if isinstance(names, str) else names)
-    except TypeError:
-        raise Error(
-            f"names must be a list of keys, or of tuples of keys, not {names!r:.80}."
-        ) from None
+def _as_saved(blobs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: Saved(x) if isinstance(x, np.ndarray) else x for name, x in blobs.items()}

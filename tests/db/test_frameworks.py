@@ -62,6 +62,7 @@ def train(torch, state, steps):
 
 def test_torch_tensors_of_every_type_come_back_as_tensors(torch):
     kinds = [getattr(torch, name) for name in TYPES if hasattr(torch, name)]
+    kinds = [kind for kind in kinds if not str(kind).endswith(("int2", "int4"))]
     state = {str(kind): torch.arange(1.0, 7).reshape(2, 3).to(kind).T for kind in kinds}
     state |= {
         "scalar": torch.tensor(2, dtype=torch.bfloat16),
@@ -139,13 +140,13 @@ def test_a_parameter_is_filled_in_place_from_any_framework(torch):
 
 
 def test_tensors_without_plain_values_are_refused(torch):
-    for tensor in (torch.eye(2).to_sparse(), torch.empty(2, device="meta")):
+    for tensor in (torch.eye(2).to_mkldnn(), torch.empty(2, device="meta")):
         with pytest.raises(blobnet.Error, match=r"state\['x'\]"):
             blobnet.save("db", {"x": tensor})
 
 
 def test_jax_arrays_and_keys_come_back(jax):
-    kinds = [dtypes.named(name) for name in TYPES]
+    kinds = [dtypes.named(name) for name in TYPES if not name.startswith("float6")]
     state = {
         kind.name: jax.numpy.ones(3, kind)
         for kind in kinds

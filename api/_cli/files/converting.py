@@ -129,16 +129,18 @@ def _pruned(node: Any, present: Collection[str]) -> Any:
     match node:
         case ["metadata", mapping, metadata]:
             return ["metadata", _pruned(mapping, present), _pruned(metadata, present)]
+        case ["with", state, traits]:
+            return ["with", kept, traits] if (kept := _pruned(state, present)) == state else kept
         case ["list" | "tuple" | "ranks" as kind, *items]:
             return [
                 "list" if kind == "ranks" else kind,
                 *(_pruned(item, present) for item in items),
             ]
         case [kind, *_] if children := trees.children(node):
-            kept = ((key, child, _pruned(child, present)) for _, key, child in children)
+            pairs = ((key, child, _pruned(child, present)) for _, key, child in children)
             return [
                 kind,
-                *(x for k, was, now in kept if now is not None or was is None for x in (k, now)),
+                *(x for k, was, now in pairs if now is not None or was is None for x in (k, now)),
             ]
     return node if all(name in present for name in trees.blob_names(node)) else None
 

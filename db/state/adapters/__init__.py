@@ -1,0 +1,66 @@
+"""One adapter for each framework. A framework counts only if the caller has imported it."""
+
+import importlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from blobnet.db.state import paths
+from blobnet.db.state.adapters import builtin
+from blobnet.db.state.adapters.base import Holder, Leaf, Names
+from blobnet.db.state.saved import Saved
+
+_ADAPTERS = {"torch": "pytorch", "jax": "jax"}
+
+
+def _adapter(framework: str) -> Any:
+    if framework not in _ADAPTERS or sys.modules.get(framework) is None:
+        return None
+    name = f"{__name__}.{_ADAPTERS[framework]}"
+    return sys.modules.get(name) or importlib.import_module(name)
+
+
+def adapt(value: object) -> Leaf | Holder | None:
+    """Give the adapter of an array or an object. An object's own `state_dict` outranks a pytree."""
+    found: Leaf | Holder | None = None
+    for adapter in (_adapter("torch"), builtin, _adapter("jax")):
+        if adapter is not None and (found := adapter.adapt(value)) is not None:
+            break
+    return found
+
+
+def build(saved: Saved) -> Any:
+    """Give an array as its own framework's; or as NumPy's, if that framework is not imported."""
+    adapter = _adapter(saved.kind)
+    return (adapter or builtin).build(saved)
+
+
+def revive(traits: Mapping[str, Any], state: Any) -> Any:
+    """Make an object from its state; or give the state, if its framework is not imported."""
+    adapter = _adapter(traits["type"].partition(".")[0])
+    return state if adapter is None else adapter.revive(traits, state)
+
+
+def entries(value: Any, of_holder: Callable[[Holder], Mapping[Any, Any]]) -> Mapping[Any, Any]:
+    """Give what a value holds by key: a container's entries, or what `of_holder` says."""
+    if type(value) in (list, tuple):
+        return dict(enumerate(value))
+    if type(value) is not dict and isinstance(holder := adapt(value), Holder):
+        return of_holder(holder)
+    return value if isinstance(value, Mapping) else {}
+
+
+def names_in(state: Any) -> Names:
+    names: dict[int, list[str]] = {}
+    for path, value in _members(state, (), set()):
+        names.setdefault(id(value), []).append(paths.as_name(path))
+    return names
+
+
+def _members(value: Any, path: paths.Path, seen: set[int]) -> Iterator[tuple[paths.Path, Any]]:
+    if hasattr(type(value), "shape"):
+        yield path, value
+    elif id(value) not in seen and len(path) < paths.DEEPEST:
+        seen.add(id(value))
+        for key, member in entries(value, lambda holder: holder.members()).items():
+            yield from _members(member, (*path, key), seen)

@@ -1,0 +1,181 @@
+"""Optimizers, whose own `load_state_dict` goes by position, and casts what it is given."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from blobnet.db.state.adapters.base import Fit, Holder, Names, Stage, Traits
+from blobnet.db.state.adapters.pytorch import rollback, tensors
+from blobnet.db.state.adapters.pytorch.slots import MOMENTS, MisfitError, Slot, pair
+from blobnet.db.state.adapters.pytorch.tensors import Dense
+from blobnet.db.state.paths import Path
+from blobnet.db.state.saved import Saved
+
+
+class Optimizer(Holder):
+    def state(self) -> Any:
+        return self.value.state_dict()
+
+    def traits(self, names: Callable[[], Names]) -> Traits:
+        """For each parameter: its name in the state, if it is there, and its type and shape."""
+        known = names()
+        return {
+            "parameters": [
+                [min(known.get(id(p), ()), default=None), tensors.type_name(p.dtype), _shape(p)]
+                for group in self.value.param_groups
+                for p in group["params"]
+            ]
+        }
+
+    def fit(self, new: Any, path: Path, fit: Fit, *, in_place: bool) -> Any:
+        fit.attempt(
+            Stage.OPTIMIZERS, path, functools.partial(_Load(self.value, path, fit).run, new)
+        )
+        return self.value
+
+
+def _shape(parameter: Any) -> list[int] | None:
+    return None if torch.nn.parameter.is_lazy(parameter) else list(parameter.shape)
+
+
+class _Load:
+    def __init__(self, optimizer: Any, path: Path, fit: Fit) -> None:
+        self._optimizer, self._path, self._fit = optimizer, path, fit
+        self._is_torchs = type(optimizer).step.__module__.startswith("torch.")
+        is_usual = type(optimizer).load_state_dict is torch.optim.Optimizer.load_state_dict
+        self._has_hooks = not is_usual or bool(
+            optimizer._optimizer_load_state_dict_pre_hooks
+            or optimizer._optimizer_load_state_dict_post_hooks
+        )
+
+    def run(self, saved: Any) -> None:
+        is_usual = isinstance(saved, Mapping) and isinstance(saved.get("state"), Mapping)
+        if isinstance(saved, Mapping) and self._has_hooks and not is_usual:
+            # A wrapper, whose state has a form of its own.
+            self._load(self._fit.value(saved))
+            return
+        try:
+            slots = pair(self._optimizer, saved, self._fit.names)
+        except MisfitError as error:
+            self._fit.misfit(self._path, str(error))
+            return
+        fitting = [slot for slot in slots if self._fits(slot, saved["state"])]
+        if len(fitting) == len(slots) and not self._fit.is_refused:
+            self._restore(slots, saved)
+
+    def _fits(self, slot: Slot, entries: Mapping[Any, Any]) -> bool:
+        if (shape := _shape(slot.parameter)) is None or slot.shape == shape:
+            return True
+        path, ours = (*self._path, "state", slot.number), tensors.describe(slot.parameter)
+        causes = {
+            (*path, key): f"is {moment} in the db"
+            for key, moment in entries.get(slot.number, {}).items()
+            if key in MOMENTS and isinstance(moment, Saved) and list(moment.shape) != shape
+        }
+        if not causes and slot.shape is not None and slot.number in entries:
+            causes = {path: f"is for the shape {slot.shape} in the db"}
+        for where, cause in causes.items():
+            self._fit.misfit(where, f"{cause}, but its parameter is {ours}")
+        return not causes
+
+    def _restore(self, slots: list[Slot], saved: Mapping[str, Any]) -> None:
+        optimizer, by_number = self._optimizer, {slot.number: slot for slot in slots}
+        state = self._fit.value({key: {} if key == "state" else x for key, x in saved.items()})
+        for number, entry in saved["state"].items():
+            slot = by_number.get(number)
+            state["state"][number if slot is None else slot.place] = self._entry(entry, slot)
+        has_moved = any(slot.number != slot.place for slot in slots)
+        for group, own in zip(state["param_groups"], optimizer.param_groups, strict=True):
+            if "param_names" in own or has_moved:
+                group.pop("param_names", None)
+        given = {place: dict(x) for place, x in state["state"].items() if isinstance(x, dict)}
+        self._load(state)
+        for slot in slots:
+            if isinstance(entry := optimizer.state.get(slot.parameter), dict):
+                for key in entry.keys() & given.get(slot.place, ()):
+                    entry[key] = self._settled(slot, key, entry[key], given[slot.place][key])
+
+    def _entry(self, saved: Any, slot: Slot | None) -> Any:
+        """Give a parameter's state. Tensors that it has already are kept, and filled at the end."""
+        if slot is None or not isinstance(saved, dict):
+            return self._fit.value(saved)
+        live = {} if self._has_hooks else self._optimizer.state.get(slot.parameter, {})
+        return {
+            key: live[key] if self._fills(live.get(key), new, slot) else self._fit.value(new)
+            for key, new in saved.items()
+        }
+
+    def _fills(self, old: Any, new: Any, slot: Slot) -> bool:
+        if not (
+            isinstance(new, Saved) and torch.is_tensor(old) and (leaf := Dense(old)).is_plain()
+        ):
+            return False
+        # One that is unlike its parameter may be replaced as it is loaded, and so filled in vain.
+        stays = _layout(old) == _layout(slot.parameter) and leaf.is_writable()
+        return stays and leaf.describe() == str(new) and self._fit.fill(leaf, new)
+
+    def _load(self, state: Any) -> None:
+        optimizer, undo = self._optimizer, self._fit.undo
+        groups = optimizer.param_groups
+        # A wrapper keeps these two in another object.
+        for name in ("state", "param_groups"):
+            undo.callback(_put_back, optimizer, name, getattr(optimizer, name, None))
+        rollback.remember(optimizer, undo, elements=False)
+        optimizer.load_state_dict(state)
+        self._fit.write(functools.partial(_keep_groups, optimizer, groups))
+
+    def _settled(self, slot: Slot, key: Any, now: Any, given: Any) -> Any:
+        """Give an entry as it should be. PyTorch was `given` it, and has made `now` of that."""
+        if isinstance(given, str):
+            return given
+        if type(now) is type(given) and type(now) in (dict, list, tuple) and len(now) == len(given):
+            if type(now) is dict:
+                return {k: self._settled(slot, None, x, given.get(k, x)) for k, x in now.items()}
+            return type(now)(map(functools.partial(self._settled, slot, None), now, given))
+        if not (torch.is_tensor(now) and torch.is_tensor(given) and now.shape == given.shape):
+            return now
+        parameter = slot.parameter
+        is_moment = key in MOMENTS and list(now.shape) == _shape(parameter)
+        # The first release noted no strides, which PyTorch's moments have from their parameter.
+        is_unrecorded = slot.dtype is None and self._is_torchs
+        is_recast = slot.dtype not in (None, tensors.type_name(parameter.dtype))
+        if now.dtype == parameter.dtype and not (is_moment and (is_recast or is_unrecorded)):
+            now = now if now.dtype == given.dtype else given.to(now.device)
+        # A fused kernel walks raw memory, and would pair the wrong elements.
+        follows = is_moment and (slot.is_fused or is_unrecorded) and not now.is_sparse
+        if follows and now.stride() != parameter.stride():
+            now = torch.empty_like(parameter, dtype=now.dtype, device=now.device).copy_(now)
+        return now
+
+
+def _layout(tensor: Any) -> object:
+    return Dense(tensor).is_plain() and (tensor.dtype, tensor.device, tensor.stride())
+
+
+def _put_back(optimizer: Any, name: str, value: Any) -> None:
+    if getattr(optimizer, name, None) is not value:
+        setattr(optimizer, name, value)
+
+
+def _keep_groups(optimizer: Any, groups: list[dict[str, Any]]) -> None:
+    """The user may hold a group, or a rate that is a tensor, and go on changing it."""
+    loaded = optimizer.param_groups
+    if loaded is groups or len(loaded) != len(groups):
+        return
+    filled: dict[int, Any] = {}
+    for old, new in zip(groups, loaded, strict=True):
+        settings = dict(new)
+        for key, setting in new.items():
+            was: Any = old.get(key)
+            if not (torch.is_tensor(was) and torch.is_tensor(setting)):
+                continue
+            # Groups may share one tensor, and yet have been saved with different values.
+            is_free = filled.setdefault(id(was), setting).equal(setting)
+            if is_free and tensors.describe(was) == tensors.describe(setting):
+                was.detach().copy_(setting)
+                settings[key] = was
+        old.clear()
+        old.update(settings)
+    optimizer.param_groups = groups
