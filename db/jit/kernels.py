@@ -83,6 +83,25 @@ class KernelLaunch:
         span = () if count is None else (count * number // parts, count * (number + 1) // parts)
         self.kernel.compiled(*span, *self.args)
 
+    def for_threads(self, count: int) -> "KernelLaunch":
+        """Give the launch that does this one's work best on that many threads."""
+        return self
+
+
+class TailoredLaunch(KernelLaunch):
+    """A launch whose items are cut to suit the number of threads, and again when that changes."""
+
+    def __init__(self, cut: Callable[[int], KernelLaunch]) -> None:
+        self._cut = functools.cache(cut)
+        first = self._cut(threads.available())
+        super().__init__(first.kernel, first.args, first.count, first.work)
+
+    def __call__(self) -> None:
+        self._cut(threads.available())()
+
+    def for_threads(self, count: int) -> KernelLaunch:
+        return self._cut(count)
+
 
 @overload
 def kernel(function: Callable[..., Any], /) -> Kernel: ...

@@ -7,6 +7,7 @@ apply a bias or an activation to a tile in registers, and has threads that spin 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -14,7 +15,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from blobnet.db import threads
+from blobnet.db.jit import KernelLaunch, TailoredLaunch
 from blobnet.ops.common import offsets
 from blobnet.ops.linalg import tiles
 from blobnet.ops.linalg.simd import HALF, LANES
@@ -91,8 +92,11 @@ class _Product:
         return tiles.multiply_by_dots.over(count, *self._matrices(), relu, cost=cost)
 
     def by_tiles(self, accumulate: bool, relu: bool) -> Launch:
+        return TailoredLaunch(functools.partial(self._by_tiles, accumulate, relu))
+
+    def _by_tiles(self, accumulate: bool, relu: bool, threads: int) -> KernelLaunch:
         cycles = (self.height + tiles.ROWS) * self.width * (self.length + LANES) // LANES
-        sharers = 1 if accumulate else min(threads.available(), 1 + cycles // _WORTH_SHARING)
+        sharers = 1 if accumulate else min(threads, 1 + cycles // _WORTH_SHARING)
         blocks = _blocks(self.batches, self.height, self.width, sharers)
         # Blocks that may overlap are one task, done in an order that no number of threads changes.
         tasks = blocks if accumulate else blocks.reshape(-1, 1, blocks.shape[-1])

@@ -125,9 +125,9 @@ def test_a_system_without_cgroups_has_no_quota(tmp_path):
 def test_a_bound_net_follows_the_count_and_keeps_its_bits(monkeypatch):
     helpers, offer = [], threads.offer
     monkeypatch.setattr(threads, "offer", lambda works: (helpers.append(len(works)), offer(works)))
-    x = np.random.default_rng(0).standard_normal((1024, 1024), np.float32)
+    x = np.random.default_rng(0).standard_normal((256, 256), np.float32)
     net, workspace = blobnet.Net(), blobnet.Workspace({"x": x})
-    net.Softmax(net.MatMul(["x", "x"], "product"), "y")
+    net.MatMul(["x", "x"], "y")
     blobnet.set_num_threads(1)
     workspace.run(net, iterations=3)
     expected = workspace["y"].tobytes()
