@@ -4,16 +4,26 @@ import os
 from pathlib import Path
 
 from blobnet.db.errors import Error
+from blobnet.db.foreign import refusals, table
+from blobnet.db.foreign.specimen import Specimen
 
 
 def read(path: Path) -> bytes:
     try:
         if path.exists() and not path.is_file():
             raise Error(f"Cannot read {path}: it is not a regular file. Check the path.")
+        refusals.refuse_stand_ins(Specimen(str(path)))
         return path.read_bytes()
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise Error(f"Cannot read {str(path)!r}: {cause}. Check the path.") from error
+
+
+def refuse_other_formats(specimen: Specimen, *expected: table.Format) -> None:
+    """Raise if this is known to be none of those. Any text passes, since a net may be text."""
+    format = table.by_content(specimen)
+    if format is not None and format not in (*expected, table.TEXT):
+        raise refusals.refusal(specimen.location, format)
 
 
 def inside(folder: Path, name: str) -> Path:

@@ -5,6 +5,8 @@ import struct
 import xxhash
 
 from blobnet.db.errors import CorruptDBError, Error
+from blobnet.db.foreign import table
+from blobnet.db.foreign.specimen import Specimen
 
 # It stands at both ends, so that damage to one cannot make the payload pass for another's.
 _MARK = b"\x89blobpack"
@@ -15,7 +17,7 @@ _BODY_AT = len(_MARK) + _CHECKSUM.size
 
 
 def is_megengine_graph(payload: bytes) -> bool:
-    return payload[8:12] in (b"mgv2", b"mgb1") or payload.startswith(b"mgb0")
+    return table.MEGENGINE.matches(Specimen.of_bytes(payload, ""))
 
 
 def is_ours(payload: bytes) -> bool:

@@ -1,6 +1,10 @@
-"""PaddleHub's checkpoints: `ckpt.meta`, and the parameters that it points to."""
+"""PaddleHub's checkpoints: `ckpt.meta` and the parameters that it points to, or else epochs.
+
+PaddleHub 2 writes no `ckpt.meta`, but a folder `epoch_N` with `model.pdparams` for each epoch.
+"""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 
@@ -14,9 +18,12 @@ from blobnet.db.errors import CorruptDBError, Error
 
 META = "ckpt.meta"
 _SUFFIXES = (".pdparams", ".pdopt", ".pdmodel")
+_EPOCH = re.compile(r"epoch_([0-9]{1,18})")
 
 
 def read_meta(folder: Path) -> CheckpointMeta:
+    if not os.path.lexists(folder / META):
+        return _meta_of_epochs(folder)
     try:
         return CheckpointMeta.FromString(_files.read(folder / META))
     except DecodeError:
@@ -25,11 +32,23 @@ def read_meta(folder: Path) -> CheckpointMeta:
         ) from None
 
 
+def _meta_of_epochs(folder: Path) -> CheckpointMeta:
+    """Point to the last epoch; or to the folder's own parameters, as those of `best_model`."""
+    names = (path.parent.name for path in folder.glob("epoch_*/model.pdparams"))
+    epochs = {int(found[1]): found[0] for found in map(_EPOCH.fullmatch, names) if found}
+    if epochs:
+        last = max(epochs)
+        return CheckpointMeta(current_epoch=last, latest_model_dir=f"{epochs[last]}/model".encode())
+    own = _EPOCH.fullmatch(folder.resolve().name)
+    return CheckpointMeta(current_epoch=int(own[1]) if own else 1, latest_model_dir=b"model")
+
+
 def read_tensors(
     folder: Path, meta: CheckpointMeta, wanted: Mapping[str, TensorDesc | None] | None
 ) -> tuple[Path, dict[str, Tensor]]:
     """Give where the tensors were, and those of `wanted` that are there, or else all."""
-    prefix = _prefix(folder, os.fsdecode(meta.latest_model_dir))
+    stored = os.fsdecode(meta.latest_model_dir)
+    prefix = _prefix(folder, stored) if os.path.lexists(folder / META) else folder / stored
     weights, moments = (Path(f"{prefix}{suffix}") for suffix in _SUFFIXES[:2])
     if weights.exists():
         tensors = pickles.read(weights)

@@ -5,7 +5,8 @@ from google.protobuf.message import DecodeError
 from blobnet._paddle.proto.paddle_pb2 import ProgramDesc, TensorDesc
 from blobnet.db import dtypes
 from blobnet.db.dtypes import DType
-from blobnet.db.errors import Error
+from blobnet.db.foreign import refusals, table
+from blobnet.db.foreign.specimen import Specimen
 
 _LOD_TENSOR = 7
 _ELEMENTS = {
@@ -34,12 +35,8 @@ def as_program(data: bytes) -> ProgramDesc | None:
 
 
 def refuse_json(data: bytes, source: str) -> None:
-    is_json = data.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\r\n")[:1] == b"{"
-    if is_json and b'"base_code"' in data:
-        raise Error(
-            f"Cannot load {source}: it is a program in Paddle 3's JSON, which blobnet does not "
-            "read. Export the model again with FLAGS_enable_pir_api=0, which gives a .pdmodel."
-        )
+    if table.PADDLE_3.matches(Specimen.of_bytes(data, source)):
+        raise refusals.refusal(source, table.PADDLE_3)
 
 
 def dtype_of(tensor: TensorDesc) -> DType | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from blobnet import _exported
 from blobnet._models import Model, Port
+from blobnet._serving import devices
 from blobnet.db.errors import Error, listed
 from blobnet.runtime import messages
 from blobnet.runtime.building import dataflow, inference
@@ -23,10 +24,11 @@ _LAYERS = ("Conv", "FC", "LayerNorm", "PRelu", "SpatialBN")
 _MOST_FILLED = 1 << 30
 
 
-def from_nets(first: NetDef, second: NetDef, source: str) -> Model:
+def from_nets(first: NetDef, second: NetDef, source: str, device: str | None) -> Model:
     """Take an init net and a predict net, in either order."""
     is_init = [not dataflow.read_before_written(net.op) for net in (first, second)]
     init, net = (first, second) if is_init == [True, False] else (second, first)
+    _place(source, device, init, net)
     refuse_unknown_operators(source, init, net)
     _refuse_operators(init, {*_TOUCH_FILES, "Python", "While"}, source)
     filled = sum(spec.size * spec.dtype.itemsize for spec in inference.infer([init], {}).values())
@@ -37,24 +39,29 @@ def from_nets(first: NetDef, second: NetDef, source: str) -> Model:
         )
     workspace = Workspace()
     workspace.run(init)
-    return from_blobs(net, workspace.snapshot(), source)
+    return from_blobs(net, workspace.snapshot(), source, device)
 
 
-def from_export(blobs: Mapping[str, Any], source: str) -> Model:
+def from_export(blobs: Mapping[str, Any], source: str, device: str | None) -> Model:
     """Take the blobs of a db that `predictor_exporter` wrote."""
     if not isinstance(blobs.get(_exported.META_BLOB), bytes):
         raise Error(f"Cannot load {source}: the db holds no net. Give the net, and then this db.")
     meta = messages.parse(MetaNetDef, blobs[_exported.META_BLOB], source)
     net = _exported.net_in(meta, _exported.PREDICT_NET, source)
     net.external_output[:] = _exported.blobs_in(meta, _exported.OUTPUTS)
-    return from_blobs(net, blobs, source, _exported.blobs_in(meta, _exported.INPUTS))
+    return from_blobs(net, blobs, source, device, _exported.blobs_in(meta, _exported.INPUTS))
 
 
 def from_blobs(
-    net: NetDef, blobs: Mapping[str, Any], source: str, inputs: Sequence[str] | None = None
+    net: NetDef,
+    blobs: Mapping[str, Any],
+    source: str,
+    device: str | None,
+    inputs: Sequence[str] | None = None,
 ) -> Model:
     if not net.op:
         raise Error(f"Cannot load {source}: it holds no operators, so it may be no model at all.")
+    _place(source, device, net)
     refuse_unknown_operators(source, net)
     _refuse_operators(net, _TOUCH_FILES, source)
     read = dataflow.read_before_written(net.op)
@@ -76,6 +83,16 @@ def from_blobs(
         name: blobs[name] for name in (*read, *outputs) if name in blobs and name not in inputs
     }
     return Model(source, net, list(map(Port, inputs)), outputs, parameters)
+
+
+def _place(source: str, device: str | None, *nets: NetDef) -> None:
+    for net in nets:
+        if device != "CPU" and devices.asks_for_another_device(net):
+            raise Error(
+                f"Cannot load {source}: it asks for a GPU or another device. "
+                "Give `device` as 'CPU' to run it here."
+            )
+        devices.move_to_the_cpu(net)
 
 
 def parameters_of(net: NetDef) -> set[str]:

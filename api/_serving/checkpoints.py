@@ -11,7 +11,9 @@ from blobnet._paddle import checkpoints, parameters, programs
 from blobnet._paddle.proto.paddle_pb2 import TensorDesc
 from blobnet._serving import caffe2_models
 from blobnet.db import locations
-from blobnet.db.errors import Error
+from blobnet.db.errors import Error, warn
+from blobnet.db.foreign import refusals, table
+from blobnet.db.foreign.specimen import Specimen
 from blobnet.db.runs.checkpointer import Checkpointer
 from blobnet.runtime import messages
 from blobnet.runtime.building import dataflow
@@ -53,12 +55,16 @@ def load_checkpoint(
             f"Cannot load {source} into {type(ws).__name__}. Give a workspace or a dict as `ws`."
         )
     variables = None if program is None else _variables_of(program)
+    specimen = Specimen(source)
+    if specimen.is_file:
+        refusals.refuse(specimen)
     is_paddle_hubs = os.path.lexists(Path(source, checkpoints.META))
-    if is_paddle_hubs:
-        progress = _read_paddle_hubs(Path(source), staged, variables)
-    else:
-        progress = _read_ours(source, staged)
+    progress = Progress() if is_paddle_hubs else _read_ours(source, staged)
+    if not progress.found and table.PADDLE_HUB.matches(specimen):
+        is_paddle_hubs, progress = True, _read_paddle_hubs(Path(source), staged, variables)
     if not progress.found:
+        if not is_paddle_hubs:
+            _warn_of_what_is_passed_over(specimen)
         _log.info("There is no checkpoint in %s, so training starts afresh.", source)
         return progress
     blobs = (
@@ -77,6 +83,16 @@ def load_checkpoint(
         *progress[1:],
     )
     return progress
+
+
+def _warn_of_what_is_passed_over(folder: Specimen) -> None:
+    """A new run may share its folder with the model that it starts from, so this is no error."""
+    refusals.refuse_stand_ins(folder)
+    files = (name for name in folder.members if name.endswith((".pdparams", ".pt", ".pth")))
+    if format := table.by_content(folder):
+        warn(f"{refusals.refusal(folder.location, format)} Training starts afresh.")
+    elif name := next(files, None):
+        warn(f"{folder.location} holds {name}, but no run, so training starts afresh.")
 
 
 def _read_ours(folder: str, into: Workspace) -> Progress:

@@ -72,7 +72,7 @@ class Interface:
                 f"but the model takes {port.dtype}."
             )
         dtype = port.dtype if entry.dtype is None else entry.dtype
-        return Port(port.name, dtype, port.shape if entry.shape is None else entry.shape)
+        return Port(port.name, dtype, port.shape if entry.shape is None else _unpadded(entry.shape))
 
     def _planned(self, batch_size: int | None) -> dict[str, TensorSpec] | None:
         """Give the inputs to prepare for, if all their sizes are known."""
@@ -161,9 +161,16 @@ class Interface:
     def _check_output(self, name: str, found: TensorSpec, inputs: Sequence[Shape]) -> None:
         dtype, shape = self._outputs[name].dtype, self._outputs[name].shape
         is_declared_batch = list(inputs) == [port.shape for port in self.ports]
-        if (dtype is not None and dtype != found.dtype) or (
-            shape is not None and not _fits(found.shape, shape, batch_too=is_declared_batch)
-        ):
+        # Nothing but padding declares nothing, and an empty output's own zeros are no padding.
+        fits = (
+            shape is None
+            or set(shape) == {0}
+            or any(
+                _fits(found.shape, each, batch_too=is_declared_batch)
+                for each in (shape, _unpadded(shape))
+            )
+        )
+        if not fits or (dtype is not None and dtype != found.dtype):
             declared = f"{'' if dtype is None else dtype}{'' if shape is None else _shown(shape)}"
             raise Error(
                 f"Output {name!r} of {self._source} is {found}, but its info declares {declared}. "
@@ -182,6 +189,13 @@ def _from_python(given: Any, dtype: dtypes.DType | None) -> Tensor:
             raise ValueError(f"the model takes {dtype}, which cannot hold {misfits[0]}")
         return converted
     return array.astype(dtype, casting="same_kind")
+
+
+def _unpadded(shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+    """MegEngine's infos give four sizes, with zeros for the axes that a tensor does not have."""
+    while shape[-1:] == (0,):
+        shape = shape[:-1]
+    return shape
 
 
 def _fits(shape: Shape, declared: Sequence[int | None], *, batch_too: bool = False) -> bool:

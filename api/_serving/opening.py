@@ -38,7 +38,7 @@ def open_model(
     chosen.warn_of_what_has_no_effect(model.name)
     if quantification is None and chosen.has_compression:
         quantification = True
-    opened = sources.open_model(model, params, quantification)
+    opened = sources.open_model(model, params, quantification, device)
     return _optimized(opened, chosen.options, optimize), chosen
 
 

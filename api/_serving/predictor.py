@@ -58,7 +58,7 @@ class Predictor:
             batch_size: Prepare for this batch now, if the model declares its other sizes.
             loddable: Take and give `LoDTensor`s.
             threads: The most threads that one call may use.
-            device: "CPU" runs a pack that asks for another device.
+            device: "CPU" runs a pack or a net that asks for another device.
             key: The key of an encrypted pack.
         """
         opened = opening.open_model(

@@ -9,13 +9,15 @@ from typing import Any, TypeAlias
 from blobnet import _files
 from blobnet._models import Model
 from blobnet._packs import payloads
-from blobnet._paddle import parameters, programs
+from blobnet._paddle import parameters, pickles, programs
 from blobnet._paddle.proto.paddle_pb2 import ProgramDesc
 from blobnet._paddle.translation import translate
 from blobnet._serving import caffe2_models
 from blobnet.db import drivers, locations
 from blobnet.db.drivers import minidb
 from blobnet.db.errors import CorruptDBError, Error, listed
+from blobnet.db.foreign import table
+from blobnet.db.foreign.specimen import Specimen
 from blobnet.db.records import single
 from blobnet.db.records.reading import Load
 from blobnet.db.storage import files
@@ -32,7 +34,7 @@ MEGENGINE_REFUSAL = (
     "it holds a MegEngine graph, which blobnet can show and extract but cannot run; "
     "run it with MegEngine Lite"
 )
-_MODEL_NAMES = ("__model__", "model", "predict_net.pb", "predict_net.pbtxt", "*.pdmodel", "*.json")
+_SERVED = table.MODEL, table.PACK, table.MEGENGINE, table.PADDLE_TENSORS
 _PARAMETER_NAMES = ("params", "__params__", "init_net.pb", "init_net.pbtxt")
 
 
@@ -47,11 +49,13 @@ class Part:
     @classmethod
     def of_buffer(cls, buffer: Any, name: str) -> "Part":
         try:
-            return cls(name, buffer if type(buffer) is bytes else memoryview(buffer).tobytes())
+            data = buffer if type(buffer) is bytes else memoryview(buffer).tobytes()
         except TypeError:
             raise Error(
                 f"{name} must be bytes, not {type(buffer).__name__}. For a path, use load."
             ) from None
+        _files.refuse_other_formats(Specimen.of_bytes(data, name), *_SERVED)
+        return cls(name, data)
 
 
 def find(model: ModelSource, params: ParametersSource) -> tuple[Part, Part | None]:
@@ -62,7 +66,7 @@ def find(model: ModelSource, params: ParametersSource) -> tuple[Part, Part | Non
         )
     found = _part(model, "the given net")
     if params is None and found.path is not None and found.path.name not in _PARAMETER_NAMES:
-        is_conventional = found.path.name in _MODEL_NAMES
+        is_conventional = found.path.name in table.MODEL_FILES
         nearby = [found.path.with_name(name) for name in _PARAMETER_NAMES if is_conventional]
         params = next(filter(os.path.isfile, [found.path.with_suffix(".pdiparams"), *nearby]), None)
     return found, None if params is None else _part(params, "the given parameters")
@@ -75,14 +79,21 @@ def _with_suffix(path: Path) -> Path:
 
 
 def _model_in(folder: Path) -> Path:
-    for pattern in _MODEL_NAMES:
-        found = [path for path in sorted(folder.glob(pattern)) if not path.name.startswith(".")]
+    """A JSON file counts last, and only where it is not some other library's settings."""
+    for pattern in (*table.MODEL_FILES, "*.json"):
+        if pattern == "*.json":
+            _files.refuse_other_formats(Specimen(str(folder)), *_SERVED, table.PADDLE_3)
+        found = [
+            path
+            for path in sorted(folder.glob(pattern))
+            if not (path.name.startswith(".") or path.is_dir())
+        ]
         if len(found) > 1:
             raise Error(f"{folder} holds {listed(path.name for path in found)}. Name one of them.")
         if found:
             return found[0]
     raise Error(
-        f"Cannot load {folder}: it holds none of {listed(_MODEL_NAMES[:-1])}. Name the file."
+        f"Cannot load {folder}: it holds none of {listed(table.MODEL_FILES)}. Name the file."
     )
 
 
@@ -100,13 +111,21 @@ def _part(given: object, name: str) -> Part:
             "For bytes, use from_bytes."
         )
     path = Path(locations.checked(given))
-    if not os.path.isdir(path):
-        return Part(str(path), _files.read(path), path)
-    is_db = drivers.recognize(str(path))
-    return Part(str(path), files.load(path, into=Workspace()).snapshot() if is_db else None, path)
+    if drivers.recognize(str(path)) not in (None, "minidb"):
+        return Part(str(path), files.load(path, into=Workspace()).snapshot(), path)
+    if os.path.isdir(path):
+        return Part(str(path), None, path)
+    with drivers.explaining("read", str(path)):
+        if table.by_content(specimen := Specimen(str(path))) is table.PADDLE_PICKLE:
+            return Part(str(path), pickles.read(path), path)
+        _files.refuse_other_formats(specimen, *_SERVED)
+    return Part(str(path), _files.read(path), path)
 
 
-def open_model(model: Part, params: Part | None, quantification: bool | None) -> Model:
+def open_model(
+    model: Part, params: Part | None, quantification: bool | None, device: str | None = "CPU"
+) -> Model:
+    """A net that asks for a GPU is refused, unless `device` is "CPU"."""
     model, params = _unwrapped(model, params)
     if program := _as_program(model):
         made = translate(program, model.name)
@@ -125,15 +144,15 @@ def open_model(model: Part, params: Part | None, quantification: bool | None) ->
     if isinstance(first, Mapping):
         first, second = (second, first) if isinstance(second, NetDef) else (first, None)
     if isinstance(first, Mapping):
-        return caffe2_models.from_export(first, model.name)
+        return caffe2_models.from_export(first, model.name, device)
     source = (
         model.name
         if params is None or params.name == model.name
         else f"{model.name} with {params.name}"
     )
     if isinstance(second, NetDef):
-        return caffe2_models.from_nets(first, second, source)
-    return caffe2_models.from_blobs(first, second or {}, source)
+        return caffe2_models.from_nets(first, second, source, device)
+    return caffe2_models.from_blobs(first, second or {}, source, device)
 
 
 def as_payload(model: Part, params: Part | None, opened: Model) -> bytes:
@@ -187,6 +206,7 @@ def _layout(program: ProgramDesc, model: Part, params: Part | None) -> parameter
 def _as_caffe2(part: Part) -> NetDef | Mapping[str, Any]:
     content = part.content
     if content is None:
+        _files.refuse_other_formats(Specimen(part.name))
         raise Error(f"Cannot load {part.name}: the folder holds no db. Name the file.")
     if not isinstance(content, bytes):
         return content
@@ -198,6 +218,4 @@ def _as_caffe2(part: Part) -> NetDef | Mapping[str, Any]:
             return Load(reader, part.name).blobs
         if isinstance(error, CorruptDBError):
             raise
-        raise Error(
-            f"{error} Nor is it a Paddle program, a db or a pack; it may be cut or damaged."
-        ) from None
+        raise Error(f"{error} Nor is it a Paddle program, a db or a pack.") from None

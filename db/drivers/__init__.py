@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from blobnet.db import locations
-from blobnet.db.drivers import staging
+from blobnet.db.drivers import staging, strangers
 from blobnet.db.drivers.base import Driver, Reader
 from blobnet.db.drivers.leveldb import LevelDB
 from blobnet.db.drivers.lmdb import LMDB
@@ -101,23 +101,48 @@ def recognize(location: str) -> str | None:
 
 
 def open_reader(location: str, db_type: str | None = None) -> Reader:
-    """Open a db. Without a `db_type`, the driver is told from what is at the location."""
-    return open_typed(location, db_type)[1]
+    """Open a db for its records, which need not be blobs.
+
+    Without a `db_type`, the driver is told from what is at the location, and whatever is no db
+    counts as damage: a run that asks for its steps' notes must get past any stray file.
+    """
+    return _open(location, db_type, names_strangers=db_type is not None)[1]
 
 
 def open_typed(location: str, db_type: str | None) -> tuple[str, Reader]:
+    """Open a checkpoint, and give its driver's name. What is of another format is named."""
+    db_type, reader = _open(location, db_type, names_strangers=True)
+    try:
+        with explaining("read", location):
+            if db_type != SHARDS:
+                strangers.refuse_impostor(location, reader)
+    except BaseException:
+        reader.close()
+        raise
+    return db_type, reader
+
+
+def _open(location: str, db_type: str | None, *, names_strangers: bool) -> tuple[str, Reader]:
     with explaining("open", locations.checked(location)):
         if db_type is None or not at(location, db_type).recognizes(location):
             found = recognize(location)
             if found and db_type:
                 raise Error(f"Cannot open {location} as {db_type}: pass db_type={found!r} for it.")
+            if not found and names_strangers:
+                strangers.refuse_location(location)
             if not found and os.path.isdir(staging.current(location)):
                 raise CorruptDBError(
                     f"Cannot open {location}: the folder holds no db, or has lost its files. "
-                    "If it holds a run's steps, open it with blobnet.Checkpointer."
+                    "Check the path, or use another copy."
                 )
             db_type = db_type or found or "minidb"
-        return db_type, at(location, db_type).open(location)
+        driver = at(location, db_type)
+        try:
+            return db_type, driver.open(location)
+        except (CorruptDBError, FileNotFoundError):
+            if names_strangers:
+                strangers.refuse_unfetched(location, driver)
+            raise
 
 
 @contextlib.contextmanager

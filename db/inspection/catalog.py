@@ -2,11 +2,13 @@
 
 import collections
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from blobnet.db import drivers
+from blobnet.db.drivers import strangers
 from blobnet.db.drivers.base import Reader, Record
 from blobnet.db.errors import damage
 from blobnet.db.format import seal
@@ -26,7 +28,14 @@ def catalog(reader: Reader, location: str, db_type: str) -> Inventory:
     """Raises on any damage that headers show."""
     scan = Scan(reader, location)
     with drivers.explaining("read", location):
-        inventory = index(reader, location, db_type, scan)
+        entries = iter(scan)
+        try:
+            first = list(itertools.islice(entries, 1))
+        finally:
+            # Now, since a dataset may have millions of records, each of which would be a fault.
+            if not scan.sealed:
+                strangers.refuse_contents(location, reader)
+        inventory = index(reader, location, db_type, itertools.chain(first, entries))
     scan.check_count()
     if scan.sealed is None:
         raise no_records(location)

@@ -9,7 +9,7 @@ import numpy as np
 
 from blobnet.db import dtypes
 from blobnet.db.dtypes import DType
-from blobnet.db.errors import CorruptDBError, damage
+from blobnet.db.errors import CorruptDBError, Error, damage
 from blobnet.db.records import writing
 
 _STRING = "string"
@@ -26,6 +26,26 @@ class Item(NamedTuple):
     read: Callable[[], Any]
     # Raises as `read` would, with less in memory.
     check: Callable[[], object] | None = None
+    # False for an entry of a foreign file that can only be listed. Its `read` says why.
+    is_readable: bool = True
+
+    @classmethod
+    def odd(
+        cls,
+        name: str,
+        location: str,
+        kind: str,
+        shape: tuple[int, ...] | None = None,
+        size: int | None = None,
+        check: Callable[[], object] = lambda: None,
+    ) -> Self:
+        def read() -> None:
+            raise Error(
+                f"Cannot read {name!r} from {location}: it is of the kind {kind!r:.200}. "
+                "Save it as a dense array of an ordinary type, or as plain values."
+            )
+
+        return cls(kind, shape, size, read, check, is_readable=False)
 
     @classmethod
     def tensor(cls, dtype: DType, shape: tuple[int, ...], read: Callable[[], Any]) -> Self:
@@ -44,7 +64,7 @@ class Item(NamedTuple):
     @property
     def dtype(self) -> DType | None:
         """The type of the elements, if this is a tensor that a db can hold."""
-        if self.shape is None:
+        if self.shape is None or not self.is_readable:
             return None
         return dtypes.STRING if self.type == _STRING else dtypes.named(self.type)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from blobnet.db import drivers, dtypes, locations
 from blobnet.db.boxes import Box
-from blobnet.db.drivers import staging
+from blobnet.db.drivers import staging, strangers
 from blobnet.db.drivers.base import Reader, Record
 from blobnet.db.errors import CorruptDBError, MissingDBError, damage
 from blobnet.db.inspection.catalog import catalog
@@ -28,8 +28,7 @@ def open_db(location: str, held: contextlib.ExitStack, *, tolerant: bool = False
     with drivers.explaining("open", location):
         db_type = drivers.recognize(location) or "minidb"
     try:
-        with drivers.explaining("open", location):
-            reader = held.enter_context(drivers.at(location, db_type).open(location))
+        reader = held.enter_context(drivers.open_reader(location, db_type))
         if db_type == drivers.SHARDS:
             return _Shards(reader, location, held, tolerant).inventory
         return catalog(reader, location, db_type)
@@ -91,6 +90,8 @@ class _Shards:
         except MissingDBError:
             raise damage(self._location, f"its {part} is missing") from None
         except CorruptDBError as error:
+            with contextlib.suppress(CorruptDBError):
+                strangers.refuse_contents(location, self._reader(location))
             if not self._tolerant:
                 raise
             found = survey(location, "minidb", error, self._held)

@@ -114,7 +114,7 @@ def parse_blob(data: memoryview, missing: int | None = None) -> tuple[Chunk | st
     if kind in (*_CAFFE2_TENSORS, _OUR_TENSOR):
         return parse_tensor(wire.joined(fields, _TENSOR), missing, ours=kind == _OUR_TENSOR)
     if not kind:
-        raise MalformedError("a record has no type, so it may be a dataset's and not a blob")
+        raise MalformedError("a record has no type")
     return kind, _last(fields, _CONTENT) if _CONTENT in fields else wire.joined(fields, _TENSOR)
 
 

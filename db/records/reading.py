@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from blobnet.db import drivers, dtypes, threads
+from blobnet.db.drivers import strangers
 from blobnet.db.drivers.base import Buffer, Reader, Record
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import CorruptDBError, Error, damage
@@ -108,7 +109,7 @@ class Load(Loaded):
         rooms: Mapping[str, Room] = {},
         is_excerpt: bool = False,
     ) -> None:
-        super().__init__(notes={} if wanted is None else read_notes(reader, location) or {})
+        super().__init__()
         self.last_used: Record | None = None
         self._reader, self._location, self._rooms = reader, location, rooms
         self._wanted, self._keep, self._start, self._enough = wanted, keep, start, enough
@@ -120,9 +121,18 @@ class Load(Loaded):
         self._missing: dict[str, int] = {}
         self._unclaimed = reader.capacity
 
-        self._aliased = self.sources_of_aliases(wanted)
         with drivers.explaining("read", location):
-            threads.run(self._tasks(), remote=reader.is_remote)
+            try:
+                if wanted is not None:
+                    self.notes = read_notes(reader, location) or {}
+                self._aliased = self.sources_of_aliases(wanted)
+                threads.run(self._tasks(), remote=reader.is_remote)
+            except Error:
+                if not (self._scan.sealed or is_excerpt):
+                    strangers.refuse_contents(location, reader)
+                raise
+            if self._scan.sealed is False and not (self.blobs or is_excerpt):
+                strangers.refuse_contents(location, reader)
         for name, chunks in self._chunks.items():
             self._check_coverage(name, chunks)
         if not is_excerpt:

@@ -154,3 +154,34 @@ def test_a_pickle_cannot_multiply_its_bytes_but_may_tie_weights(protocol):
     call = w.__reduce__()
     with pytest.raises(blobnet.Error, match="larger than the file"):
         checkpoint_of(pickle.dumps({str(n): Runs(*call) for n in range(100)}, protocol))
+
+
+def test_paddle_hub_2s_last_epoch_is_loaded():
+    for name, value in [("epoch_9", 9), ("epoch_10", 10), ("best_model", 7)]:
+        Path("run", name).mkdir(parents=True)
+        Path("run", name, "model.pdparams").write_bytes(pickle.dumps({"w": np.full(1, value)}))
+    Path("run/epoch_10/model.pdopt").write_bytes(pickle.dumps({"moment": np.ones(1)}))
+    ws = {}
+    assert blobnet.load_checkpoint("run", ws) == (True, 10, 0, -999)
+    assert_same(ws, {"w": np.full(1, 10), "moment": np.ones(1)})
+    assert blobnet.load_checkpoint("run/best_model", ws).found
+    assert ws["w"].tolist() == [7]
+
+
+def test_paddles_uint16_is_bfloat16():
+    (w,) = checkpoint_of(pickle.dumps({"w": np.array([0x3F80, 0xC040], "u2")})).values()
+    assert (w.dtype.name, w.astype("f4").tolist()) == ("bfloat16", [1, -3])
+
+
+def test_arrays_in_lists_and_in_shared_dicts_are_not_dropped():
+    inner = {"w": np.ones(1)}
+    loaded = checkpoint_of(pickle.dumps({"a": inner, "b": inner, "c": [np.ones(1)]}, 5))
+    assert list(loaded) == ["a/w", "b/w", "c/0"]
+
+
+def test_a_split_array_cannot_multiply_one_part():
+    part = np.zeros(1 << 20, "u1")
+    parts = {f"w@@.{n}": part for n in range(1000)}
+    split = {"w": {"OriginShape": (1000 << 20,), "slices": list(parts)}}
+    with pytest.raises(blobnet.Error, match="MiB of memory"):
+        checkpoint_of(pickle.dumps(parts | {"UnpackBigParamInfor@@": split}))

@@ -10,7 +10,7 @@ from blobnet._cli import terminal, words
 from blobnet._cli.files import entries, formats, statistics
 from blobnet.db import dtypes
 from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error
+from blobnet.db.errors import Error, warn
 from blobnet.db.inspection.inventory import Item
 from blobnet.db.notebook import counted
 
@@ -41,6 +41,12 @@ def diff(first: str, second: str, tolerance: Tolerance, as_json: bool) -> bool:
         if "npy" in (one.format, other.format) and len(old) == len(new) == 1:
             new = dict(zip(old, new.values(), strict=True))
         shared = [name for name in old if name in new]
+        odd = {
+            name: None
+            for name in shared
+            if not old[name].is_readable and str(old[name]) == str(new[name])
+        }
+        shared = [name for name in shared if name not in odd]
         changes, gaps = [], []
         with terminal.progress("Comparing", sum(old[name].size or 0 for name in shared)) as advance:
             for name in shared:
@@ -56,8 +62,11 @@ def diff(first: str, second: str, tolerance: Tolerance, as_json: bool) -> bool:
         "removed": [name for name in old if name not in new],
         "changed": changes,
         "unchanged": len(shared) - len(changes),
+        "not_compared": list(odd),
         "largest": max(gaps, default=None),
     }
+    if odd:
+        warn(f"These cannot be read, and were not compared: {words.some(odd)}.")
     if as_json:
         terminal.print_json(report)
     else:
@@ -66,7 +75,8 @@ def diff(first: str, second: str, tolerance: Tolerance, as_json: bool) -> bool:
 
 
 def _change(old: Item, new: Item, tolerance: Tolerance) -> dict[str, Any]:
-    gap = _gap(old.read(), new.read(), tolerance) if old.shape == new.shape else _Gap()
+    are_alike = old.shape == new.shape and old.is_readable and new.is_readable
+    gap = _gap(old.read(), new.read(), tolerance) if are_alike else _Gap()
     return {"a": str(old), "b": str(new), **gap._asdict()}
 
 

@@ -79,13 +79,15 @@ def write(inventory: Inventory, target: Target, *, partial: bool) -> dict[str, A
     is_file = target.format in _FILES
     refusal = formats.module(target.format).refusal if is_file else _db_refusal
     items = entries.blobs_of(inventory) if is_file else inventory.items
-    refused = {name: why for name, item in items.items() if (why := refusal(name, item))}
+    reasons = {n: refusal(n, item) if item.is_readable else item.type for n, item in items.items()}
+    refused = {name: why for name, why in reasons.items() if why}
     losses = list(_losses(inventory, target))
     if refused:
         causes = "; ".join(sorted(set(refused.values())))
         problem = f"{target.format} cannot hold {words.some(refused)} ({causes})"
         if not partial:
-            advice = "Convert to a db, or pass" if is_file else "Pass"
+            would_a_db = is_file and all(items[name].is_readable for name in refused)
+            advice = "Convert to a db, or pass" if would_a_db else "Pass"
             raise Error(
                 f"Cannot write {target.location}: {problem}. {advice} --partial to skip that."
             )

@@ -76,7 +76,7 @@ def _scalar(value: Any) -> Item:
 
 
 def is_scalar(item: Item) -> bool:
-    return item.shape is None and item.type in _SCALARS
+    return item.shape is None and item.is_readable and item.type in _SCALARS
 
 
 def entry(inventory: Inventory, name: str) -> Item:

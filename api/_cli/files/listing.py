@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from blobnet._cli import terminal, values, words
-from blobnet._cli.files import entries, formats
+from blobnet._cli.files import entries, formats, runs
 from blobnet._cli.files.runs import Series
 from blobnet.db import drivers
 from blobnet.db.inspection.inventory import Inventory
@@ -17,7 +17,7 @@ def ls(location: str, key: bytes | None, as_json: bool) -> bool:
     if run := formats.run_at(location):
         report = _run_report(run)
         (terminal.print_json if as_json else _print_run)(report)
-        return all(step["ok"] for step in report["steps"])
+        return runs.is_whole(report["steps"])
     with formats.opened(location, for_listing=True, key=key) as inventory:
         report = _report(inventory)
     (terminal.print_json if as_json else _print)(report)
@@ -93,9 +93,15 @@ def _run_report(run: Series) -> dict[str, Any]:
             steps.append(
                 {"step": step.number, **told, "path": step.location, "ok": notes is not None}
             )
+            if notes is None and (stranger := runs.stranger_at(step.location)):
+                steps[-1]["stranger"] = stranger
             higher_is_better = (notes or {}).get("higher_is_better", higher_is_better)
     ranked = retention.ranked({step["step"]: step["score"] for step in steps}, higher_is_better)
     return {"path": str(run), "format": "run", "best": next(iter(ranked), None), "steps": steps}
+
+
+def _failure(step: dict[str, Any]) -> str:
+    return "no db" if "stranger" in step else "damaged"
 
 
 def _print_run(report: dict[str, Any]) -> None:
@@ -108,7 +114,7 @@ def _print_run(report: dict[str, Any]) -> None:
             (
                 *(words.number(step[key]) for key in ("step", "epoch", "score")),
                 step["path"].rpartition("/")[2],
-                "best" * (step["step"] == report["best"]) if step["ok"] else "damaged",
+                "best" * (step["step"] == report["best"]) if step["ok"] else _failure(step),
             )
             for step in report["steps"]
         ),

@@ -3,9 +3,10 @@
 import collections
 import os
 import re
+from typing import Any
 
 from blobnet.db import drivers, locations
-from blobnet.db.errors import Error, listed
+from blobnet.db.errors import CorruptDBError, Error, MissingDBError, listed
 from blobnet.db.runs.series import Series as Series
 
 
@@ -34,6 +35,25 @@ def inferred(folder: str) -> Series | None:
             f"{listed(os.path.join(folder, text) for text in texts[:2])}."
         )
     return Series(folder, texts[0], None)
+
+
+def stranger_at(location: str) -> str | None:
+    """Say what is in a step's place, if that is whole and no checkpoint."""
+    try:
+        drivers.open_typed(location, None)[1].close()
+    except (CorruptDBError, MissingDBError):
+        pass
+    except Error as error:
+        return str(error)
+    return None
+
+
+def is_whole(steps: list[dict[str, Any]]) -> bool:
+    """Judge the reports of a run's steps. Unless one is damaged, a stranger is a mistake."""
+    failed = [step for step in steps if not step["ok"]]
+    if failed and all("stranger" in step for step in failed):
+        raise Error("\n".join(step["stranger"] for step in failed))
+    return not failed
 
 
 def _is_db(location: str) -> bool:

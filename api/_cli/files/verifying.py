@@ -3,7 +3,7 @@
 from typing import Any
 
 from blobnet._cli import terminal
-from blobnet._cli.files import converting, entries, formats
+from blobnet._cli.files import converting, entries, formats, runs
 from blobnet._cli.files.converting import Target
 from blobnet._cli.files.runs import Series
 from blobnet.db import drivers
@@ -25,7 +25,7 @@ def verify(location: str, salvage: str | None, *, force: bool, as_json: bool) ->
     else:
         report = _report(location, None if salvage is None else _target(location, salvage, force))
     (terminal.print_json if as_json else _print_run if run else _print)(report)
-    return bool(report["ok"])
+    return runs.is_whole(report["steps"]) if run else bool(report["ok"])
 
 
 def _target(location: str, output: str, force: bool) -> Target:
@@ -73,16 +73,20 @@ def _run_report(run: Series) -> dict[str, Any]:
         except MissingDBError:
             continue  # A writer has pruned it since the listing.
         except Error as error:
-            if drivers.recognize(step.location):
+            stranger = runs.stranger_at(step.location)
+            if stranger is None and drivers.recognize(step.location):
                 raise
             report = {"path": step.location, "ok": False, "checksums": False, "whole": 0}
-            report["damaged"] = [Fault(None, str(error))._asdict()]
+            report["damaged"] = [] if stranger else [Fault(None, str(error))._asdict()]
+            report |= {"stranger": stranger} if stranger else {}
         steps.append({"step": step.number, **report})
     return {"path": str(run), "ok": all(step["ok"] for step in steps), "steps": steps}
 
 
 def _verdict(report: dict[str, Any]) -> list[str]:
     whole = counted(report["whole"], "blob")
+    if "stranger" in report:
+        return ["no db", f"  {report['stranger']}"]
     if report["ok"]:
         checks = "every checksum matches" if report["checksums"] else f"there are {_NO_CHECKSUMS}"
         return [f"ok, {whole}; {checks}"]

@@ -123,7 +123,7 @@ def predict(
         int | None, option("--threads", "N", "Use at most N threads.", min=1)
     ] = None,
     device: Annotated[
-        str | None, option("--device", "CPU", "Run a pack that asks for another device.")
+        str | None, option("--device", "CPU", "Run a model that asks for another device.")
     ] = None,
     key_file: KeyFile = None,
     force: Force = False,

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from blobnet._cli import terminal, words
-from blobnet._cli.files import formats
 from blobnet._cli.nets import feeding
 from blobnet._cli.options import refuse_existing
 from blobnet._models import Port
@@ -17,6 +16,7 @@ from blobnet.db import dtypes
 from blobnet.db.drivers import explaining
 from blobnet.db.drivers.staging import write_atomically
 from blobnet.db.errors import Error, did_you_mean, warn
+from blobnet.db.foreign.specimen import Specimen
 from blobnet.db.notebook import counted
 from blobnet.runtime import messages
 from blobnet.runtime.building import dataflow, inference
@@ -93,7 +93,7 @@ def _is_svg(output: str, is_asked_for: bool) -> bool:
 
 def _open(path: str, params: str | None) -> _Subject:
     """A bare net is drawn whatever it holds, while a model must be one that could be served."""
-    if params is None and os.path.isfile(path) and not formats.starts_with_a_blob(path):
+    if params is None and os.path.isfile(path) and not Specimen(path).starts_with_a_blob:
         data = feeding.read_message(path)
         try:
             program = messages.parse_net_or_plan(data, path)

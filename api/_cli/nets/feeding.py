@@ -8,13 +8,17 @@ from typing import Any
 from blobnet import _files
 from blobnet._cli import words
 from blobnet._cli.files import entries, formats
-from blobnet.db.errors import Error, did_you_mean
+from blobnet.db.errors import Error, did_you_mean, warn
+from blobnet.db.foreign import table
+from blobnet.db.foreign.specimen import Specimen
 from blobnet.runtime import messages
 from blobnet.runtime.proto.net_pb2 import ExecutionStep, NetDef, OperatorDef, PlanDef
 
 
 def read_message(path: str) -> bytes:
-    return _files.read(messages.within_limit(path))
+    data = _files.read(messages.within_limit(path))
+    _files.refuse_other_formats(Specimen.of_bytes(data, path), table.MODEL, table.PACK)
+    return data
 
 
 def read_net_or_plan(path: str) -> NetDef | PlanDef:
@@ -67,7 +71,7 @@ def parameters_at(path: str | None) -> str | dict[str, Any] | None:
     """Read what `Predictor.load` would not: a run's newest step, or a file of named arrays."""
     if path is None:
         return None
-    is_arrays = Path(path).suffix in (".npz", ".safetensors", ".pt", ".pth")
+    is_arrays = formats.reader_for(path) in ("npz", "safetensors", "pytorch")
     return read_feed(path) if is_arrays or formats.run_at(path) else path
 
 
@@ -75,8 +79,10 @@ def _arrays_in(path: str) -> dict[str | None, Any]:
     with formats.opened(path) as inventory:
         formats.require_tensors(inventory)
         items, is_unnamed = entries.blobs_of(inventory), inventory.format == "npy"
+        if odd := [name for name, item in items.items() if not item.is_readable]:
+            warn(f"{words.some(odd)} of {path} cannot be read, and are left out.")
         return {
             None if is_unnamed else name: item.read()
             for name, item in items.items()
-            if item.shape is not None
+            if item.shape is not None and item.is_readable
         }

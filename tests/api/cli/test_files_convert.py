@@ -142,15 +142,15 @@ def test_pytorchs_own_kinds_of_settings_become_plain():
     assert blobnet.load("x.minidb") == {"size": (2,), "config": ["torch.float16"]}
 
 
-def test_pytorchs_files_run_no_code_and_say_what_to_install(monkeypatch):
+def test_pytorchs_files_run_no_code_and_need_no_pytorch(monkeypatch):
     torch = pytest.importorskip("torch")
     torch.save({"x": Bomb()}, "x.pt")
     assert "mkdir" in run("convert", "x.pt", "x.minidb", status=2).stderr
     assert os.listdir() == ["x.pt"]
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert "mkdir" in run("ls", "x.pt").stdout
     os.truncate("x.pt", 200)
     run("ls", "x.pt", status=1)
-    monkeypatch.setitem(sys.modules, "torch", None)
-    assert "pip install torch" in run("ls", "x.pt", status=2).stderr
 
 
 def test_npz_is_never_unpickled():

@@ -115,7 +115,7 @@ def _lone_net(net: NetDef, source: str) -> Model:
         outputs = net.external_output or dataflow.written_and_not_read(net.op)
         return Model(source, net, list(map(Port, inputs)), list(outputs))
     net.external_output[:] = dict.fromkeys(name for op in net.op for name in op.output)
-    return Model(source, net, [], [], caffe2_models.from_nets(net, net, source).parameters)
+    return Model(source, net, [], [], caffe2_models.from_nets(net, net, source, "CPU").parameters)
 
 
 def exported_ports(db: Inventory) -> dict[str, Any]:

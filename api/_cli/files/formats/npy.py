@@ -16,6 +16,7 @@ from blobnet._cli.files import entries
 from blobnet.db import drivers, dtypes
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import CorruptDBError, Error, damage
+from blobnet.db.foreign import pickles
 from blobnet.db.inspection.inventory import Fault, Inventory, Item
 
 Opener = Callable[[], IO[bytes]]
@@ -65,7 +66,8 @@ class _Member:
     def item(self) -> Item:
         if self._stored is None:
             kind = "pickle" if self.dtype.hasobject else self.dtype.str
-            return Item(kind, self._shape, self._size, self._read, self._check)
+            is_readable = not self.dtype.hasobject
+            return Item(kind, self._shape, self._size, self._read, self._check, is_readable)
         return Item.tensor(self._stored, self._shape, self._read)._replace(check=self._check)
 
     def _read(self) -> Tensor:
@@ -100,11 +102,10 @@ def blaming(location: str, name: str | None = None) -> Iterator[None]:
         raise
     # zipfile raises `RuntimeError` for flags that it does not know.
     except (
+        *pickles.MISSHAPEN,
         EOFError,
         RuntimeError,
         SyntaxError,
-        TypeError,
-        ValueError,
         tokenize.TokenError,
         zipfile.BadZipFile,
         zlib.error,

@@ -5,12 +5,19 @@ from pathlib import Path
 
 from blobnet._paddle import checkpoints, pickles
 from blobnet.db.errors import Error
-from blobnet.db.inspection.inventory import Inventory
+from blobnet.db.foreign.pickles import Odd
+from blobnet.db.inspection.inventory import Inventory, Item
 
 
 def read(path: Path, held: contextlib.ExitStack) -> Inventory:
     if path.is_file() and path.name != checkpoints.META:
-        return Inventory.holding(str(path), "paddle parameters", pickles.read(path))
+        items = {
+            name: Item.odd(name, str(path), *entry)
+            if isinstance(entry, Odd)
+            else Item.holding(entry, name, str(path))
+            for name, entry in pickles.entries(path).items()
+        }
+        return Inventory(str(path), "paddle parameters", items)
     folder = path if path.is_dir() else path.parent
     meta = checkpoints.read_meta(folder)
     if not meta.latest_model_dir:

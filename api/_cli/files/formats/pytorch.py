@@ -1,98 +1,106 @@
-"""What `torch.save` writes, read by the loader that runs none of a file's code."""
+"""What `torch.save` writes, read without PyTorch, and without running any of a file's code."""
 
 import contextlib
 import functools
-import pickle
-import re
+import os
 import zipfile
-from collections.abc import Callable, Iterable
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from blobnet._cli import words
 from blobnet._cli.files.formats import npy
-from blobnet.db.errors import CorruptDBError, Error, damage, warn
-from blobnet.db.inspection.inventory import Inventory
+from blobnet.db.errors import Error, warn
+from blobnet.db.foreign import pickles, torch_files
+from blobnet.db.foreign.pickles import Odd
+from blobnet.db.foreign.torch_states import TorchState, View
+from blobnet.db.inspection.inventory import Inventory, Item
 from blobnet.db.state import paths
 from blobnet.db.state.flattening import flatten
 
 
 def read(path: Path, held: contextlib.ExitStack) -> Inventory:
-    try:
-        import torch
-    except ImportError:
-        raise Error(f"Reading {path} needs PyTorch. Run `pip install torch`.") from None
-    is_zip = zipfile.is_zipfile(path)
-    check_tensors = _checker(path, held) if is_zip else None
-    try:
-        state = torch.load(path, "cpu", weights_only=True, mmap=is_zip)
-    # A damaged pickle can raise anything.
-    except Exception as error:
-        forbidden = re.search(r"GLOBAL (\S+)|TorchScript", str(error))
-        if forbidden and isinstance(error, pickle.UnpicklingError | RuntimeError):
-            raise Error(
-                f"Cannot read {path}: it holds {forbidden[1] or forbidden[0]!r:.200}, which could "
-                "run code, and was not loaded. Save only tensors and plain values: a state_dict."
-            ) from None
-        raise damage(str(path), f"PyTorch cannot read it ({type(error).__name__})") from None
-    spelled = (torch.device, torch.dtype, torch.layout, torch.qscheme, set, bytearray)
-    state = {path.stem: state} if torch.is_tensor(state) else state
-    try:
-        flat = flatten(_plain(state, spelled, (), set()), "a db")
-    except Error as error:
+    location, stream = str(path), held.enter_context(path.open("rb"))
+    allowance = pickles.Allowance(location, os.fstat(stream.fileno()).st_size)
+    with npy.blaming(location):
+        if stream.peek(2).startswith(b"PK"):
+            file = torch_files.from_zip(held.enter_context(zipfile.ZipFile(stream)), allowance)
+        else:
+            file = torch_files.from_stream(stream, allowance)
+        stored = TorchState(file, allowance)
+    state = stored.state
+    if isinstance(state, Odd) and state.shape is None:
         raise Error(
-            f"Cannot read {path}, since no state of ours could be like it. {error}"
-        ) from None
-    inventory = Inventory.holding(str(path), "pytorch", flat.blobs)
-    inventory.notes, inventory.has_checksums = flat.notes, check_tensors is not None
-    if check_tensors is not None:
-        for name, item in inventory.items.items():
-            checked = functools.partial(_checked, item.read, check_tensors)
-            inventory.items[name] = item._replace(read=checked)
-    return inventory
+            f"Cannot read {path}: it holds one object, of the kind {state.kind!r:.200}, which "
+            "could run code, and was not loaded. Save only tensors and plain values: a state_dict."
+        )
+    if names := [paths.as_name(each) for each in stored.spelled]:
+        warn(f"Only PyTorch has types for these, which are taken as text: {words.some(names)}.")
+    stand_ins = _StandIns()
+    flat = flatten(
+        stand_ins.put({path.stem: state} if isinstance(state, View | Odd) else state), "a db"
+    )
+    items, tensors = {}, set()
+    for name, blob in flat.blobs.items():
+        entry = stand_ins.entries.get(id(blob))
+        items[name] = (
+            Item.holding(blob, name, location)
+            if entry is None
+            else _item(stored, entry, name, location)
+        )
+        tensors.update([name] * isinstance(entry, View))
+    tensors.update(
+        alias for alias, name in flat.notes.get("aliases", {}).items() if name in tensors
+    )
+    # A mapping of nothing but arrays is given no tree.
+    tree = flat.notes.get("tree") or [
+        ["dict", *(x for name in items for x in (name, ["blob", name]))]
+    ]
+    notes = flat.notes | {"tree": [_marked(tree[0], tensors)]}
+    return Inventory(location, "pytorch", items, notes, file.has_checksums)
 
 
-def _checker(path: Path, held: contextlib.ExitStack) -> Callable[[], CorruptDBError | None] | None:
-    """PyTorch ignores its zip's CRCs. Check all but the tensors' now, and give a check of those."""
-    with npy.blaming(str(path)):
-        archive = held.enter_context(zipfile.ZipFile(path))
-    members = archive.infolist()
-    # `torch.serialization.set_crc32_options(False)` leaves them all zero.
-    if not any(member.CRC for member in members):
-        return None
+def _item(stored: TorchState, entry: View | Odd, name: str, location: str) -> Item:
+    def guarded(work: Callable[[Any], Any], view: View | None) -> Any:
+        with npy.blaming(location, name):
+            return work(view)
 
-    def fault_in(chosen: Iterable[zipfile.ZipInfo]) -> CorruptDBError | None:
-        try:
-            for member in chosen:
-                with npy.blaming(str(path)), archive.open(member) as file:
-                    npy.read_to_the_end(file)
-        except CorruptDBError as error:
-            return error
-        return None
-
-    tensors = dict.fromkeys(m for m in members if PurePosixPath(m.filename).parent.name == "data")
-    if fault := fault_in(member for member in members if member not in tensors):
-        raise fault
-    return functools.cache(lambda: fault_in(tensors))
+    if isinstance(entry, Odd):
+        check = functools.partial(guarded, stored.check, None)
+        return Item.odd(name, location, entry.kind, entry.shape, check=check)
+    item = Item.tensor(entry.dtype, entry.shape, functools.partial(guarded, stored.read, entry))
+    return item._replace(check=functools.partial(guarded, stored.check, entry))
 
 
-def _checked(read: Callable[[], Any], check: Callable[[], CorruptDBError | None]) -> Any:
-    """The loader does not tell which member a tensor came from, so one bad CRC taints them all."""
-    if fault := check():
-        raise fault
-    return read()
+class _StandIns:
+    """Arrays that take the entries' places while a state is given its names, tree and ties."""
 
+    def __init__(self) -> None:
+        self.entries: dict[int, View | Odd] = {}
+        self._arrays: dict[object, Any] = {}
 
-def _plain(value: Any, spelled: tuple[type, ...], path: paths.Path, seen: set[int]) -> Any:
-    """Put text in place of the settings that only PyTorch has types for."""
-    if isinstance(value, spelled):
-        warn(f"{paths.as_name(path)!r}, a {type(value).__name__}, is taken as text.")
-        return str(value)
-    if len(path) >= paths.DEEPEST or id(value) in seen:
+    def put(self, value: Any) -> Any:
+        if isinstance(value, View | Odd):
+            is_tied = isinstance(value, View) and 0 not in value.shape
+            array = self._arrays.setdefault(value if is_tied else object(), np.empty(1, np.uint8))
+            self.entries[id(array)] = value
+            return array
+        if isinstance(value, list | tuple):
+            return type(value)(map(self.put, value))
+        if isinstance(value, dict):
+            for mapping in (value, getattr(value, "__dict__", {})):
+                for key in mapping:
+                    mapping[key] = self.put(mapping[key])
         return value
-    if isinstance(value, tuple):  # A `torch.Size` is one.
-        return tuple(_plain(item, spelled, (*path, n), seen) for n, item in enumerate(value))
-    if isinstance(value, dict | list):
-        seen.add(id(value))
-        for key in list(value) if isinstance(value, dict) else range(len(value)):
-            value[key] = _plain(value[key], spelled, (*path, key), seen)
-    return value
+
+
+def _marked(node: Any, tensors: Collection[str]) -> Any:
+    """Say in the tree which arrays were PyTorch's, so that a load gives them back as such."""
+    match node:
+        case ["blob", str(name)] if name in tensors:
+            return ["torch", name]
+        case list():
+            return [_marked(child, tensors) for child in node]
+    return node

@@ -13,11 +13,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from blobnet._cli.files import entries
 from blobnet.db import drivers, dtypes
 from blobnet.db.drivers.base import Record
 from blobnet.db.drivers.minidb import MiniReader
 from blobnet.db.dtypes import DType, Tensor
-from blobnet.db.errors import Error, damage
+from blobnet.db.errors import damage
 from blobnet.db.inspection.inventory import Fault, Inventory, Item
 
 _METADATA = "__metadata__"
@@ -66,11 +67,13 @@ def _item(
     **_: Any,
 ) -> Item:
     element = dtypes.named(_TYPES.get(dtype, ""))
-    if element is None:
-        raise Error(f"Cannot read {file.path}: blobnet has no type like {dtype!r:.40} of {name!r}.")
     begin, end = data_offsets
     are_sizes = all(type(number) is int and number >= 0 for number in (begin, end, *shape))
-    if not are_sizes or end - begin != math.prod(shape) * element.itemsize:
+    if not are_sizes or end < begin:
+        raise ValueError(f"the shape or the place of {name!r} is impossible")
+    if element is None:
+        return Item.odd(name, file.path, f"{dtype:.40}", tuple(shape), end - begin)
+    if end - begin != math.prod(shape) * element.itemsize:
         raise ValueError(f"the shape of {name!r} does not fit its bytes")
     np.broadcast_to(False, shape)  # Raises if no array can have this shape.
     record = Record(dtypes.as_bytes(name), end - begin, b"", base + begin)
@@ -103,6 +106,12 @@ def refusal(name: str, item: Item) -> str | None:
     return None if item.type in _CODES and item.shape is not None else item.type
 
 
+def _implied_metadata(inventory: Inventory) -> dict[str, str] | None:
+    """transformers asks a file which framework's tensors it holds."""
+    kinds = {node[0] for _, node in entries.nodes_of(inventory) if isinstance(node, list)}
+    return {"format": "pt"} if "torch" in kinds else None
+
+
 def write(inventory: Inventory, file: BinaryIO) -> None:
     header: dict[str, Any] = dict.fromkeys(items := inventory.items)
     # The widest first, so that every tensor is aligned for those who map the file.
@@ -111,8 +120,8 @@ def write(inventory: Inventory, file: BinaryIO) -> None:
         item = items[name]
         offsets = [end, end := end + (item.size or 0)]
         header[name] = {"dtype": _CODES[item.type], "shape": item.shape, "data_offsets": offsets}
-    if "metadata" in inventory.facts:
-        header = {_METADATA: inventory.facts["metadata"]} | header
+    if metadata := inventory.facts.get("metadata") or _implied_metadata(inventory):
+        header = {_METADATA: metadata} | header
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     file.write(len(text).to_bytes(8, "little") + text)

@@ -1,0 +1,1 @@
+"""What is at a location that holds no checkpoint of ours. A load of a sealed db never asks."""
