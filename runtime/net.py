@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import functools
 import os
-import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, Self, overload
 
@@ -24,32 +23,13 @@ from blobnet.runtime.building.dataflow import (
     written_and_not_read,
 )
 from blobnet.runtime.building.definitions import create_operator, without_source_lines
+from blobnet.runtime.building.names import claim_net_name, prefixes
 from blobnet.runtime.building.primitives import primitives
 from blobnet.runtime.building.references import BlobReference, Gradient, Names
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.schema import operators
 from blobnet.runtime.showing.displays import net_as_html
 from blobnet.runtime.types import TensorSpec
-
-
-class UniqueNames:
-    """Hands out `name`, then `name_1`, `name_2` and so on."""
-
-    def __init__(self) -> None:
-        self._uses: collections.Counter[str] = collections.Counter()
-        self._lock = threading.Lock()
-
-    def claim(self, wanted: str) -> str:
-        with self._lock:
-            name = wanted
-            while name in self._uses:
-                self._uses[wanted] += 1
-                name = f"{wanted}_{self._uses[wanted]}"
-            self._uses[name] = 0
-            return name
-
-
-_net_names = UniqueNames()
 
 
 class _Adder(Protocol):
@@ -80,7 +60,7 @@ class Net:
             self._proto.name = name_or_proto
         else:
             raise Error(f"A Net takes a name or a NetDef, not {type(name_or_proto).__name__}.")
-        self._proto.name = _net_names.claim(self._proto.name)
+        self._proto.name = claim_net_name(self._proto.name)
         self._defined: set[str] = set()
         self._indexed = 0, 0
         self._may_be_edited = False
@@ -218,6 +198,7 @@ class Net:
         scope, net = scopes.current_prefix(), self.Name()
         if not prefix:
             return self._unused(lambda n: f"{net}_blob_{n}", scope)
+        prefixes.add(str(prefix))
         stem, suffix = f"{net}/{prefix}", "" if output_id is None else f":{output_id}"
         return self._unused(lambda n: f"{stem}_{n + 1}{suffix}" if n else stem + suffix, scope)
 

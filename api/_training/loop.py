@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from blobnet._training.origins import Origins, initialise
 from blobnet._training.own_checkpoint import OwnCheckpoint
 from blobnet._training.parallel import proto_of, refuse_later_updates
 from blobnet._training.ranks import Ranks
@@ -35,8 +36,10 @@ def train(
 ) -> Workspace:
     """Run `init`, restore the newest checkpoint over it, and run `net` until step `until`.
 
-    The blobs that are state are worked out from the nets. On SIGTERM, the step under way is
-    finished and saved, and training stops early, with `checkpoint.should_stop` set.
+    What still had the init net's fixed value when it was saved comes from the script, so edits to
+    constants take effect. All that was drawn, loaded or changed comes from the checkpoint. On
+    SIGTERM, the step under way is finished and saved, and training stops early, with
+    `checkpoint.should_stop` set.
 
     MPI ranks go step by step together if the net has collective operators or the run is sharded:
     a failure on one is raised on all, and SIGTERM to one stops all.
@@ -45,8 +48,9 @@ def train(
         until: The total number of steps, those of earlier runs included.
         checkpoint: Where and when to save; the last step is always saved. Without it, a Checkpoint
             operator in the net does the saving, and its series is resumed.
-        after_step: Called with each step's number, from 1, before that step is saved. It may feed
-            the next batch. If it returns a float, that is the step's score.
+        after_step: Called with each step's number, from 1, before that step is saved. What it
+            changes in the workspace, such as the next batch, is saved too. If it returns a float,
+            that is the step's score.
 
     Returns:
         The workspace.
@@ -60,7 +64,7 @@ def train(
     starting = f"starting to train until step {until}"
     if checkpoint is None and not own_ones:
         group = Ranks(proto, None).group
-        bound = group.each(lambda: _start(proto, init_proto, ws), starting)
+        bound, _ = group.each(lambda: _start(proto, init_proto, ws), starting)
         for step in range(1, until + 1):
             group.each(functools.partial(_run_step, bound, step, after_step), "ending a step")
         return ws
@@ -68,7 +72,7 @@ def train(
     with contextlib.ExitStack() as cleanup:
         if checkpoint is None:
             own: OwnCheckpoint | None = own_ones[-1]
-            run = cleanup.enter_context(Checkpointer(own_ones[-1].series()))
+            run = cleanup.enter_context(own_ones[-1].checkpointer())
             cleanup.callback(background.wait_for, own_ones[-1].series().folder, raising=True)
         else:
             is_ours = not isinstance(checkpoint, Checkpointer)
@@ -79,18 +83,33 @@ def train(
         ranks = Ranks(proto, run)
         group = ranks.group
         # A run has one writer: a Checkpointer takes over from an operator that writes its series.
-        taken_over = own if checkpoint is not None else None
+        # It does so too where the operator would save a step before `after_step` has ended it.
+        is_early = after_step is not None and own is not None and own.can_be_replaced()
+        taken_over = own if checkpoint is not None or is_early else None
         running = proto if taken_over is None else taken_over.net_without()
-        bound = group.each(lambda: _start(running, init_proto, ws), starting)
-        state = TrainingState(proto, init_proto, ws, run.location, ranks)
+        bound, origins = group.each(lambda: _start(running, init_proto, ws), starting)
+        state = TrainingState(
+            proto,
+            init_proto,
+            origins,
+            bound,
+            run.location,
+            ranks,
+            has_after_step=after_step is not None,
+        )
+        cleanup.enter_context(state.witness.watching())
         if own is not None:
-            own.adapt(state)
+            own.adapt(state, is_replaced=taken_over is not None)
         signal = preemption.Preemption() if preemption.can_listen() else None
         if signal is not None:
             cleanup.callback(signal.close)
 
         def take(step: int) -> tuple[float | None, bool]:
-            return _run_step(bound, step, after_step), signal is not None and signal.requested
+            score = _run_step(bound, step, after_step)
+            state.settle_doubts()
+            if own is not None and taken_over is None and after_step is not None:
+                own.warn_of_later_changes(state, step + offset)
+            return score, signal is not None and signal.requested
 
         # An operator numbers its checkpoints by its counter, which need not start from 0.
         offset = 0 if own is None else own.counts_from(init_proto)
@@ -103,9 +122,9 @@ def train(
             if preempted and checkpoint is None:
                 # The operator may still be writing to the run.
                 background.wait_for(own_ones[-1].series().folder, raising=True)
-            if checkpoint is not None or preempted:
-                number = step + offset
-                taken = taken_over is not None and number % taken_over.every == 0
+            number = step + offset
+            taken = taken_over is not None and number % taken_over.every == 0
+            if checkpoint is not None or preempted or taken:
                 run.save(number, state, score=score, force=preempted or taken or step == until)
             if preempted or run.should_stop:
                 run.wait()
@@ -115,9 +134,9 @@ def train(
     return ws
 
 
-def _start(net: NetDef, init: NetDef, workspace: Workspace) -> BoundNet:
-    BoundNet(init, workspace, within=None).run()
-    return BoundNet(net, workspace)
+def _start(net: NetDef, init: NetDef, workspace: Workspace) -> tuple[BoundNet, Origins]:
+    origins = initialise(init, workspace)
+    return BoundNet(net, workspace), origins
 
 
 def _run_step(net: BoundNet, step: int, after_step: Callable[[int], object] | None) -> float | None:

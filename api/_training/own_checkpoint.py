@@ -25,6 +25,10 @@ class OwnCheckpoint:
         self.every: int = arguments["every"]
         self._arguments = cast(saving.SaveArguments, arguments)
         self._workspace, self._root = workspace, workspace.root
+        self._keep, self._background = arguments["keep"], arguments["background"]
+        line = self._op.debug_info or "an unknown line"
+        self._where = f"The {self._op.type} operator added at {line}"
+        self._has_warned = False
 
     @classmethod
     def find(cls, net: NetDef, workspace: Workspace) -> list[Self]:
@@ -33,6 +37,19 @@ class OwnCheckpoint:
 
     def series(self) -> Series:
         return saving.series_of(self._root, self._arguments)
+
+    def checkpointer(self) -> Checkpointer:
+        """Give what resumes the operator's series, and can save as it would."""
+        return Checkpointer(self.series(), keep=self._keep, background=self._background)
+
+    def can_be_replaced(self) -> bool:
+        """Whether a Checkpointer would write the same steps, in the same form."""
+        counter = set(self._op.input[:1])
+        counting = [op for op in self._net.op if counter.intersection(dataflow.written([op]))]
+        counts_steps = len(counting) == 1 and counting[0].type in ("Iter", "AtomicIter")
+        is_after = counts_steps and counting[0] in self._net.op[: self._position]
+        is_plain = not self._arguments.keys() & {"options", "chunk_size"}
+        return is_after and is_plain and self.every > 0
 
     def writes(self, run: Checkpointer) -> bool:
         """Whether the operator's checkpoints are steps of this run."""
@@ -54,24 +71,33 @@ class OwnCheckpoint:
         del rest.op[self._position]
         return rest
 
-    def adapt(self, state: TrainingState) -> None:
+    def adapt(self, state: TrainingState, *, is_replaced: bool) -> None:
         """Make `state` expect what the operator stores, and warn if that cannot resume exactly."""
         inputs = list(self._op.input)
-        state.stored_as = dict(
-            zip(inputs, saving.stored_names(inputs, self._arguments), strict=True)
-        )
-        state.optional = {name for name in state.names if name not in state.stored_as}
-        where = f"The {self._op.type} operator added at {self._op.debug_info or 'an unknown line'}"
-        if left_out := [name for name in state.changing if name not in state.stored_as]:
+        state.listed = dict(zip(inputs, saving.stored_names(inputs, self._arguments), strict=True))
+        if is_replaced:
+            return
+        if left_out := [name for name in state.changing if name not in state.listed]:
+            state.warned_of.update(left_out)
             warn(
-                f"{where} leaves out {listed(left_out)}, so a run resumed from its checkpoints "
-                "will differ. Add them to its inputs."
+                f"{self._where} leaves out {listed(left_out)}, so a run resumed from its "
+                "checkpoints will differ. Add them to its inputs."
             )
         later = list(dataflow.walk(self._net.op[self._position + 1 :]))
         touched = {name for op in later for name in op.output}
         touched |= {name for op in later for name in op.input if name in state.moved_by_reading}
         if stale := [name for name in state.changing if name in touched]:
             warn(
-                f"{where} runs before the update of {listed(stale)}, so a run resumed from its "
-                "checkpoints loses that update. Make it the net's last operator."
+                f"{self._where} runs before the update of {listed(stale)}, so a run resumed "
+                "from its checkpoints loses that update. Make it the net's last operator."
+            )
+
+    def warn_of_later_changes(self, state: TrainingState, number: int) -> None:
+        """The operator has saved step `number`, if it was due, before `after_step` was called."""
+        is_due = not self._has_warned and number % self.every == 0
+        if is_due and (changed := state.changed_from_outside()):
+            self._has_warned = True
+            warn(
+                f"{self._where} saves before after_step changes {listed(changed)}, so a run "
+                "resumed from its checkpoints will differ. Give train a Checkpointer instead."
             )

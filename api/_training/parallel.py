@@ -8,7 +8,8 @@ from blobnet.db.errors import Error, listed
 from blobnet.ops.collectives import COLLECTIVE_TYPES
 from blobnet.runtime.building import dataflow, scopes
 from blobnet.runtime.building.definitions import create_operator
-from blobnet.runtime.net import Net, UniqueNames
+from blobnet.runtime.building.names import UniqueNames
+from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.arguments import make_argument
 

@@ -3,15 +3,16 @@
 from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
-import xxhash
 
+from blobnet._training.fingerprints import fingerprint
 from blobnet._training.updates import Updates, computed_from
-from blobnet.db import dtypes, mpi
+from blobnet.db import mpi
 from blobnet.db.errors import Error
 from blobnet.db.groups import ALONE, Group
-from blobnet.db.records import codecs
 from blobnet.db.runs.checkpointer import Checkpointer, writers_of
+from blobnet.db.state.flattening import flatten
 from blobnet.db.state.marks import PerRank
+from blobnet.db.state.stores import is_object
 from blobnet.ops.collectives import COLLECTIVE_TYPES
 from blobnet.runtime.building import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
@@ -54,12 +55,9 @@ class Ranks:
         return {name for name in free if any(x.get(name) != first.get(name) for x in others)}
 
 
-def _digest(blob: object) -> tuple[str, int]:
-    if not isinstance(blob, np.ndarray):
-        content = codecs.encode(blob)
-        data: bytes | memoryview = b"" if content is None else content.data
-    elif blob.dtype == dtypes.STRING:
-        data = repr(blob.tolist()).encode()
-    else:
-        data = blob.reshape(-1).view(np.uint8).data
-    return dtypes.describe(blob), xxhash.xxh3_64_intdigest(data)
+def _digest(blob: object) -> object:
+    if not is_object(blob):
+        return fingerprint(blob)
+    flat = flatten({"state": blob}, "a checkpoint")
+    parts = (x if isinstance(x, np.ndarray) else x.data for x in flat.blobs.values())
+    return repr(flat.notes), list(map(fingerprint, parts))

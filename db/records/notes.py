@@ -11,6 +11,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     # About the state
     "tree": (list,),
     "random": (dict,),
+    "store": (dict,),
     # About shards
     "ranks": (int,),
     "random_by_rank": (list,),

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from blobnet.db.errors import Error
-from blobnet.runtime.net import Net, UniqueNames
+from blobnet.runtime.building.names import UniqueNames
+from blobnet.runtime.net import Net
 from blobnet.runtime.proto import net_pb2
 
 _step_names = UniqueNames()

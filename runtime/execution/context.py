@@ -45,3 +45,8 @@ class Context:
 def stream_key(context: Context) -> str | None:
     """Give the key of an operator's stream, under which those of the nets that it runs belong."""
     return context._key
+
+
+def own_stream(context: Context) -> str | None:
+    """Give the key of the stream that an operator draws from, if it has one to itself."""
+    return None if context._seed is None else context._key

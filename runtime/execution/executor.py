@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn, cast
 
 import numpy as np
@@ -26,6 +27,9 @@ from blobnet.runtime.schemas.schema import operators
 if TYPE_CHECKING:
     from blobnet.runtime.workspace import Workspace
 
+# Each is told of a net just before it runs. That is how `train` learns what `after_step` runs.
+watchers: list[Callable[[BoundNet], None]] = []
+
 
 class BoundNet:
     """A net whose messages are parsed and whose names are resolved. Later edits do not reach it.
@@ -40,7 +44,7 @@ class BoundNet:
         self.workspace = workspace
         self._cells = cells_of(workspace)
         self.steps: list[Step] = []
-        self._ops: list[OperatorDef] = []
+        self.outlines: list[OperatorDef] = []
         self._defined: set[str] = set()
         # Its launches have scratch memory, so threads take turns.
         self._running = threading.RLock()
@@ -49,7 +53,7 @@ class BoundNet:
         lineage = xxhash.xxh3_64((within or "").encode())
         for op in net.op:
             lineage.update("".join(f"{op.type}>{name};" for name in op.output).encode())
-            self._ops.append(_outline(op))
+            self.outlines.append(_outline(op))
             device = op.device_option if op.HasField("device_option") else net.device_option
             try:
                 self._bind(op, device, None if within is None else lineage.hexdigest())
@@ -102,6 +106,8 @@ class BoundNet:
 
     def run(self, iterations: int = 1) -> None:
         rounds = rounds_of(iterations)
+        if watchers:
+            self._tell_watchers()
         # Overflow and NaN are values like any other in a net, as they are in its kernels.
         with self._running, np.errstate(all="ignore"):
             try:
@@ -112,11 +118,17 @@ class BoundNet:
                 self._raise(failure)
 
     def run_range(self, start: int, end: int) -> None:
+        self._tell_watchers()
         with self._running, np.errstate(all="ignore"):
             try:
                 run_steps(self.steps[start:end])
             except StepError as failure:
                 self._raise(failure)
+
+    def _tell_watchers(self) -> None:
+        # A copy, since another thread's training may end meanwhile.
+        for watcher in watchers.copy():
+            watcher(self)
 
     def _raise(self, failure: StepError) -> NoReturn:
         error = cast(Exception, failure.__cause__)
@@ -124,7 +136,7 @@ class BoundNet:
         raise self._blame(self.steps.index(failure.step), error) from cause
 
     def _blame(self, position: int, error: Exception) -> Error:
-        op = self._ops[position]
+        op = self.outlines[position]
         values = ((name, self._cells[name].value) for name in op.input)
         known = {name: dtypes.describe(v) for name, v in values if not isinstance(v, Empty)}
         return blame(op, error, f"operator {position} of net {self.name!r}", known)

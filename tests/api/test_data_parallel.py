@@ -316,3 +316,27 @@ def test_the_example_learns():
     """
     [printed], _ = on_ranks(2, script, Path(__file__).resolve().parents[2] / "examples")
     assert float(printed.split()[-1].rstrip("%")) >= 85
+
+
+def test_ranks_resume_what_each_one_changes_between_steps_and_take_an_edit():
+    script = """
+        def run(folder, until, rate):
+            init, net = blobnet.Net(), blobnet.Net()
+            total, offset = init.Const([0.0]), init.Const([0.0])
+            moved = net.Mul([net.Sum(["x", offset]), init.Const([rate])])
+            net.Add([total, net.Allreduce(moved, moved)], total)
+            ws = blobnet.Workspace({"x": np.float32([0])})
+            own = ws["own"] = blobnet.batches(50, 1, seed=rank)
+            common = ws["common"] = blobnet.batches(50, 1, seed=9)
+            def after_step(step):
+                ws.view("x")[:] = next(own) + next(common)
+                if rank == 1:
+                    ws.view(offset)[:] += 1
+            options = {"checkpoint": folder, "workspace": ws, "after_step": after_step}
+            return blobnet.train(net, init, until=until, **options)[total].item()
+
+        run("parts", 3, 1.0)
+        tell([run("parts", 6, 1.0), run("whole", 6, 1.0), run("parts", 8, 0.0)])
+    """
+    for ((resumed, unbroken, edited),) in ranks(2, script):
+        assert resumed == unbroken == edited > 0
