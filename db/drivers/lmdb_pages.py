@@ -145,18 +145,31 @@ class PageReader(FileReader):
         nodes = self._nodes(number, page)
         keys = [node.key for node in nodes]
         if depth == 1:
-            for node in nodes[bisect.bisect_left(keys, start or b"") :]:
-                yield self._record(number, page, node)
+            yield from self._leaf(number, page, nodes[bisect.bisect_left(keys, start or b"") :])
             return
         # A branch's first key is a placeholder, below every other.
         for node in nodes[bisect.bisect_right(keys, start or b"", 1) - 1 :]:
             yield from self._descend(node.size | node.flags << 32, depth - 1, start)
             start = None
 
-    def _page(self, number: int, kind: int) -> bytes:
-        size, header_size = self._meta.page_size, self._format.header_size
-        page = self.read(number * size, size) if number < self.capacity // size else b""
+    def _leaf(self, number: int, page: bytes, nodes: list[_Node]) -> Iterator[Record]:
+        """One check serves the first pages of all its values. Those before any fault are given."""
+        records, fault = [], None
+        try:
+            for node in nodes:
+                records.append(self._record(number, page, node))
+        except (Error, OSError) as error:
+            fault = error
         self._check_unchanged()
+        yield from records
+        if fault is not None:
+            raise fault
+
+    def _page(self, number: int, kind: int, pages: int = 1) -> bytes:
+        size, header_size = self._meta.page_size, self._format.header_size
+        page = self.read(number * size, pages * size) if number < self.capacity // size else b""
+        if kind != _OVERFLOW:
+            self._check_unchanged()
         if len(page) < size:
             raise self.damaged(f"page {number} lies past the end of the file")
         flags, _ = _HEADER_END.unpack_from(page, header_size - _HEADER_END.size)
@@ -194,4 +207,6 @@ class PageReader(FileReader):
         place = first * len(page) + header_size
         if place + size > self.capacity:
             raise self.damaged("its value lies past the end of the file", key)
-        return Record(key, size, self._page(first, _OVERFLOW)[header_size:][:size], place)
+        # A value that only just spills over is read now, which spares a later read and its check.
+        start = self._page(first, _OVERFLOW, 2 if header_size + size <= 2 * len(page) else 1)
+        return Record(key, size, start[header_size : header_size + size], place)
