@@ -72,7 +72,7 @@ class Fit:
         }
         self._first_writes: list[Callable[[], object]] = []
         self._writes: list[Callable[[], object]] = []
-        self._filled: dict[Hashable, Saved] = {}
+        self._claimed: dict[Hashable, Saved] = {}
         self._built: dict[Hashable, Any] = {}
 
     def check(self, state: Any) -> Any:
@@ -122,12 +122,13 @@ class Fit:
     def write(self, change: Callable[[], object], *, first: bool = False) -> None:
         (self._first_writes if first else self._writes).append(change)
 
+    def claim(self, identity: Hashable, saved: Saved) -> bool:
+        return self._claimed.setdefault(identity, saved).has_bits_of(saved)
+
     def fill(self, leaf: Leaf, saved: Saved) -> bool:
-        if (first := self._filled.get(identity := leaf.identity())) is not None:
-            return first.has_bits_of(saved)
-        self._filled[identity] = saved
-        self.write(functools.partial(leaf.write, saved))
-        return True
+        if (identity := leaf.identity()) not in self._claimed:
+            self.write(functools.partial(leaf.write, saved))
+        return self.claim(identity, saved)
 
     def selects(self, path: Path) -> bool:
         return self._selection is None or self._selection.covers(path)

@@ -19,6 +19,8 @@ Traits: TypeAlias = dict[str, Any]
 # By the `id` of each array in a state, the names that it has there.
 Names: TypeAlias = Mapping[int, list[str]]
 
+TIED = "is tied, but not in the db"
+
 
 class Stage(enum.IntEnum):
     """The order in which objects take their state. Arrays are filled after all of them."""
@@ -52,8 +54,11 @@ class Fit(Protocol):
     def match(self, old: Any, new: Any, path: Path, *, in_place: bool = True) -> Any:
         """Give what should stand in place of `old`, which is left alone unless `in_place`."""
 
+    def claim(self, identity: Hashable, saved: Saved) -> bool:
+        """Note that something is to hold `saved`. Gives false if it is already to hold others."""
+
     def fill(self, leaf: "Leaf", saved: Saved) -> bool:
-        """Have `leaf` filled at the end. Gives false if it is already to hold other values."""
+        """Claim `leaf`, and have it filled at the end."""
 
     def value(self, new: Any) -> Any:
         """Give what was saved, as it comes back without a template."""

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from blobnet.db.dtypes import Tensor
-from blobnet.db.state.adapters.base import Fit, Holder, Leaf, Traits
+from blobnet.db.state.adapters.base import TIED, Fit, Holder, Leaf, Traits
 from blobnet.db.state.paths import Path
 from blobnet.db.state.saved import Saved
 
@@ -154,6 +154,13 @@ class Node(Holder):
 
 class Variable(Node):
     """What a Flax module keeps each of its arrays in."""
+
+    def fit(self, new: Any, path: Path, fit: Fit, *, in_place: bool) -> Any:
+        saved = new.get("value") if in_place and isinstance(new, Mapping) else None
+        if isinstance(saved, Saved) and not fit.claim(id(self.value), saved):
+            fit.misfit(path, TIED)
+            return self.value
+        return super().fit(new, path, fit, in_place=in_place)
 
     def _can_change(self) -> bool:
         return True

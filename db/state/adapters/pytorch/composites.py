@@ -16,7 +16,7 @@ _COMPRESSED = {
     torch.sparse_csc: _BY_COLUMN,
     torch.sparse_bsc: _BY_COLUMN,
 }
-_QUANTISED_TYPES = (torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4)
+_BITS = {torch.qint32: 32, torch.qint8: 8, torch.quint8: 8, torch.quint4x2: 4, torch.quint2x4: 2}
 
 
 def adapt(tensor: Any) -> Holder | None:
@@ -107,13 +107,13 @@ class Quantised(_Composite):
 def _quantised(traits: Mapping[str, Any], parts: Mapping[str, Any]) -> Any:
     dtype, shape = tensors.named_type(traits["dtype"]), torch.Size(traits["shape"])
     integers = parts["integers"].contiguous().reshape(-1).view(torch.uint8)
-    if dtype not in _QUANTISED_TYPES or shape.numel() > 4 * len(integers):
+    if -(-shape.numel() * _BITS[dtype] // 8) != len(integers):
         raise ValueError(f"{len(integers)} bytes are no {dtype}{list(shape)}")
     scaling = {name: part for name, part in parts.items() if name != "integers"}
     per_channel = torch._empty_per_channel_affine_quantized
     make = per_channel if "axis" in parts else torch._empty_affine_quantized
     tensor = make(shape, dtype=dtype, device="cpu", **scaling)
-    integers.new_empty(0).set_(tensor.untyped_storage()).copy_(integers)
+    integers.new_empty(0).set_(tensor.untyped_storage())[: len(integers)].copy_(integers)
     return tensor
 
 

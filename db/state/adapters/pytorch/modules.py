@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from blobnet.db.state.adapters.base import Fit, Holder, Stage
+from blobnet.db.state.adapters.base import TIED, Fit, Holder, Stage
 from blobnet.db.state.adapters.pytorch import composites, names, rollback, tensors
 from blobnet.db.state.adapters.pytorch.tensors import Dense
 from blobnet.db.state.paths import Path
@@ -16,7 +16,6 @@ from blobnet.db.state.saved import Saved
 
 _LOADERS = ("load_state_dict", "_load_from_state_dict", "set_extra_state")
 _META = "is on the meta device, which holds no values. Call `to_empty` on its module"
-_TIED = "is tied, but not in the db"
 
 
 class Module(Holder):
@@ -75,7 +74,12 @@ class _Load:
             for name, tensor in _tensors_of(module, prefix):
                 leaf, listed = Dense(tensor), self._live.get(name)
                 is_itself = torch.is_tensor(listed) and Dense(listed).identity() == leaf.identity()
-                if is_itself and leaf.is_writable() and not self._is_hooked(name):
+                if (
+                    is_itself
+                    and leaf.is_plain()
+                    and leaf.is_writable()
+                    and not self._is_hooked(name)
+                ):
                     plain[name] = leaf
                 else:
                     exposed.add(leaf.identity())
@@ -106,7 +110,7 @@ class _Load:
         elif not isinstance(new := rest.pop(name), Saved) or str(new) != leaf.describe():
             self._fit.mismatch(leaf.value, new, path)
         elif not self._fit.fill(leaf, new):
-            self._fit.misfit(path, _TIED)
+            self._fit.misfit(path, TIED)
 
     def _metadata(self, saved: Any) -> Any:
         """It holds each module's version, by which hooks convert old states."""
@@ -151,7 +155,7 @@ class _Load:
             elif old.is_meta:
                 self._fit.misfit(path, _META)
             elif not _same_bits(self._arrivals.setdefault(Dense(old).identity(), new), new):
-                self._fit.misfit(path, _TIED)
+                self._fit.misfit(path, TIED)
             elif composites.adapt(new):
                 # PyTorch's own copy refuses another number of elements, or other scales.
                 composites.overwrite(old, new)

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from blobnet.db import dtypes
@@ -43,11 +44,30 @@ def build(saved: Saved, device: Any = "cpu") -> Any:
     return tensor.to(device)
 
 
+class _Memory:
+    """Shows a tensor to NumPy. `Tensor.numpy` would forbid resizing it ever after."""
+
+    def __init__(self, tensor: Any, dtype: dtypes.DType) -> None:
+        self._tensor = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.data_ptr(), False),
+            "typestr": f"|V{dtype.itemsize}",
+            "shape": tuple(tensor.shape),
+            "strides": tuple(step * dtype.itemsize for step in tensor.stride()),
+        }
+
+
 def _as_array(tensor: Any) -> Tensor:
     """A type that NumPy lacks, such as a pair of four-bit floats, is given as its bits."""
-    bits = getattr(torch, f"uint{8 * tensor.itemsize}", tensor.dtype)
-    array: Tensor = tensor.view(bits).numpy()
-    return array.view(dtypes.named(type_name(tensor.dtype)) or array.dtype)
+    dtype = dtypes.named(type_name(tensor.dtype)) or np.dtype(f"u{tensor.itemsize}")
+    if not tensor.data_ptr():
+        return np.zeros(tensor.shape, dtype)
+    return np.asarray(_Memory(tensor, dtype)).view(dtype)
+
+
+def _offset(tensor: Any) -> int:
+    return int(tensor.storage_offset() * tensor.itemsize)
 
 
 def _strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
@@ -100,7 +120,7 @@ class Dense(Leaf):
     def identity(self) -> Hashable:
         tensor = self.value
         # On some devices, every tensor's address is 0.
-        if not (self.is_plain() and tensor.numel() and tensor.untyped_storage().data_ptr()):
+        if not (self.is_plain() and tensor.numel() and tensor.data_ptr() > _offset(tensor)):
             return id(tensor)
         view = tensor.shape, tensor.stride(), tensor.dtype, tensor.is_conj(), tensor.is_neg()
         return tensor.device, tensor.data_ptr(), *view
