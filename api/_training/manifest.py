@@ -17,6 +17,7 @@ class Manifest:
         others: Those that do not tell one net from another, such as what `after_step` made.
         objects: Those that are saved by their state.
         deleted: Those that were there at the start, and are gone.
+        inputs: The digest of each that the net reads, and that is not saved since it is as fed.
         stored_as: Those that are stored under other names, with these.
         started_as: The first type and shape of each blob that had since taken another.
         roles: How to know the blobs with made-up names that were there from the start.
@@ -27,6 +28,7 @@ class Manifest:
     others: list[str]
     objects: list[str]
     deleted: list[str]
+    inputs: dict[str, str]
     stored_as: dict[str, str]
     started_as: dict[str, str]
     roles: dict[str, Role]
@@ -48,6 +50,7 @@ class Manifest:
                 others=_strings(found["others"]),
                 objects=_strings(found["objects"]),
                 deleted=_strings(found["deleted"]),
+                inputs=_table(found["inputs"]),
                 stored_as=_table(found["stored_as"]),
                 started_as=_table(found["started_as"]),
                 roles={name: Role(role[0], role[1], role[2:]) for name, role in roles.items()},

@@ -77,7 +77,7 @@ class OwnCheckpoint:
         state.listed = dict(zip(inputs, saving.stored_names(inputs, self._arguments), strict=True))
         if is_replaced:
             return
-        if left_out := [name for name in state.changing if name not in state.listed]:
+        if left_out := [name for name in state.baseline.changing if name not in state.listed]:
             state.warned_of.update(left_out)
             warn(
                 f"{self._where} leaves out {listed(left_out)}, so a run resumed from its "
@@ -85,8 +85,10 @@ class OwnCheckpoint:
             )
         later = list(dataflow.walk(self._net.op[self._position + 1 :]))
         touched = {name for op in later for name in op.output}
-        touched |= {name for op in later for name in op.input if name in state.moved_by_reading}
-        if stale := [name for name in state.changing if name in touched]:
+        touched |= {
+            name for op in later for name in op.input if name in state.baseline.moved_by_reading
+        }
+        if stale := [name for name in state.baseline.changing if name in touched]:
             warn(
                 f"{self._where} runs before the update of {listed(stale)}, so a run resumed "
                 "from its checkpoints loses that update. Make it the net's last operator."

@@ -6,6 +6,8 @@ import re
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 
+import xxhash
+
 from blobnet.db.errors import listed, warn
 from blobnet.runtime.building import dataflow
 from blobnet.runtime.building.names import MadeUpNames
@@ -122,11 +124,11 @@ class Witness:
             op, key = net.outlines[position], own_stream(net.steps[position].context)
             outputs = ",".join(map(names.given, op.output))
             alike[f"{owner}:{op.type}>{outputs}", _seed(key or "")].append(position)
-        # Other nets may share a name, so their length helps to tell them apart.
-        length = "" if net is self._main else f" in {len(net.steps)}"
+        # Other nets may share a name, so their operators help to tell them apart.
+        outline = "" if net is self._main else f" in {_outline(net, names)}"
         for (what, _), found in alike.items():
             for number, position in enumerate(found, 1):
-                yield position, f"{what}#{number} of {len(found)}{length}"
+                yield position, f"{what}#{number} of {len(found)}{outline}"
 
     def _hand_over_streams(self, net: BoundNet) -> None:
         keys = {
@@ -198,6 +200,11 @@ class Witness:
             f"The newest checkpoint of {self._source} cannot tell the {what} from others, since "
             "the nets have been edited, so that starts afresh. Name such operators' outputs."
         )
+
+
+def _outline(net: BoundNet, names: MadeUpNames) -> str:
+    ops = [(op.type, *map(names.given, [*op.input, *op.output])) for op in net.outlines]
+    return xxhash.xxh32_hexdigest(repr(ops).encode())
 
 
 def _seed(key: str) -> str:

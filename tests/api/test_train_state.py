@@ -127,6 +127,15 @@ def summing():
     return init, net
 
 
+def test_an_input_that_was_fed_another_value_before_is_logged(caplog):
+    for until, x in ((1, 1), (2, 1), (3, 5)):
+        assert not caplog.text
+        (init, net), ws = summing(), blobnet.Workspace({"x": np.float32([x])})
+        blobnet.train(net, init, until=until, checkpoint="run", workspace=ws)
+    assert ws["sum"] == 7
+    assert "The script's value of 'x'" in caplog.text
+
+
 @pytest.mark.parametrize("load_all", [False, True])
 def test_what_the_init_net_loads_comes_from_the_checkpoint(load_all):
     for until, x in ((2, 1), (4, 100)):
@@ -153,6 +162,33 @@ def test_state_may_change_its_shape():
         net.Copy(longer, "history")
         ws = blobnet.train(net, init, until=until, checkpoint="run")
     assert ws["history"].tolist() == [1, 2, 2, 2, 2]
+
+
+def test_a_seeded_operator_in_a_branch_resumes_under_other_names():
+    def run(until, checkpoint):
+        (init, net), branch = summing(), blobnet.Net()
+        branch.Copy(branch.GaussianFill([], shape=[1], random_seed=1), "x")
+        init.ConstantFill([], "x", shape=[1])
+        is_due = init.Const([True])
+        net.If(net.Copy(net.Not(is_due), is_due), ["x"], then_net=branch.Proto())
+        return blobnet.train(net, init, until=until, checkpoint=checkpoint)["sum"]
+
+    for until in (2, 3, 5):
+        run(until, "run")
+    assert run(9, "run") == run(9, None)
+
+
+def test_seeded_operators_that_an_edit_leaves_alike_are_warned_of():
+    def run(until, count):
+        init, net = blobnet.Net(), blobnet.Net()
+        net.Iter([], "count")
+        for _ in range(count):
+            net.GaussianFill([], shape=[1], random_seed=1)
+        blobnet.train(net, init, until=until, checkpoint="run")
+
+    run(1, 2)
+    with pytest.warns(UserWarning, match="cannot tell the random stream"):
+        run(2, 3)
 
 
 # Runs of the first release
@@ -220,6 +256,7 @@ def by_a_seeded_net_that_is_bound_anew(init, ws):
 
 def from_what_was_drawn_for_it(init, ws):
     drawn = init.GaussianFill([], shape=[1])
+    init.Sqr(drawn)
     return lambda step: ws.update(x=ws[drawn])
 
 
