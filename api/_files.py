@@ -20,9 +20,10 @@ def read(path: Path) -> bytes:
 
 
 def refuse_other_formats(specimen: Specimen, *expected: table.Format) -> None:
-    """Raise if this is known to be none of those. Any text passes, since a net may be text."""
+    """Raise if this is known to be none of those. Where a net may be, so may any text."""
     format = table.by_content(specimen)
-    if format is not None and format not in (*expected, table.TEXT):
+    may_be_a_net = format is table.TEXT and table.MODEL in expected
+    if not (format is None or format in expected or may_be_a_net):
         raise refusals.refusal(specimen.location, format)
 
 

@@ -16,6 +16,8 @@ from blobnet._paddle.proto.paddle_pb2 import TensorDesc
 from blobnet.db import dtypes
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import CorruptDBError, Error, MissingBlobError, listed
+from blobnet.db.foreign import refusals, table
+from blobnet.db.foreign.specimen import Specimen
 
 _RANGE = struct.Struct("<ff")
 _MOST_DIMS = 32
@@ -131,6 +133,8 @@ Layout = list[tuple[str, bytes, Mapping[str, TensorDesc | None]]]
 
 
 def combined(data: bytes, source: str, variables: Mapping[str, TensorDesc]) -> Layout:
+    if table.TEXT.matches(Specimen.of_bytes(data, source)):
+        raise refusals.refusal(source, table.TEXT)
     return [(source, data, variables)]
 
 

@@ -17,6 +17,8 @@ from blobnet.db.foreign.pickles import Allowance, Call, InvalidError
 
 _OLD_MAGIC = 0x1950A86A20F9469CFC6C
 _BLOCK = 1 << 20
+# The most that deflate can shrink anything by.
+_MOST_INFLATION = 1032
 _ELEMENTS = {
     "Bool": "bool",
     "Byte": "uint8",
@@ -92,6 +94,9 @@ def from_zip(archive: zipfile.ZipFile, allowance: Allowance) -> TorchFile:
     for member in members.values():
         if member.header_offset < 0:
             raise InvalidError("bytes are missing from its middle")
+        is_stored = member.compress_type == zipfile.ZIP_STORED
+        if member.file_size > member.compress_size * (1 if is_stored else _MOST_INFLATION):
+            raise InvalidError(f"{member.filename!r:.80} claims more bytes than it holds")
         if not has_checksums:
             member.CRC = None  # type: ignore[assignment]
     main = next((name for name in members if re.fullmatch(r"[^/]+/data\.pkl", name)), None)

@@ -235,6 +235,16 @@ def test_a_pointer_in_a_models_folder_is_named(file):
     assert "LFS" in run("verify", folder, status=2).stderr
 
 
+def test_text_in_place_of_paddles_parameters_is_named():
+    shutil.copytree(PADDLE / "mlp", "mlp")
+    write(dict.fromkeys(["mlp/inference.pdiparams", "run/model.pdparams"], b"Entry not found"))
+    assert_named(
+        "plain text",
+        lambda: blobnet.Predictor.load("mlp"),
+        lambda: blobnet.load_checkpoint("run", {}),
+    )
+
+
 def test_files_that_dvc_or_an_annex_has_not_fetched_are_named():
     write({"a.dvc": b"outs:\n- md5: ab\n"})
     os.symlink(".git/annex/objects/ab/cd/SHA256E-s12--ab", "b")

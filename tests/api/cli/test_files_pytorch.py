@@ -146,6 +146,15 @@ def test_a_tensor_may_not_reach_past_its_storage():
     assert "past the end" in run("ls", "x.pt", status=1).stderr
 
 
+def test_a_member_may_not_claim_more_bytes_than_it_holds():
+    torch.save({"w": torch.ones(4)}, "x.pt")
+    data = bytearray(Path("x.pt").read_bytes())
+    # The last byte of the first member's size, in the zip's directory.
+    data[data.index(b"PK\1\2") + 27] ^= 0x40
+    Path("x.pt").write_bytes(data)
+    assert "claims more bytes" in run("ls", "x.pt", status=1).stderr
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_a_whole_module_is_refused_with_the_way_out():
     torch.save(torch.nn.Linear(2, 2), "module.pt")
