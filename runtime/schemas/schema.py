@@ -180,7 +180,8 @@ class Schema:
                     f"argument {name!r} as {fields[2][0].name!r}",
                     f"it also has a value as {fields[1][0].name!r}",
                 )
-        if self.ignored_rules:
+        # A backward pass is not the user's, and would only repeat the forward one's mistakes.
+        if self.ignored_rules and not op.is_gradient_op:
             given = {name: x for name, x in arguments.items() if x != declared[name].default}
             for rule in self.ignored_rules:
                 yield from rule(given, len(op.input))

@@ -75,6 +75,13 @@ def test_what_could_not_change_the_result_passes(op_type, inputs, outputs, argum
     assert heard_on_binding(net_of(op_type, inputs, outputs, arguments)) == []
 
 
+def test_a_backward_pass_is_not_warned_of():
+    net = blobnet.Net()
+    stacked, _ = net.Concat(["a", "b"], 2, axis=0, add_axis=1)
+    net.AddGradientOperators([stacked])
+    assert heard_on_binding(net) == []
+
+
 def test_an_argument_given_twice_is_warned_of_unless_both_agree():
     for earlier, count in ((2.5, 1), (7.0, 0)):
         net = net_of("Scale", 1, 1, {"arg": [make_argument("scale", earlier)], "scale": 7.0})
