@@ -10,6 +10,7 @@ from blobnet.db.foreign.specimen import Specimen
 
 def read(path: Path) -> bytes:
     try:
+        path = Path(os.path.expanduser(path))
         if path.exists() and not path.is_file():
             raise Error(f"Cannot read {path}: it is not a regular file. Check the path.")
         refusals.refuse_stand_ins(Specimen(str(path)))

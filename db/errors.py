@@ -17,6 +17,10 @@ class CorruptDBError(Error):
     cause: str | None = None
 
 
+class NotADBError(Error):
+    """A location holds text, or nothing that is known. In a run's step, damage may leave that."""
+
+
 class MissingDBError(Error, FileNotFoundError):
     """There is no db at a location."""
 
@@ -33,12 +37,12 @@ class StoreError(OSError):
     """An object store refused or failed. The text gives the cause and the next step."""
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's line, however deep in blobnet the cause was found."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("blobnet."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def printable(text: object) -> str:

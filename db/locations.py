@@ -4,7 +4,7 @@ import os
 import re
 from typing import TypeAlias
 
-from blobnet.db.errors import Error
+from blobnet.db.errors import Error, warn
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -39,12 +39,38 @@ def checked(path: Location) -> str:
             f"This {scheme(location)}:// location holds credentials, which would end up in logs. "
             "Take them out, and give them in the environment, as in AWS_ACCESS_KEY_ID."
         )
-    return location
+    return _from_home(location) if location.startswith("~") else location
+
+
+def _from_home(location: str) -> str:
+    """The first release made a folder named "~". What it stored there is still found."""
+    folder, last = os.path.split(location)
+    stored = folder if "%" in last else location
+    if not os.path.lexists(stored) or os.path.lexists(os.path.expanduser(stored)):
+        return os.path.expanduser(location)
+    if (meant := os.path.expanduser(location)) != location:
+        warn(f"Using ./{location}, which exists, and not {meant}. Move it there, or write './~'.")
+    return os.path.join(".", location)
 
 
 def absolute(location: str) -> str:
     """Give the one spelling of a location, which a later `chdir` does not move."""
     if scheme(location) is None:
-        return os.path.abspath(location)
+        # After a link, ".." leads to the parent of its target.
+        head, up, rest = f"/{location}/".rpartition("/../")
+        through = os.path.realpath(f"{head}/.."[1:]) if up else ""
+        return os.path.abspath(f"{through}/{rest}".replace("//", "/") if up else location)
     start, _, rest = location.partition("://")
     return f"{start}://{rest.rstrip('/') or rest[:1]}"
+
+
+def refuse_dangling(location: str) -> None:
+    """What lies behind a link that leads nowhere is out of reach, and need not be absent."""
+    path = location if scheme(location) else absolute(location)
+    while not (scheme(location) or os.path.lexists(path)):
+        path = os.path.dirname(path)
+    if os.path.islink(path) and not os.path.exists(path):
+        raise Error(
+            f"Cannot reach {location}: {path} is a link to {os.readlink(path)}, which is "
+            "not there. Mount or make that, or remove the link."
+        )

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from blobnet.db import cores
+from blobnet.db import cores, interrupts
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -20,6 +20,8 @@ Result = TypeVar("Result")
 
 # How many requests to an object store are under way at once.
 REQUESTS = 8
+# In seconds. A task that fails never hands over its turn.
+_LOOK_FOR_FAILURE_EVERY = 0.02
 
 _limit = contextvars.ContextVar("threads", default=sys.maxsize)
 
@@ -57,10 +59,17 @@ def run(
     # Popped, so that the list does not keep what the first tasks hold alive.
     job = _Job(itertools.chain((first.pop(0) for _ in range(len(first))), rest), in_order)
     try:
-        (_waiting_pool if remote else _pool).invite([job.work] * helpers)
+        (_waiting_pool if remote else _pool).invite([job.help] * helpers)
         job.work()
+    except BaseException as failure:
+        job.failure = job.failure or failure
+        # Ctrl-C outranks a helper's failure.
+        if not isinstance(failure, Exception):
+            raise
     finally:
         job.finish()
+    if job.failure is not None:
+        raise job.failure
 
 
 def offer(works: Sequence[Callable[[], None]]) -> None:
@@ -90,59 +99,61 @@ def request(work: Callable[[], None]) -> "Future[None]":
 
 
 class _Job(Generic[Result]):
+    """Ctrl-C may strike the calling thread at any point, so it takes only plain locks."""
+
     def __init__(
         self, tasks: Iterator[Callable[[], Result]], in_order: Callable[[Result], None] | None
     ) -> None:
-        self._tasks = enumerate(tasks)
-        self._in_order = in_order
+        self._tasks, self._in_order = tasks, in_order
         self._taking = threading.Lock()
-        self._changed = threading.Condition()
-        self._workers: set[int] = set()
-        self._turn = 0
-        self._over = False
-        self._failure: BaseException | None = None
+        # Each helper holds a lock of its own while it works.
+        self._helpers: list[threading.Lock] = []
+        # Released once the last task that was taken has handed over its result.
+        self._turn = threading.Lock()
+        self._is_over = False
+        self.failure: BaseException | None = None
+
+    def help(self) -> None:
+        with (busy := threading.Lock()):
+            self._helpers.append(busy)
+            try:
+                self.work()
+            except BaseException as failure:
+                self.failure = self.failure or failure
 
     def work(self) -> None:
-        try:
-            with self._changed:
-                if self._over:
-                    return
-                self._workers.add(threading.get_ident())
-            while self._failure is None and self._run_next():
-                pass
-        except BaseException as failure:
-            self._failure = self._failure or failure
-        finally:
-            with self._changed:
-                self._workers.discard(threading.get_ident())
-                self._changed.notify_all()
+        while self.failure is None and not self._is_over and self._run_next():
+            interrupts.safe_point()
 
     def _run_next(self) -> bool:
         with self._taking:
-            number, task = next(self._tasks, (0, None))
-        if task is None:
-            return False
+            task, before = next(self._tasks, None), self._turn
+            if task is None:
+                return False
+            if self._in_order is not None:
+                (own := threading.Lock()).acquire()
+                self._turn = own
         result = task()
         if self._in_order is not None:
-            with self._changed:
-                self._changed.wait_for(lambda: self._turn == number or self._failure)
-            if self._failure is None:
-                self._in_order(result)
-                with self._changed:
-                    self._turn += 1
-                    self._changed.notify_all()
+            while not before.acquire(timeout=_LOOK_FOR_FAILURE_EVERY):
+                if self.failure is not None:
+                    return False
+            self._in_order(result)
+            own.release()
         return True
 
     def finish(self) -> None:
         """Wait for the helpers that joined in; those still queued behind other work never will."""
-        with self._changed:
-            self._over = True
-            self._workers.discard(threading.get_ident())
-            self._changed.wait_for(lambda: not self._workers)
+        self._is_over, waited_for = True, 0
+        while waited_for < len(self._helpers):
+            try:
+                with self._helpers[waited_for]:
+                    waited_for += 1
+            except BaseException as interrupt:
+                # The helpers still use the caller's memory and files.
+                self.failure = self.failure or interrupt
         # An invitation may stay queued for long, and would keep what the last task holds alive.
-        self._tasks = enumerate(())
-        if self._failure is not None:
-            raise self._failure
+        self._tasks, self._in_order = iter(()), None
 
 
 class _Pool:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from google.protobuf import empty_pb2, json_format, text_format
 from google.protobuf.message import DecodeError, Message
 
+from blobnet.db import locations
 from blobnet.db.drivers import explaining
 from blobnet.db.drivers.staging import write_atomically
 from blobnet.db.errors import CorruptDBError, Error
@@ -152,6 +153,7 @@ def parse_net_or_plan(data: bytes, source: str) -> NetDef | PlanDef:
 
 def within_limit(path: str | os.PathLike[str]) -> Path:
     """Refuse a file that is too large to be one message, before it is read into memory."""
+    path = locations.checked(path)
     if os.path.isfile(path) and os.path.getsize(path) >= _LARGEST:
         raise Error(f"Cannot read {path}: no net, plan or pack reaches 2 GiB. Check the path.")
     return Path(path)
@@ -176,5 +178,5 @@ def write(message: Message, path: str | os.PathLike[str]) -> None:
         data = f"{json_format.MessageToJson(message, preserving_proto_field_name=True)}\n".encode()
     else:
         data = message.SerializeToString()
-    with explaining("write", os.fspath(path)):
-        write_atomically(os.fspath(path), data)
+    with explaining("write", location := locations.checked(path)):
+        write_atomically(location, data)

@@ -89,9 +89,11 @@ def _warn_of_what_is_passed_over(folder: Specimen) -> None:
     """A new run may share its folder with the model that it starts from, so this is no error."""
     refusals.refuse_stand_ins(folder)
     files = (name for name in folder.members if name.endswith((".pdparams", ".pt", ".pth")))
-    if format := table.by_content(folder):
+    format = table.by_content(folder)
+    # A restore has warned already of other libraries' checkpoints.
+    if format is table.MODEL:
         warn(f"{refusals.refusal(folder.location, format)} Training starts afresh.")
-    elif name := next(files, None):
+    elif format is None and (name := next(files, None)):
         warn(f"{folder.location} holds {name}, but no run, so training starts afresh.")
 
 

@@ -60,7 +60,7 @@ class Part:
 
 def find(model: ModelSource, params: ParametersSource) -> tuple[Part, Part | None]:
     if isinstance(model, str | os.PathLike) and not drivers.recognize(locations.checked(model)):
-        path = Path(os.fsdecode(model))
+        path = Path(locations.checked(model))
         model = messages.within_limit(
             _model_in(path) if os.path.isdir(path) else _with_suffix(path)
         )

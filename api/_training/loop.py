@@ -124,7 +124,11 @@ def train(
                 background.wait_for(own_ones[-1].series().folder, raising=True)
             number = step + offset
             taken = taken_over is not None and number % taken_over.every == 0
-            if checkpoint is not None or preempted or taken:
+            # Saved twice, the operator's own step would be taken for the start of a new line.
+            is_saved = (
+                checkpoint is None and taken_over is None and number % own_ones[-1].every == 0
+            )
+            if checkpoint is not None or taken or (preempted and not is_saved):
                 run.save(number, state, score=score, force=preempted or taken or step == until)
             if preempted or run.should_stop:
                 run.wait()

@@ -73,7 +73,7 @@ def sync_tree(path: str) -> None:
 
 def make_folders(folder: str) -> None:
     """Make a folder and its parents, durably."""
-    folder = os.path.abspath(folder)
+    folder = os.path.realpath(folder)
     if not os.path.isdir(folder):
         make_folders(os.path.dirname(folder))
         os.makedirs(folder, exist_ok=True)

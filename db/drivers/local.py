@@ -2,17 +2,34 @@
 
 import abc
 import contextlib
+import contextvars
 import os
+import re
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Self
 
-from blobnet.db.drivers import filesystem, locks, staging
+from blobnet.db import locations
+from blobnet.db.drivers import filesystem, locks, permissions, staging
 from blobnet.db.drivers.base import Driver, Put, Reader, Writer
 from blobnet.db.errors import Error
 
 # A save may replace a folder, and remove the old one, while it is being opened.
 _ATTEMPTS = 100
+# What file browsers and NFS leave in any folder.
+_LITTER = re.compile(r"\.DS_Store|\._.*|\.directory|\.nfs[0-9a-f]+|Thumbs\.db|desktop\.ini")
+
+_replaces_links = contextvars.ContextVar("replaces links", default=False)
+
+
+@contextlib.contextmanager
+def replacing_links() -> Iterator[None]:
+    """In the block, a save at a link takes the place of the link, and not of its target."""
+    token = _replaces_links.set(True)
+    try:
+        yield
+    finally:
+        _replaces_links.reset(token)
 
 
 class LocalDriver(Driver):
@@ -79,6 +96,13 @@ class LocalDriver(Driver):
             return []
 
     def delete(self, location: str) -> None:
+        """What a user has put in a db's folder is kept, in a folder beside it."""
+        strangers = [] if os.path.islink(location) else _strangers_in(location)
+        if strangers and len(strangers) < len(os.listdir(location)):
+            os.makedirs(kept := f"{location.rstrip('/')}.kept", exist_ok=True)
+            for name in set(strangers).difference(os.listdir(kept)):
+                filesystem.current.rename(os.path.join(location, name), os.path.join(kept, name))
+            filesystem.current.sync(kept)
         _refuse_unless_replaceable(location, "delete")
         staging.delete(location)
 
@@ -97,9 +121,12 @@ class Replacement:
     def __init__(self, location: str) -> None:
         # Resolved, so that a link keeps pointing at the db, and a later `chdir` changes nothing.
         self._target = os.path.realpath(location)
+        if _replaces_links.get() and os.path.islink(location):
+            self._target = locations.absolute(location)
         _refuse_unless_replaceable(self._target, "save to")
         staging.clear_dead_stages(os.path.dirname(self._target))
-        self._stage = staging.Stage(os.path.dirname(self._target))
+        is_private = permissions.is_private(self._target)
+        self._stage = staging.Stage(os.path.dirname(self._target), is_private=is_private)
         self.path = self._stage.path
 
     def __enter__(self) -> Self:
@@ -121,17 +148,23 @@ def _identity(path: str) -> tuple[int, int] | None:
     return status.st_ino, status.st_ctime_ns
 
 
-def _refuse_unless_replaceable(path: str, action: str) -> None:
+def _strangers_in(path: str) -> list[str]:
     from blobnet.db import drivers
 
+    strangers = set(names := os.listdir(path) if os.path.isdir(path) else [])
+    for driver in drivers.registered().values():
+        if isinstance(driver, LocalDriver):
+            strangers.difference_update(driver.owns(names))
+    return sorted(name for name in strangers if not _LITTER.fullmatch(name))
+
+
+def _refuse_unless_replaceable(path: str, action: str) -> None:
+    if os.path.islink(path):
+        return
     if os.path.isdir(path):
-        strangers = set(names := os.listdir(path))
-        for driver in drivers.registered().values():
-            if isinstance(driver, LocalDriver):
-                strangers.difference_update(driver.owns(names))
-        if strangers:
+        if strangers := _strangers_in(path):
             raise Error(
-                f"Cannot {action} {path}: the folder holds {min(strangers)!r}, which is not part "
+                f"Cannot {action} {path}: the folder holds {strangers[0]!r}, which is not part "
                 "of a db. Choose another path, or move that away."
             )
     elif os.path.exists(path) and not os.path.isfile(path):

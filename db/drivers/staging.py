@@ -6,7 +6,8 @@ import os
 import re
 from typing import Self
 
-from blobnet.db.drivers import filesystem
+from blobnet.db import locations
+from blobnet.db.drivers import filesystem, permissions
 from blobnet.db.drivers.locks import Lock
 
 _STAGE = re.compile(r"\.blobnet-[0-9a-f]{16}\.tmp")
@@ -16,10 +17,10 @@ _SET_ASIDE = re.compile(r"\.(.+)\.blobnet-old", re.DOTALL)
 class Stage:
     """A hidden folder, locked for as long as its writer lives. `path` is an unused name in it."""
 
-    def __init__(self, parent: str) -> None:
+    def __init__(self, parent: str, *, is_private: bool = False) -> None:
         while True:
             self._folder = os.path.join(parent, f".blobnet-{os.urandom(8).hex()}.tmp")
-            os.mkdir(self._folder)
+            os.mkdir(self._folder, 0o700 if is_private else 0o777)
             try:
                 self._lock = _lock_of(self._folder)
             except FileNotFoundError:
@@ -47,6 +48,7 @@ class Stage:
     def publish(self, target: str) -> None:
         """Move the finished db to `target`. After a crash, the old db or the new is there."""
         fs = filesystem.current
+        permissions.inherit(self.path, current(target))
         filesystem.sync_tree(self.path)
         if not os.path.lexists(target) or not any(map(os.path.isdir, (self.path, target))):
             fs.rename(self.path, target)
@@ -97,7 +99,7 @@ def listing(folder: str) -> list[str]:
 
 
 def delete(path: str) -> None:
-    parent = os.path.dirname(os.path.abspath(path))
+    parent = os.path.dirname(locations.absolute(path))
     with Stage(parent) as stage:
         stage.take(_aside(path))
         stage.take(path)
@@ -110,7 +112,7 @@ def write_atomically(path: str, data: bytes) -> None:
     target = os.path.realpath(path)
     if os.path.isdir(target):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-    with Stage(os.path.dirname(target)) as stage:
+    with Stage(os.path.dirname(target), is_private=permissions.is_private(target)) as stage:
         with open(stage.path, "wb") as file:
             file.write(data)
         stage.publish(target)

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable
 
-from blobnet.db.errors import Error
+from blobnet.db.errors import Error, NotADBError
 from blobnet.db.foreign import table
 from blobnet.db.foreign.specimen import Specimen
 from blobnet.db.foreign.table import Format
@@ -19,7 +19,8 @@ _WEB_FILES = (".html", ".htm", ".xml", ".svg", ".json")
 def refusal(location: str, format: Format, member: str | None = None) -> Error:
     subject = "it" if member is None else f"its {member}"
     advice = format.advice.format(shlex.quote(location))
-    return Error(f"Cannot load {location}: {subject} is {format.what}. {advice}")
+    kind = NotADBError if format is table.TEXT else Error
+    return kind(f"Cannot load {location}: {subject} is {format.what}. {advice}")
 
 
 def refuse_stand_ins(specimen: Specimen, members: Iterable[str] = ()) -> None:
@@ -56,7 +57,7 @@ def _refuse_unknown_file(file: Specimen) -> None:
         return
     if format := table.by_name(file):
         raise refusal(file.location, format) from None
-    raise Error(
+    raise NotADBError(
         f"Cannot load {file.location}: it is no db, nor of any format that blobnet knows. "
         "Load it with the program that wrote it, and pass the arrays to blobnet.save."
     ) from None
@@ -65,7 +66,7 @@ def _refuse_unknown_file(file: Specimen) -> None:
 def _refuse_unknown_folder(folder: Specimen) -> None:
     others = [name for name in folder.members if not _LEFT_OF_A_DB.fullmatch(name)]
     if others:
-        raise Error(
+        raise NotADBError(
             f"Cannot load {folder.location}: the folder is no db, and holds other files, such as "
             f"{others[0]!r}. Name one of them; or, if they are a run's steps, give their pattern "
             "to blobnet.Checkpointer."

@@ -22,6 +22,8 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "score": (float, NoneType),
     "best_score": (float, NoneType),
     "higher_is_better": (bool,),
+    "sound": (bool,),
+    "nans": (dict,),
 }
 
 
@@ -35,3 +37,5 @@ def check(notes: Any) -> None:
     names = [*notes.get("order", ()), *notes.get("aliases", {}).values()]
     if not all(isinstance(name, str) for name in names):
         raise ValueError("a blob's name is not a string")
+    if not all(isinstance(count, int) for count in notes.get("nans", {}).values()):
+        raise ValueError("a count of NaNs is not a number")

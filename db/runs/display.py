@@ -6,6 +6,7 @@ from typing import Any
 
 from blobnet.db import notebook
 from blobnet.db.errors import Error
+from blobnet.db.runs.listing import notes_of
 from blobnet.db.runs.series import Series
 
 # Each costs the opening of a db, perhaps over a network.
@@ -17,7 +18,7 @@ def run_as_html(series: Series) -> str:
     """Show what is there now. A save that is under way is not waited for."""
     try:
         steps = series.steps()
-        notes = {step.number: step.notes() for step in steps[-_MOST_STEPS:]}
+        notes = {step.number: notes_of(step) for step in steps[-_MOST_STEPS:]}
     except Error as error:
         return notebook.display(f"Run {series}", str(error))
     whole = {step: found for step, found in notes.items() if found is not None}

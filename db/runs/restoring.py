@@ -3,9 +3,12 @@
 from typing import Any, NamedTuple
 
 from blobnet.db import storage
-from blobnet.db.errors import CorruptDBError, Error, MissingDBError, warn
+from blobnet.db.errors import CorruptDBError, Error, MissingDBError, NotADBError, warn
+from blobnet.db.foreign import table
+from blobnet.db.foreign.specimen import Specimen
 from blobnet.db.groups import Group
-from blobnet.db.runs.series import Series, Step
+from blobnet.db.runs.plan import Step
+from blobnet.db.runs.series import Series
 from blobnet.db.storage import background
 from blobnet.db.storage.requests import Request
 
@@ -17,7 +20,7 @@ class Found(NamedTuple):
 
 
 def newest_whole(
-    series: Series, number: int | None, template: Any, group: Group, damaged: set[int]
+    series: Series, number: int | None, template: Any, group: Group, damaged: set[Step]
 ) -> Found | None:
     """Read step `number`, or the newest that is whole. Those passed over are added to `damaged`."""
     background.wait_for(series.folder)
@@ -31,13 +34,14 @@ def newest_whole(
     while steps := group.first(untried, doing):
         outcome = _read(step := steps[-1], template, group)
         if isinstance(outcome, Found):
+            damaged.discard(step)
             return outcome
         if step not in group.first(series.steps, "restoring"):
             continue
         if number is not None:
             raise outcome
         failures[step] = outcome
-        damaged.add(step.number)
+        damaged.add(step)
         if len(steps) > 1:
             warn(f"Passing over step {step.number}. {outcome}")
     if failures:
@@ -46,7 +50,17 @@ def newest_whole(
             f"No step of {series} can be loaded:{causes}\n"
             "Bring back a whole copy, or move these away to start afresh."
         )
+    if series.has_default_names and group.rank == 0:
+        _warn_of_another_librarys_run(series.folder)
     return None
+
+
+def _warn_of_another_librarys_run(folder: str) -> None:
+    format = table.by_content(Specimen(folder))
+    if format is not None and format not in (table.MODEL, table.RUN, table.PADDLE_HUB):
+        warn(
+            f"{folder} holds no steps of blobnet's, so training starts afresh. It is {format.what}."
+        )
 
 
 def _candidates(series: Series, number: int | None) -> list[Step]:
@@ -66,7 +80,7 @@ def _read(step: Step, template: Any, group: Group) -> Found | Error:
         request = Request(step.location, template, lambda: group)
         try:
             found.append(Found(step, *storage.read(step.location, None, request.read)))
-        except (CorruptDBError, MissingDBError) as error:
+        except (CorruptDBError, MissingDBError, NotADBError) as error:
             return error
         return None
 

@@ -5,41 +5,29 @@ import functools
 import itertools
 import os
 import re
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Self
 
 from blobnet.db import drivers, locations
 from blobnet.db.drivers.base import Driver
 from blobnet.db.drivers.objects.driver import ObjectDB
-from blobnet.db.errors import CorruptDBError, Error, MissingDBError
-from blobnet.db.records.reading import read_notes
+from blobnet.db.errors import Error, warn
 from blobnet.db.runs.patterns import Pattern
+from blobnet.db.runs.plan import Step
 
 _HOLDS_STEP = re.compile(r"%(0\d+)?d")
 _DEFAULT_PATTERN = "step_%08d"
 _ABANDONED = ".abandoned"
 
 
-class Step(NamedTuple):
-    number: int
-    location: str
-
-    def notes(self) -> dict[str, Any] | None:
-        """Give the step's notes, or None if it is gone or too damaged to have any."""
-        try:
-            with drivers.open_reader(self.location) as reader:
-                return read_notes(reader, self.location)
-        except (CorruptDBError, MissingDBError):
-            return None
-
-
 class Series:
     """Without a `pattern`, steps have the default names, which end in their driver's."""
 
     def __init__(self, folder: str, pattern: str | None, db_type: str | None) -> None:
-        self.folder = locations.absolute(folder)
+        self.folder = _home_of(folder)
         self._text = pattern or _DEFAULT_PATTERN
         self._pattern = Pattern(self._text)
-        self._has_default_names = pattern is None
+        self.has_default_names = pattern is None
         self._db_type = db_type
         self.default_type = "minidb"
         self._driver: Driver = drivers.at(self.folder, db_type or "minidb")
@@ -53,12 +41,14 @@ class Series:
         return cls(location, None, db_type)
 
     def __str__(self) -> str:
-        return self.folder if self._has_default_names else os.path.join(self.folder, self._text)
+        return self.folder if self.has_default_names else os.path.join(self.folder, self._text)
 
     def steps(self) -> list[Step]:
         """Give the steps, oldest first."""
         with drivers.explaining("read", self.folder):
             names = self._driver.list(self.folder)
+        if not names:
+            locations.refuse_dangling(self.folder)
         found = ((self._step_in(name), os.path.join(self.folder, name)) for name in names)
         return sorted(Step(number, location) for number, location in found if number is not None)
 
@@ -68,7 +58,7 @@ class Series:
         return self._step_in(name) if folder == self.folder else None
 
     def _step_in(self, name: str) -> int | None:
-        if not self._has_default_names:
+        if not self.has_default_names:
             return self._pattern.step_in(name)
         stem, _, suffix = name.partition(".")
         step = self._pattern.step_in(stem)
@@ -93,7 +83,7 @@ class Series:
 
     def new_step(self, number: int) -> Step:
         driver = drivers.CAFFE2_SPELLINGS.get(self.db_type, self.db_type)
-        suffix = f".{driver}" if self._has_default_names else ""
+        suffix = f".{driver}" if self.has_default_names else ""
         return Step(number, os.path.join(self.folder, self._pattern.name(number) + suffix))
 
     def claim(self) -> contextlib.AbstractContextManager[object]:
@@ -117,11 +107,27 @@ class Series:
         with drivers.explaining("delete", step.location):
             self._driver.delete(step.location)
 
-    def abandon(self, step: Step) -> None:
-        """Take a step out of the run, and keep it."""
-        with drivers.explaining("set aside", step.location):
-            taken = set(self._driver.list(self.folder))
+    def abandon(self, steps: Sequence[Step]) -> None:
+        """Take steps out of the run, and keep them."""
+        with drivers.explaining("read", self.folder):
+            taken = set(self._driver.list(self.folder) if steps else ())
+        for step in steps:
             suffixes = (f".{n}{_ABANDONED}" if n > 1 else _ABANDONED for n in itertools.count(1))
             name = os.path.basename(step.location)
             suffix = next(suffix for suffix in suffixes if name + suffix not in taken)
-            self._driver.rename(step.location, step.location + suffix)
+            with drivers.explaining("set aside", step.location):
+                self._driver.rename(step.location, step.location + suffix)
+
+
+def _home_of(folder: str) -> str:
+    """The first release dropped the name before "..", even a link's. Its runs are still found."""
+    meant = locations.absolute(folder)
+    if locations.scheme(folder) or os.path.lexists(meant):
+        return meant
+    former = os.path.abspath(folder)
+    if not (os.path.isdir(former) and any(name.startswith("step_") for name in os.listdir(former))):
+        return meant
+    warn(
+        f"{folder} means {meant}, but the run is in {former}, and goes on there. Name that folder."
+    )
+    return former

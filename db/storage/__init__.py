@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
-from blobnet.db import drivers, locations, mpi
+from blobnet.db import drivers, interrupts, locations, mpi
 from blobnet.db.boxes import Box
 from blobnet.db.drivers.base import Reader
 from blobnet.db.errors import CorruptDBError, Error
@@ -41,13 +41,14 @@ def write(
     previous: Callable[[], str | None] | None = None,
 ) -> None:
     """Replace what is at `location`. Of the ranks of a sharded save, only the first makes calls."""
-    if flat.group is None:
-        write_db(location, db_type, flat.blobs, flat.notes, options, before_commit)
-        return
-    from blobnet.db.shards.writing import write_shards
+    with interrupts.at_safe_points():
+        if flat.group is None:
+            write_db(location, db_type, flat.blobs, flat.notes, options, before_commit)
+            return
+        from blobnet.db.shards.writing import write_shards
 
-    chosen = (lambda name: options) if isinstance(options, Options) else options
-    write_shards(location, flat, flat.group, chosen, before_commit, previous)
+        chosen = (lambda name: options) if isinstance(options, Options) else options
+        write_shards(location, flat, flat.group, chosen, before_commit, previous)
 
 
 class Source(Protocol):
@@ -96,8 +97,13 @@ class Plain:
 
 
 def read(location: str, db_type: str | None, work: Callable[[Source], Result]) -> Result:
-    """Give what `work` makes of a location; again, if a save took the parts from under it."""
+    """As `read_now`, once this process's own saves to the location have ended."""
     background.wait_for(location)
+    return read_now(location, db_type, work)
+
+
+def read_now(location: str, db_type: str | None, work: Callable[[Source], Result]) -> Result:
+    """Give what `work` makes of a location; again, if a save took the parts from under it."""
     for _ in range(_ATTEMPTS):
         found, reader = drivers.open_typed(location, db_type)
         with reader:

@@ -2,16 +2,18 @@
 
 import atexit
 import contextlib
+import enum
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from blobnet.db import locations, threads
+from blobnet.db import interrupts, locations, threads
 from blobnet.db.dtypes import Tensor
+from blobnet.db.errors import warn
 from blobnet.db.groups import ALONE
 from blobnet.db.state.flattening import Flat
 
@@ -22,29 +24,33 @@ class Buffers:
     """Copies of arrays, in memory kept for the next copy: fresh pages cost more than copying."""
 
     def __init__(self) -> None:
-        self._copies: dict[str, Any] = {}
+        self._spare: dict[str, Any] = {}
 
     def copy(self, blobs: Mapping[str, Any]) -> dict[str, Any]:
         """Give a snapshot of `blobs`, valid until the next. All but arrays are immutable."""
-        spare, self._copies = self._copies, {}
-        threads.run(self._tasks(blobs, spare))
-        return self._copies
+        # Given up meanwhile, so that a copy which is cut short leaves nothing to be used again.
+        spare, self._spare = self._spare, {}
+        copies: dict[str, Any] = {}
+        threads.run(_copying(blobs, spare, copies))
+        self._spare = dict(copies)
+        return copies
 
-    def _tasks(
-        self, blobs: Mapping[str, Any], spare: dict[str, Any]
-    ) -> Iterator[Callable[[], None]]:
-        for name, blob in blobs.items():
-            if not isinstance(blob, np.ndarray):
-                self._copies[name] = blob
-                continue
-            copy = spare.pop(name, None)
-            if type(copy) is not np.ndarray or (copy.shape, copy.dtype) != (blob.shape, blob.dtype):
-                copy = np.empty(blob.shape, blob.dtype)
-            self._copies[name] = copy
-            if blob.nbytes < _COPY_AT_ONCE // 64:
-                copy[...] = blob
-            else:
-                yield from _copy_in_parts(copy, blob)
+
+def _copying(
+    blobs: Mapping[str, Any], spare: dict[str, Any], copies: dict[str, Any]
+) -> Iterator[Callable[[], None]]:
+    for name, blob in blobs.items():
+        if not isinstance(blob, np.ndarray):
+            copies[name] = blob
+            continue
+        copy = spare.pop(name, None)
+        if type(copy) is not np.ndarray or (copy.shape, copy.dtype) != (blob.shape, blob.dtype):
+            copy = np.empty(blob.shape, blob.dtype)
+        copies[name] = copy
+        if blob.nbytes < _COPY_AT_ONCE // 64:
+            copy[...] = blob
+        else:
+            yield from _copy_in_parts(copy, blob)
 
 
 def _copy_in_parts(copy: Tensor, blob: Tensor) -> Iterator[Callable[[], None]]:
@@ -55,91 +61,150 @@ def _copy_in_parts(copy: Tensor, blob: Tensor) -> Iterator[Callable[[], None]]:
         yield functools.partial(np.copyto, copy[start : start + rows], blob[start : start + rows])
 
 
+class _State(enum.Enum):
+    READY = "its copy is whole, and nobody has begun to write it"
+    WRITING = "one thread is writing it"
+    ENDED = "its failure or warnings are yet to be told"
+
+
 class Pending:
-    """One save in flight. The interpreter waits for it before it exits."""
+    """One save in flight. The interpreter waits for it before it exits.
 
-    def __init__(self, location: str, work: Callable[[], None]) -> None:
-        self.location = location
-        self.failure: BaseException | None = None
-        self._done = threading.Event()
-        self._pid = os.getpid()
+    Whoever comes first does the work: its own thread, or one that waits for it. So an interrupt
+    that keeps its thread from starting can neither orphan it nor leave anyone waiting.
+    """
+
+    def __init__(self, location: str, work: Callable[[], Sequence[Warning]]) -> None:
+        self.location = _resolved(location)
+        self._work: Any = work
+        self._state, self._turn, self._pid = _State.READY, threading.Lock(), os.getpid()
+        self._failure: BaseException | None = None
+        self._warnings: Sequence[Warning] = ()
+
+    def start(self) -> None:
         _unsettled.add(self)
-        threading.Thread(target=self._run, args=(work,), name="blobnet save", daemon=False).start()
-
-    def _run(self, work: Callable[[], None]) -> None:
         try:
-            work()
-            _unsettled.discard(self)
-        except BaseException as failure:
-            self.failure = failure
-        finally:
-            self._done.set()
+            threading.Thread(target=self.join, name="blobnet save", daemon=False).start()
+        except RuntimeError:  # There is no thread to be had.
+            self.join()
 
     @property
-    def is_done(self) -> bool:
+    def has_ended(self) -> bool:
         # In a forked child, the save is the parent's business.
-        return self._done.is_set() or self._pid != os.getpid()
+        return self._state is _State.ENDED or self._pid != os.getpid()
 
     def join(self) -> None:
-        if not self.is_done:
-            self._done.wait()
+        if self.has_ended:
+            return
+        with self._turn:
+            try:
+                if self._state is _State.READY:
+                    with interrupts.deferred():
+                        self._state = _State.WRITING
+                        self._write()
+            finally:
+                if self._state is _State.WRITING:
+                    self._state, self._work = _State.ENDED, None
+
+    def _write(self) -> None:
+        try:
+            self._warnings = self._work()
+        except Exception as failure:
+            self._failure = failure
+        if self._failure is None and not self._warnings:
+            _unsettled.discard(self)
 
     def settle(self) -> None:
-        """Wait, and raise the failure if there was one."""
+        """Wait, and then raise the failure or give the warnings, once."""
         self.join()
         _unsettled.discard(self)
-        failure, self.failure = self.failure, None
-        if failure is not None and self._pid == os.getpid():
-            raise failure
+        failure, warnings, self._failure, self._warnings = self._failure, self._warnings, None, ()
+        if self._pid == os.getpid():
+            if failure is not None:
+                raise failure
+            _tell(warnings)
+
+
+def _tell(warnings: Sequence[Warning]) -> None:
+    for warning in warnings:
+        warn(str(warning), type(warning))
 
 
 class Saver:
     """Runs one save at a time, at once or in the background from a copy."""
 
     def __init__(self) -> None:
-        self.pending: Pending | None = None
+        self._pending: Pending | None = None
         self._buffers = Buffers()
 
     def start(
-        self, location: str, flat: Flat, write: Callable[[Flat], None], background: bool
+        self,
+        location: str,
+        flat: Flat,
+        write: Callable[[Flat], Sequence[Warning]],
+        background: bool,
     ) -> None:
+        """`write` gives its warnings, so that they can be told on the caller's thread."""
         group = flat.group or ALONE
         group.each(self.wait, "saving")
         # The caller's thread goes on using the group, so the save needs one of its own.
         twin = group.twin() if all(group.gather(lambda: background, "saving")) else None
         if twin is None:
-            write(flat)
+            _tell(write(flat))
             return
-
-        def work() -> None:
-            with contextlib.closing(twin):
-                write(flat._replace(blobs=copies, group=flat.group and twin))
-
         try:
             copies = group.each(lambda: self._buffers.copy(flat.blobs), "saving")
         except BaseException:
             twin.close()
             raise
-        self.pending = Pending(location, work)
+        snapshot = flat._replace(blobs=copies, group=flat.group and twin)
 
-    def raise_failure(self) -> None:
-        """Raise the failure of a save that has ended, without waiting for one that has not."""
-        if self.pending is not None and self.pending.is_done:
+        def work() -> Sequence[Warning]:
+            with contextlib.closing(twin):
+                return write(snapshot)
+
+        self._pending = Pending(location, work)
+        self._pending.start()
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether a save has ended that has not been waited for."""
+        return self._pending is not None and self._pending.has_ended
+
+    @property
+    def is_idle(self) -> bool:
+        return self._pending is None or self._pending.has_ended
+
+    def poll(self) -> None:
+        if self.has_ended:
             self.wait()
+
+    def join(self) -> None:
+        if (pending := self._pending) is not None:
+            pending.join()
 
     def wait(self) -> None:
         """Wait for the save in flight, and raise its failure, once."""
-        if self.pending is not None:
-            self.pending.join()
-            pending, self.pending = self.pending, None
+        # A signal's handler may start another save while this one is waited for.
+        while (pending := self._pending) is not None:
+            pending.join()
+            if self._pending is pending:
+                self._pending = None
             pending.settle()
 
 
 def wait_for(location: str, *, raising: bool = False) -> None:
     """Wait for this process's saves to a location, or into it if it is a run's folder."""
     for pending in list(_unsettled):
-        if locations.absolute(location) in (pending.location, os.path.dirname(pending.location)):
+        target = locations.absolute(location)
+        folder = target if locations.scheme(target) else os.path.realpath(target)
+        if _resolved(target) == pending.location or folder == os.path.dirname(pending.location):
             (pending.settle if raising else pending.join)()
+
+
+def _resolved(location: str) -> str:
+    folder, name = os.path.split(location)
+    return location if locations.scheme(location) else os.path.join(os.path.realpath(folder), name)
 
 
 @atexit.register

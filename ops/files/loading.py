@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from blobnet.db import drivers, dtypes, mpi, storage
+from blobnet.db import drivers, dtypes, locations, mpi, storage
 from blobnet.db.cursor import Cursor
 from blobnet.db.errors import MissingBlobError, did_you_mean, listed, warn
 from blobnet.db.records.reading import Load, Loaded, no_records
@@ -97,11 +97,11 @@ def _targets(
 
 
 def _locations(ctx: Context, dbs: Sequence[str], db_type: str, absolute_path: bool) -> list[str]:
-    locations = [locate(ctx.workspace.root, db, absolute_path) for db in dbs]
+    places = [locate(ctx.workspace.root, db, absolute_path) for db in dbs]
     if not db_type:
         raise Error(f"argument 'db_type' is required. Use one of {listed(drivers.names())}")
     refuse_repeats(dbs, "dbs")
-    return locations
+    return places
 
 
 @contextlib.contextmanager
@@ -178,6 +178,7 @@ def db_exists(
     """
     location = locate(ctx.workspace.root, db_name, absolute_path)
     background.wait_for(location)
+    locations.refuse_dangling(location)
     with drivers.explaining("open", location):
         if db_type:
             return drivers.at(location, db_type).recognizes(location)

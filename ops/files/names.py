@@ -14,7 +14,7 @@ def locate(root: str, db: str, absolute_path: bool) -> str:
         raise Error("it names no db. Give it a path")
     if absolute_path or locations.scheme(db):
         return locations.checked(db)
-    return db if root == "." and not db.startswith("/") else f"{root}/{db}"
+    return locations.checked(db if root == "." and not db.startswith("/") else f"{root}/{db}")
 
 
 def stripped(name: str, prefix: str) -> str:

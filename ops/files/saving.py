@@ -5,20 +5,21 @@ import functools
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import Required, TypedDict, Unpack
+from typing import NamedTuple, Required, TypedDict, Unpack
 
 from google.protobuf.message import DecodeError
 
-from blobnet.db import drivers, locations, storage
-from blobnet.db.groups import ALONE
+from blobnet.db import drivers, interrupts, locations, storage
+from blobnet.db.drivers import local
+from blobnet.db.groups import ALONE, Group
 from blobnet.db.proto.blob_pb2 import BlobSerializationOptions, SerializationOptions
 from blobnet.db.records.chunking import DEFAULT_CHUNK_SIZE, WHOLE, Options
+from blobnet.db.runs.owner import Call, Run
 from blobnet.db.runs.patterns import Pattern
-from blobnet.db.runs.retention import Retention
-from blobnet.db.runs.series import Series, Step
-from blobnet.db.runs.writer import RunWriter
+from blobnet.db.runs.plan import Policy
+from blobnet.db.runs.series import Series
 from blobnet.db.state.flattening import Flat, flatten_blobs
-from blobnet.db.storage import background as background_saves
+from blobnet.db.storage.background import Saver, wait_for
 from blobnet.ops.files.names import locate, refuse_repeats, stripped
 from blobnet.runtime import Context, Error, Longs, operator
 
@@ -47,7 +48,7 @@ def save(*blobs: object, ctx: Context, **arguments: Unpack[SaveArguments]) -> No
     ignored.
     """
     location = locate(ctx.workspace.root, arguments["db"], arguments.get("absolute_path", False))
-    background_saves.wait_for(location)
+    wait_for(location)
     _write(location, arguments, _flatten(ctx.inputs, blobs, location, arguments))
 
 
@@ -71,33 +72,56 @@ def checkpoint(
     if iteration.size == 0:
         raise Error(f"the counter {ctx.inputs[0]!r} is empty. Give it one element")
     if not ctx.state:
-        ctx.state["pattern"], ctx.state["saver"] = (
-            Pattern(arguments["db"]),
-            background_saves.Saver(),
-        )
-    saver: background_saves.Saver = ctx.state["saver"]
-    group = storage.group_for(arguments["db_type"]) or ALONE
-    # Ranks learn of a failure at different steps, and so keep it for the next save.
-    if group.size == 1:
-        saver.raise_failure()
-    step = int(iteration.flat[0])
-    if step % every:
-        return
+        ctx.state["steps"] = _Steps(ctx, arguments, every, keep, background)
+    ctx.state["steps"].reach(int(iteration.flat[0]), (iteration, *blobs))
 
-    root, name = ctx.workspace.root, ctx.state["pattern"].name(step)
-    location = locations.absolute(locate(root, name, arguments.get("absolute_path", False)))
-    flat = _flatten(ctx.inputs, (iteration, *blobs), location, arguments)
-    flat.notes.update(step=step, random=ctx.workspace.random_state())
-    if keep is None:
-        write = functools.partial(_write, location, arguments)
-    else:
-        if "writer" not in ctx.state:
-            series = series_of(root, arguments)
-            ctx.state["writer"] = RunWriter(series, Retention(keep), _options(arguments))
-        write = functools.partial(_write_and_prune, ctx.state["writer"], Step(step, location))
-    # Another binding of this operator may have a save in flight, or a failure that nobody has seen.
-    group.each(lambda: background_saves.wait_for(os.path.dirname(location), raising=True), "saving")
-    saver.start(location, flat, write, background)
+
+class _Steps:
+    """With `keep`, the operator's steps are a run. Without, it only writes them, as in Caffe2."""
+
+    def __init__(
+        self, ctx: Context, arguments: SaveArguments, every: int, keep: int | None, background: bool
+    ) -> None:
+        self._ctx, self._arguments = ctx, arguments
+        self._pattern, self._every, self._background = Pattern(arguments["db"]), every, background
+        self._group = storage.group_for(arguments["db_type"]) or ALONE
+        self._saver, self._run = Saver(), None
+        if keep is not None:
+            series, policy = series_of(ctx.workspace.root, arguments), Policy(every, keep=keep)
+            # A net has no end that would release a lock held for longer.
+            options = _options(arguments)
+            self._run = Run(series, policy, options, background=background, holds_lock=False)
+
+    def reach(self, step: int, blobs: Sequence[object]) -> None:
+        # Ranks learn of a failure at different steps, and so keep it for the next save.
+        if self._group.size == 1:
+            (self._run or self._saver).poll()
+        if step % self._every:
+            return
+        root, absolute = self._ctx.workspace.root, self._arguments.get("absolute_path", False)
+        location = locations.absolute(locate(root, self._pattern.name(step), absolute))
+        flat = _flatten(self._ctx.inputs, blobs, location, self._arguments)
+        flat.notes.update(step=step, random=self._ctx.workspace.random_state())
+        if self._run is not None:
+            self._group.each(self._run.wait, "saving")
+        # Another binding of this operator may have a save in flight, or a failure yet to be seen.
+        self._group.each(lambda: wait_for(os.path.dirname(location), raising=True), "saving")
+        if self._run is not None:
+            self._run.reach(step, lambda: Call(step), _Flattened(flat))
+            return
+        write = functools.partial(_write_step, location, self._arguments)
+        with interrupts.at_safe_points():
+            self._saver.start(location, flat, write, self._background)
+
+
+class _Flattened(NamedTuple):
+    state: Flat
+
+    def flatten(self, location: str, ranks: Group | None) -> Flat:
+        return self.state
+
+    def rehearse(self, location: str, ranks: Group | None) -> None:
+        """It has been flattened, and so can be."""
 
 
 CHECKPOINT_TYPES = ("Checkpoint", "Snapshot")
@@ -120,14 +144,12 @@ def _write(location: str, arguments: SaveArguments, flat: Flat) -> None:
     storage.write(location, arguments["db_type"], flat, options=_options(arguments))
 
 
-def _write_and_prune(writer: RunWriter, step: Step, flat: Flat) -> None:
-    def claim() -> None:
-        held.enter_context(writer.series.claim())
-
-    # A net has no end that would release a longer hold.
-    with contextlib.ExitStack() as held:
-        (flat.group or ALONE).first(claim, "saving")
-        writer.write(step, flat)
+def _write_step(location: str, arguments: SaveArguments, flat: Flat) -> list[Warning]:
+    with (
+        local.replacing_links() if Pattern(arguments["db"]).holds_step else contextlib.nullcontext()
+    ):
+        _write(location, arguments, flat)
+    return []
 
 
 def series_of(root: str, arguments: SaveArguments) -> Series:

@@ -45,7 +45,7 @@ def _fill(argument: Argument, value: Any) -> None:
         case numbers.Real():
             argument.f = float(value)
         case str() | bytes():
-            argument.s = dtypes.as_bytes(value)
+            argument.s = _as_bytes(value)
         case os.PathLike():
             argument.s = os.fsencode(value)
         case NetDef():
@@ -66,6 +66,14 @@ def _fill(argument: Argument, value: Any) -> None:
             raise TypeError("it must be a number, a string, a net, or a list of one of those")
 
 
+def _as_bytes(text: str | bytes) -> bytes:
+    """As arguments are decoded, so that a path which is not UTF-8 survives."""
+    try:
+        return text.encode(errors="surrogateescape") if isinstance(text, str) else bytes(text)
+    except UnicodeEncodeError:
+        return dtypes.as_bytes(text)
+
+
 def _fill_list(argument: Argument, items: list[Any]) -> None:
     kinds = set(map(type, items))
     if all(issubclass(kind, numbers.Integral | np.bool_) for kind in kinds):
@@ -73,7 +81,7 @@ def _fill_list(argument: Argument, items: list[Any]) -> None:
     elif all(issubclass(kind, numbers.Real) for kind in kinds):
         argument.floats.extend(map(float, items))
     elif all(issubclass(kind, str | bytes | os.PathLike) for kind in kinds):
-        argument.strings.extend(dtypes.as_bytes(os.fspath(item)) for item in items)
+        argument.strings.extend(_as_bytes(os.fspath(item)) for item in items)
     elif kinds == {NetDef}:
         argument.nets.extend(items)
     elif kinds == {TensorProto}:

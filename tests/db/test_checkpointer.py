@@ -96,6 +96,7 @@ def test_without_keep_nothing_is_deleted():
     assert save_steps({1: 1, 2: 2, 3: 3}, keep_best=1, keep_every=2).steps() == [1, 2, 3]
 
 
+@pytest.mark.filterwarnings("ignore:.*score is NaN")
 @pytest.mark.parametrize(("higher", "best"), [(None, 3), (False, 2)])
 def test_the_newest_the_best_and_the_milestones_stay(db_type, higher, best):
     scores = {1: math.nan, 2: 0.1, 3: 0.9, 4: 0.9, 5: 0.5, 6: math.nan, 7: None, 8: 0.5}

@@ -9,7 +9,8 @@ from blobnet._cli.files.runs import Series
 from blobnet.db import drivers
 from blobnet.db.inspection.inventory import Inventory
 from blobnet.db.notebook import counted
-from blobnet.db.runs import retention
+from blobnet.db.runs import plan
+from blobnet.db.runs.listing import notes_of
 
 
 def ls(location: str, key: bytes | None, as_json: bool) -> bool:
@@ -84,7 +85,7 @@ def _run_report(run: Series) -> dict[str, Any]:
     found = run.steps()
     with terminal.progress(f"Reading {run}", len(found)) as advance:
         for step in found:
-            notes = step.notes()
+            notes = notes_of(step)
             advance(1)
             # A writer may have pruned it since the listing.
             if notes is None and not drivers.recognize(step.location) and step not in run.steps():
@@ -96,7 +97,7 @@ def _run_report(run: Series) -> dict[str, Any]:
             if notes is None and (stranger := runs.stranger_at(step.location)):
                 steps[-1]["stranger"] = stranger
             higher_is_better = (notes or {}).get("higher_is_better", higher_is_better)
-    ranked = retention.ranked({step["step"]: step["score"] for step in steps}, higher_is_better)
+    ranked = plan.ranked({step["step"]: step["score"] for step in steps}, higher_is_better)
     return {"path": str(run), "format": "run", "best": next(iter(ranked), None), "steps": steps}
 
 
