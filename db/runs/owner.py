@@ -4,7 +4,6 @@ import contextlib
 import functools
 import math
 import time
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -15,8 +14,9 @@ from blobnet.db.groups import ALONE, Communicator, Group
 from blobnet.db.records.chunking import Options
 from blobnet.db.runs import nans, plan
 from blobnet.db.runs.listing import Listing, facts_in
-from blobnet.db.runs.plan import Event, Facts, Policy, Position, Step
+from blobnet.db.runs.plan import Facts, Policy, Position, Step
 from blobnet.db.runs.series import Series
+from blobnet.db.runs.sources import Sources
 from blobnet.db.state.flattening import Flat
 from blobnet.db.storage.background import Saver
 
@@ -48,7 +48,6 @@ class _Report(NamedTuple):
     """What each rank tells the others of a step."""
 
     call: Call
-    waited: float
     is_in_doubt: bool
 
 
@@ -84,8 +83,7 @@ class Run:
         # Whether the line has to be found from the listing, as after a restore or a failure.
         self._is_in_doubt = True
         self._restored: dict[int, float | None] = {}
-        self._filled: weakref.WeakValueDictionary[tuple[int, int], Any]
-        self._filled = weakref.WeakValueDictionary()
+        self._sources = Sources()
         self._is_rehearsed = self._has_diverged = False
 
     @functools.cached_property
@@ -99,23 +97,18 @@ class Run:
 
     def reach(self, step: int, ask: Callable[[], Call], subject: Subject) -> tuple[Call, bool]:
         """Save a step if it is due. Give the call that the ranks agreed on, and whether it was."""
-        call, waited, is_in_doubt = self._agree(step, ask)
+        call, is_in_doubt = self._agree(step, ask)
         if is_in_doubt or self._position is None:
             self._position = self._find_line(call.step, subject)
-        event = Event(call.step, call.score, call.is_forced or call.is_last, waited)
-        position, is_due = plan.advance(self._policy, self._position, event)
-        if is_due:
+        position, is_new_best = plan.advance(self._policy, self._position, call.step, call.score)
+        if is_due := call.is_forced or call.is_last or is_new_best:
             self._save(call, position, subject)
         self._position = position
         return call, is_due
 
     def note_restored(self, step: int, score: float | None, into: Any) -> None:
         self._restored[step], self._is_in_doubt = score, True
-        for part in _parts_of(into):
-            for key in [key for key in self._filled if key[0] == id(part)]:
-                del self._filled[key]
-            with contextlib.suppress(TypeError):
-                self._filled[id(part), step] = part
+        self._sources.note(into, step)
 
     def wait(self) -> None:
         """Return once the last save is durable, or raise its failure."""
@@ -161,8 +154,10 @@ class Run:
         def report() -> _Report:
             self.poll()
             call = ask()
+            if plan.is_scheduled(self._policy, call.step, time.monotonic() - self._saved_at):
+                call = call._replace(is_forced=True)
             is_behind = self._position is None or call.step < self._position.step
-            return _Report(call, time.monotonic() - self._saved_at, self._is_in_doubt or is_behind)
+            return _Report(call, self._is_in_doubt or is_behind)
 
         try:
             reports = self.group.gather(report, f"saving step {step}")
@@ -172,12 +167,10 @@ class Run:
             raise
         if len(reports) == 1:
             return reports[0]
-        calls, waits, doubts = zip(*reports, strict=True)
+        calls, doubts = zip(*reports, strict=True)
         steps, epochs, scores, forced, last = zip(*calls, strict=True)
         epoch, score = (next((x for x in xs if x is not None), None) for xs in (epochs, scores))
-        return _Report(
-            Call(steps[0], epoch, score, any(forced), any(last)), max(waits), any(doubts)
-        )
+        return _Report(Call(steps[0], epoch, score, any(forced), any(last)), any(doubts))
 
     def _find_line(self, step: int, subject: Subject) -> Position:
         self.group.each(self.wait, "saving")
@@ -185,8 +178,6 @@ class Run:
             location = self.series.new_step(step).location
             self.group.each(lambda: subject.rehearse(location, self.ranks), "saving")
             self._is_rehearsed = True
-        own = {id(part) for part in _parts_of(subject.state)}
-        sources = [number for identity, number in self._filled if identity in own]
 
         def find() -> plan.Line:
             line = plan.find_line(
@@ -196,7 +187,7 @@ class Run:
                 last=self._position,
                 floor=self._floor,
                 restored=self._restored,
-                source=sources[-1] if sources else None,
+                source=self._sources.of(subject.state),
             )
             if line.is_rollback:
                 self._claim()
@@ -207,7 +198,6 @@ class Run:
             line = self.group.first(find, "saving")
             self._position, self._floor, self._is_in_doubt = line.position, line.floor, False
             self._restored.clear()
-            self._filled.clear()
         return line.position
 
     def _save(self, call: Call, position: Position, subject: Subject) -> None:
@@ -222,6 +212,7 @@ class Run:
                 write = functools.partial(self._write, step)
                 self._saver.start(step.location, flat, write, self._background and not call.is_last)
                 self._position, self._saved_at = position, time.monotonic()
+                self._sources.note(subject.state, step.number)
         except BaseException:
             # Only the listing can tell whether the step is there.
             self._is_in_doubt = True
@@ -338,9 +329,3 @@ class Run:
             except Error as error:
                 troubles.append(f"{error} The step stays for now.")
         return troubles
-
-
-def _parts_of(state: Any) -> list[Any]:
-    """Give the objects by which a state can be known again, though its dict is made anew."""
-    parts = state.values() if type(state) is dict else state if type(state) in (list, tuple) else ()
-    return [state, *parts]

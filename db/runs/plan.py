@@ -49,16 +49,6 @@ class Position(NamedTuple):
     higher_is_better: bool
 
 
-class Event(NamedTuple):
-    """Training has reached a step."""
-
-    step: int
-    score: float | None = None
-    is_forced: bool = False
-    # Seconds since the last save.
-    waited: float = 0.0
-
-
 class Line(NamedTuple):
     """Where training goes on from. Steps above `floor` are another line's."""
 
@@ -75,19 +65,22 @@ def ranked(scores: Mapping[int, float | None], higher_is_better: bool) -> list[i
     return [step for _, step in sorted(scored)]
 
 
-def advance(policy: Policy, position: Position, event: Event) -> tuple[Position, bool]:
-    """Give the position at a step of the same line, and whether that step is due."""
-    _, score, best, higher_is_better = position
+def is_scheduled(policy: Policy, step: int, waited: float) -> bool:
+    """`waited` is the seconds since the last save."""
+    is_multiple = policy.every is not None and step % policy.every == 0
+    return is_multiple or (policy.every_seconds is not None and waited >= policy.every_seconds)
+
+
+def advance(
+    policy: Policy, position: Position, step: int, score: float | None
+) -> tuple[Position, bool]:
+    """Give the position at a step of the same line, and whether its score makes that step due."""
+    _, before, best, higher_is_better = position
     # A last, forced save of the best step must not cost it its score, and so its place.
-    score = score if event.score is None and event.step == position.step else event.score
+    score = before if score is None and step == position.step else score
     is_best = score is not None and ranked({0: best, 1: score}, higher_is_better)[:1] == [1]
-    is_due = (
-        event.is_forced
-        or (is_best and bool(policy.keep_best))
-        or (policy.every is not None and event.step % policy.every == 0)
-        or (policy.every_seconds is not None and event.waited >= policy.every_seconds)
-    )
-    return Position(event.step, score, score if is_best else best, higher_is_better), is_due
+    position = Position(step, score, score if is_best else best, higher_is_better)
+    return position, is_best and bool(policy.keep_best)
 
 
 def find_line(
@@ -106,14 +99,16 @@ def find_line(
         last: Where training stood before.
         floor: That line's floor, if it has saved nothing yet.
         restored: The steps that have been restored since, with their scores.
-        source: That one of them which went into the state that is now being saved, if known.
+        source: The step that the state at hand was last saved as or restored from, if known.
     """
     newest = max((found.number for found in listing), default=-1)
-    starts = dict(restored) | ({} if last is None else {last.step: last.score})
-    # Other restores were only looks at old steps.
-    base = max((number for number in starts if number <= step), default=None)
-    if source is not None and source <= step:
-        base, starts = source, dict(restored)
+    starts = {number: score for number, score in restored.items() if number <= step}
+    if source in starts:
+        # Other restores were only looks at old steps.
+        starts = {source: starts[source]}
+    elif last is not None and last.step <= step and (source is not None or not starts):
+        starts, restored = {last.step: last.score}, {}
+    base = max(starts, default=None)
     went_back = base in restored and (step <= newest or (last is not None and step < last.step))
     if went_back:
         floor = base

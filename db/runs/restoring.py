@@ -58,9 +58,7 @@ def newest_whole(
 def _warn_of_another_librarys_run(folder: str) -> None:
     format = table.by_content(Specimen(folder))
     if format is not None and format not in (table.MODEL, table.RUN, table.PADDLE_HUB):
-        warn(
-            f"{folder} holds no steps of blobnet's, so training starts afresh. It is {format.what}."
-        )
+        warn(f"{folder} holds no steps, but is {format.what}, so training starts afresh.")
 
 
 def _candidates(series: Series, number: int | None) -> list[Step]:

@@ -12,6 +12,8 @@ from blobnet.db import drivers, locations
 from blobnet.db.drivers.base import Driver
 from blobnet.db.drivers.objects.driver import ObjectDB
 from blobnet.db.errors import Error, warn
+from blobnet.db.foreign import refusals
+from blobnet.db.foreign.specimen import Specimen
 from blobnet.db.runs.patterns import Pattern
 from blobnet.db.runs.plan import Step
 
@@ -48,6 +50,7 @@ class Series:
         with drivers.explaining("read", self.folder):
             names = self._driver.list(self.folder)
         if not names:
+            refusals.refuse_stand_ins(Specimen(self.folder))
             locations.refuse_dangling(self.folder)
         found = ((self._step_in(name), os.path.join(self.folder, name)) for name in names)
         return sorted(Step(number, location) for number, location in found if number is not None)

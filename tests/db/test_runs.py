@@ -144,7 +144,7 @@ def test_an_object_need_give_its_state_only_when_a_step_is_due():
 def test_a_fresh_start_beside_another_librarys_checkpoints_says_so():
     Path("run/100").mkdir(parents=True)
     Path("run/100/_CHECKPOINT_METADATA").write_text("{}")
-    with pytest.warns(UserWarning, match="afresh.*Orbax"):
+    with pytest.warns(UserWarning, match="Orbax.*afresh"):
         assert Checkpointer("run").restore() is None
 
 

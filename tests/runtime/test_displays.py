@@ -77,6 +77,7 @@ def test_little_of_what_is_huge_is_shown_or_copied():
     assert all(len(page) < 50_000 and re.search("2,001 .*first 100", page) for page in pages)
 
 
+@pytest.mark.filterwarnings("ignore:.*score is NaN")
 def test_a_run_shows_its_steps_and_a_chart_of_their_scores():
     with blobnet.Checkpointer("<b>", higher_is_better=False) as run:
         assert "0 steps" in text_of(run)

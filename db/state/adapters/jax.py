@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from blobnet.db.dtypes import Tensor
+from blobnet.db.state import paths
 from blobnet.db.state.adapters.base import TIED, Fit, Holder, Leaf, Traits
 from blobnet.db.state.paths import Path
 from blobnet.db.state.saved import Saved
@@ -22,7 +23,8 @@ def adapt(value: Any) -> Leaf | Holder | None:
         return Array(value)
     if isinstance(value, getattr(jax, "Ref", ())):
         return Reference(value)
-    if type(value) in (list, tuple) or isinstance(value, collections.defaultdict):
+    # These are pytrees too, but must not be saved in another way for JAX's being imported.
+    if value is None or type(value) in (list, tuple, collections.defaultdict, *paths.MAPPINGS):
         return None
     if jax.tree_util.all_leaves([value]):
         return None
