@@ -33,6 +33,10 @@ class MissingBlobError(Error, KeyError):
         return str(self.args[0])
 
 
+class UnexpectedNaNError(Error):
+    """A save was planned on the guess that an array has no NaN. Its planner tries again."""
+
+
 class StoreError(OSError):
     """An object store refused or failed. The text gives the cause and the next step."""
 

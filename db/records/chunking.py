@@ -27,6 +27,8 @@ class Options(NamedTuple):
     chunk_size: int = DEFAULT_CHUNK_SIZE
     bfloat16: bool = False
     compress: bool = False
+    # Stop the save with `UnexpectedNaNError` at a NaN.
+    refuses_nan: bool = False
 
 
 def cut(array: Tensor | Deferred, options: Options) -> list[Chunk]:

@@ -1,6 +1,7 @@
 """The one save path: blobs are cut into chunks, sealed on several threads, and written in order."""
 
 import functools
+import itertools
 import json
 import math
 import operator
@@ -13,10 +14,10 @@ import numpy as np
 from blobnet.db import drivers, dtypes, threads
 from blobnet.db.drivers.base import Buffer, Put, Writer
 from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error
+from blobnet.db.errors import Error, UnexpectedNaNError
 from blobnet.db.format import keys, seal, wire
 from blobnet.db.format.seal import checksum
-from blobnet.db.records import chunking, codecs, encodings, headers
+from blobnet.db.records import chunking, codecs, encodings, floats, headers
 from blobnet.db.records.chunking import Options
 from blobnet.db.records.deferred import Deferred
 from blobnet.db.records.headers import Chunk, Content
@@ -35,7 +36,7 @@ _TENSORS = (np.ndarray, Deferred)
 class _Piece:
     """One record of a blob, less the name. Tensors of one type and shape share their pieces."""
 
-    def __init__(self, number: int, chunk: Chunk) -> None:
+    def __init__(self, number: int, chunk: Chunk, refuses_nan: bool) -> None:
         self.suffix = b"%b%d" % (keys.SEPARATOR, number)
         self._chunk = chunk
         count = chunk.end - chunk.begin
@@ -46,12 +47,19 @@ class _Piece:
         self.scratch = self.weight + (0 if is_raw else min(most_size, 2 * self.weight + count * 2))
         self._header = headers.describe_chunk(chunk, self.weight) if is_raw else None
         self._is_small = count == math.prod(chunk.shape) and self.weight <= _SMALL
+        self._refuses_nan = refuses_nan and floats.is_float(chunk.dtype)
+        # Small payloads of this type are looked through together.
+        is_batched = self._refuses_nan and self._is_small and is_raw
+        self.screened_as = chunk.dtype if is_batched else None
 
     def encode(self, array: Tensor) -> tuple[bytes, Buffer]:
         chunk = self._chunk
         if self._header and self._is_small and array.dtype is chunk.dtype:
             return self._header, array.tobytes()
-        payload = chunk.encoding.encode(chunking.elements(array, chunk))
+        elements = chunking.elements(array, chunk)
+        if self._refuses_nan:
+            _refuse_nan(elements)
+        payload = chunk.encoding.encode(elements)
         return self._header or headers.describe_chunk(chunk, len(payload)), payload
 
 
@@ -65,6 +73,7 @@ class _DeferredPiece(_Piece):
 class _ContentPiece:
     suffix = b""
     scratch = 0
+    screened_as = None
 
     def __init__(self, content: Content) -> None:
         self.least_size = self.weight = len(content.data)
@@ -153,7 +162,8 @@ def _plan(
         if pieces is None:
             chosen = options if isinstance(options, Options) else options(name)
             new = _DeferredPiece if isinstance(value, Deferred) else _Piece
-            pieces = [new(*pair) for pair in enumerate(chunking.cut(value, chosen))]
+            chunks = enumerate(chunking.cut(value, chosen))
+            pieces = [new(number, chunk, chosen.refuses_nan) for number, chunk in chunks]
             if value.dtype != dtypes.STRING:
                 known[kind] = pieces
         for piece in pieces:
@@ -190,6 +200,13 @@ def _seal(parts: list[_Part], save: int, first: int, count: int) -> _Batch:
     record_keys, starts, pieces, _ = zip(*parts, strict=True)
     ends, payloads = zip(*[piece.encode(value) for _, _, piece, value in parts], strict=True)
     digests = list(map(checksum, payloads))
+    by_type: dict[dtypes.DType, set[object]] = {}
+    for piece in set(pieces):
+        if piece.screened_as is not None:
+            by_type.setdefault(piece.screened_as, set()).add(piece)
+    for dtype, alike in by_type.items():
+        joined = b"".join(itertools.compress(payloads, map(alike.__contains__, pieces)))
+        _refuse_nan(np.frombuffer(joined, dtype))
     heads = seal.sealed(
         record_keys, list(map(operator.add, starts, ends)), digests, save, first, count
     )
@@ -199,6 +216,11 @@ def _seal(parts: list[_Part], save: int, first: int, count: int) -> _Batch:
         if type(payload) is memoryview and pieces[n].weight == pieces[n].least_size
     ]
     return list(zip(record_keys, zip(heads, payloads, strict=True), strict=True)), borrowed
+
+
+def _refuse_nan(values: Tensor) -> None:
+    if floats.has_nan(values):
+        raise UnexpectedNaNError
 
 
 def _join(location: str, make_batch: Callable[[], _Batch]) -> _Batch:
