@@ -127,3 +127,38 @@ def test_flax_variables_that_are_shared_only_in_the_template_are_refused(nnx):
     shared = nnx.Param(jnp.zeros(1))
     with pytest.raises(blobnet.Error, match="is tied, but not in the db"):
         restored([nnx.Param(jnp.zeros(1)), nnx.Param(jnp.ones(1))], [shared, shared])
+
+
+def test_a_flax_object_that_is_no_pytree_is_restored_in_place(nnx):
+    class Model(nnx.Module, pytree=False):
+        def __init__(self, seed):
+            self.layers = [nnx.Linear(2, 2, rngs=nnx.Rngs(seed))]
+            self.offset = jnp.full(2, seed)
+
+    saved, live = Model(1), Model(2)
+    blobnet.save("db", {"model": saved})
+    assert blobnet.load("db", into={"model": live})["model"] is live
+    assert live.layers[0].kernel[...].tolist() == saved.layers[0].kernel[...].tolist()
+    assert live.offset.tolist() == [1, 1]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Layer:
+    weight: object
+    activation: object
+    epoch: int = dataclasses.field(default=0, metadata={"static": True})
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("activation", [jax.nn.relu, jnp.tanh, lambda x: x])
+def test_functions_in_a_pytree_come_from_the_template(activation):
+    blobnet.save("db", Layer(jnp.ones(2), activation))
+    layer = blobnet.load("db", into=Layer(jnp.zeros(2), activation))
+    assert (layer.weight.tolist(), layer.activation) == ([1, 1], activation)
+
+
+def test_a_static_number_that_differs_is_warned_of():
+    blobnet.save("db", Layer(jnp.ones(2), None, epoch=7))
+    with pytest.warns(UserWarning, match="Layer.epoch was 7 .* stays 0"):
+        blobnet.load("db", into=Layer(jnp.zeros(2), None))

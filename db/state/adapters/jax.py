@@ -3,17 +3,19 @@
 import collections
 import dataclasses
 import functools
+import inspect
 import itertools
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from blobnet.db.dtypes import Tensor
+from blobnet.db.errors import warn
 from blobnet.db.state import paths
-from blobnet.db.state.adapters.base import TIED, Fit, Holder, Leaf, Traits
+from blobnet.db.state.adapters.base import TIED, Fit, Holder, Leaf, Names, Stage, Traits
 from blobnet.db.state.paths import Path
 from blobnet.db.state.saved import Saved
 
@@ -26,9 +28,10 @@ def adapt(value: Any) -> Leaf | Holder | None:
     # These are pytrees too, but must not be saved in another way for JAX's being imported.
     if value is None or type(value) in (list, tuple, collections.defaultdict, *paths.MAPPINGS):
         return None
-    if jax.tree_util.all_leaves([value]):
-        return None
     nnx: Any = sys.modules.get("flax.nnx")
+    if jax.tree_util.all_leaves([value]):
+        is_flaxs = nnx and isinstance(value, getattr(nnx, "Pytree", nnx.Object))
+        return Graph(value, nnx) if is_flaxs else None
     return (Variable if nnx and isinstance(value, nnx.Variable) else Node)(value)
 
 
@@ -117,18 +120,42 @@ class Node(Holder):
         )
         return {_plain_key(key): child for (key,), child in children}, shape
 
-    def state(self) -> Any:
-        return self._parts[0]
+    def state(self) -> dict[Any, Any]:
+        """Functions, such as the activations in Equinox's layers, belong to the script."""
+        return {key: child for key, child in self._parts[0].items() if not _is_function(child)}
 
     def members(self) -> Mapping[Any, Any]:
         return self._parts[0]
+
+    def traits(self, names: Callable[[], Names]) -> Traits:
+        return {"static": numbers} if (numbers := self._static_numbers()) else {}
+
+    def _static_numbers(self) -> dict[str, float]:
+        """Flags are left out, since `train` and `eval` turn them to and fro."""
+        attributes = getattr(self.value, "__dict__", {}).items()
+        numbers = ((name, x) for name, x in attributes if type(x) in (int, float))
+        # Children without names may be any of the attributes.
+        children = [id(child) for key, child in self._parts[0].items() if isinstance(key, int)]
+        others = ((name, x) for name, x in numbers if name not in self._parts[0])
+        return {name: x for name, x in others if id(x) not in children and abs(x) < 2**63}
+
+    def _warn_of_static_numbers(self, saved: Mapping[str, Any]) -> None:
+        for name, number in self._static_numbers().items():
+            if saved.get(name, number) != number:
+                warn(
+                    f"{type(self.value).__name__}.{name} was {saved[name]} when it was saved, and "
+                    f"stays {number}: it is static, and so is not restored. If training changes "
+                    "it, make it a leaf of the pytree, or an nnx.Variable."
+                )
 
     def fit(self, new: Any, path: Path, fit: Fit, *, in_place: bool) -> Any:
         children, shape = self._parts
         if not isinstance(new, Mapping):
             fit.mismatch(self.value, new, path)
             return self.value
-        fitted = fit.entries(children, new, path, in_place=in_place)
+        if isinstance(static := getattr(new, "traits", {}).get("static"), dict):
+            fit.attempt(Stage.OBJECTS, path, lambda: self._warn_of_static_numbers(static))
+        fitted = children | fit.entries(self.state(), new, path, in_place=in_place)
         for key in fitted.keys() - children.keys():
             fit.extra((*path, key))
         if all(fitted[key] is child for key, child in children.items()):
@@ -169,6 +196,30 @@ class Variable(Node):
 
     def _become(self, rebuilt: Any) -> None:
         self.value.update_from_state(rebuilt)
+
+
+class Graph(Holder):
+    """A Flax object that is no pytree. It is saved as its `nnx.state`."""
+
+    def __init__(self, value: Any, nnx: Any) -> None:
+        super().__init__(value)
+        self._nnx = nnx
+
+    def state(self) -> Any:
+        return self._nnx.state(self.value)
+
+    def fit(self, new: Any, path: Path, fit: Fit, *, in_place: bool) -> Any:
+        state = fit.match(self.state(), new, path)
+        fit.write(lambda: self._nnx.update(self.value, state))
+        return self.value
+
+
+def _is_function(value: Any) -> bool:
+    if not callable(value) or not jax.tree_util.all_leaves([value]):
+        return False
+    if isinstance(value, functools.partial):
+        return _is_function(value.func)
+    return isinstance(value, jax.numpy.ufunc) or inspect.isroutine(inspect.unwrap(value))
 
 
 def _plain_key(key: Any) -> Any:
