@@ -10,6 +10,7 @@ from blobnet.db.locations import Location
 from blobnet.db.runs import restoring
 from blobnet.db.runs.arguments import real_number, whole_number
 from blobnet.db.runs.display import run_as_html
+from blobnet.db.runs.omissions import Omissions
 from blobnet.db.runs.owner import Call, Run
 from blobnet.db.runs.plan import Policy
 from blobnet.db.runs.preemption import Preemption
@@ -33,9 +34,11 @@ class Restored:
 
 class _Subject(NamedTuple):
     state: Any
+    omissions: Omissions
 
     def flatten(self, location: str, ranks: Group | None) -> flattening.Flat:
         flat = flattening.flatten(self.state, location, ranks)
+        self.omissions.warn_of_any(self.state, flat, location)
         if isinstance(self.state, BlobStore):
             flat.notes["random"] = self.state.random_state()
             if hasattr(self.state, "notes"):
@@ -115,6 +118,7 @@ class Checkpointer:
             reuse_unchanged=reuse_unchanged,
         )
         self._preemption = Preemption() if preemptible else None
+        self._omissions = Omissions()
         self.should_stop = False
 
     def __enter__(self) -> Self:
@@ -166,7 +170,7 @@ class Checkpointer:
                 is_last=self._preemption is not None and self._preemption.requested,
             )
 
-        call, was_due = self._run.reach(step, ask, _Subject(state))
+        call, was_due = self._run.reach(step, ask, _Subject(state, self._omissions))
         self.should_stop = call.is_last
         return was_due
 
@@ -205,6 +209,11 @@ class Checkpointer:
         epoch, score, best_score = map(notes.get, ("epoch", "score", "best_score"))
         run.note_restored(source.number, score, state)
         return Restored(source.number, epoch, score, best_score, loaded)
+
+
+def step_held_by(state: Any, run: Checkpointer) -> int | None:
+    """Give the step that has been restored into a state since the last save, if any."""
+    return run._run.restored_into(state)
 
 
 def writers_of(run: Checkpointer, *, shards_by_default: bool) -> Group | None:

@@ -102,6 +102,9 @@ class Run:
         self._restored[step], self._is_in_doubt = score, True
         self._sources.note(into, step)
 
+    def restored_into(self, state: Any) -> int | None:
+        return step if (step := self._sources.of(state)) in self._restored else None
+
     def wait(self) -> None:
         """Return once the last save is durable, or raise its failure."""
         try:

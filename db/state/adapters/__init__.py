@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from blobnet.db.state import paths
@@ -48,6 +48,12 @@ def entries(value: Any, of_holder: Callable[[Holder], Mapping[Any, Any]]) -> Map
     if type(value) is not dict and isinstance(holder := adapt(value), Holder):
         return of_holder(holder)
     return value if isinstance(value, Mapping) else {}
+
+
+def new_audit() -> Callable[[Any, Mapping[str, Any]], Iterable[str]]:
+    """Give what takes a run's states, each with its blobs, and tells what they leave out."""
+    adapter = _adapter("torch")
+    return (lambda state, blobs: ()) if adapter is None else adapter.Audit().omissions
 
 
 def names_in(state: Any) -> Names:

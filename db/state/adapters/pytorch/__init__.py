@@ -1,4 +1,4 @@
-"""PyTorch's tensors, modules, optimizers and generators."""
+"""PyTorch's tensors, modules, optimizers, loaders and generators."""
 
 from typing import Any
 
@@ -6,13 +6,14 @@ import torch
 
 from blobnet.db.state.adapters.base import Holder, Leaf
 from blobnet.db.state.adapters.builtin import Generator
-from blobnet.db.state.adapters.pytorch import composites
+from blobnet.db.state.adapters.pytorch import composites, loaders
+from blobnet.db.state.adapters.pytorch.audit import Audit
 from blobnet.db.state.adapters.pytorch.composites import revive
 from blobnet.db.state.adapters.pytorch.modules import Module
 from blobnet.db.state.adapters.pytorch.optimizers import Optimizer
 from blobnet.db.state.adapters.pytorch.tensors import Dense, build
 
-__all__ = ["adapt", "build", "revive"]
+__all__ = ["Audit", "adapt", "build", "revive"]
 
 
 def adapt(value: Any) -> Leaf | Holder | None:
@@ -22,6 +23,8 @@ def adapt(value: Any) -> Leaf | Holder | None:
         return Module(value)
     if isinstance(value, torch.optim.Optimizer):
         return Optimizer(value)
+    if loaders.is_stateful(value):
+        return loaders.Loader(value)
     if isinstance(value, torch.Generator):
         return Generator(value, value.get_state, value.set_state)
     return composites.ElementType(value) if isinstance(value, torch.dtype) else None

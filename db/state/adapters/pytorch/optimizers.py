@@ -112,9 +112,8 @@ class _Load:
             isinstance(new, Saved) and torch.is_tensor(old) and (leaf := Dense(old)).is_plain()
         ):
             return False
-        # One that is unlike its parameter may be replaced as it is loaded, and so filled in vain.
-        stays = _layout(old) == _layout(slot.parameter) and leaf.is_writable()
-        return stays and leaf.describe() == str(new) and self._fit.fill(leaf, new)
+        is_alike = leaf.is_writable() and leaf.describe() == str(new)
+        return is_alike and _outlasts_a_load(old, slot) and self._fit.fill(leaf, new)
 
     def _load(self, state: Any) -> None:
         optimizer, undo = self._optimizer, self._fit.undo
@@ -122,7 +121,8 @@ class _Load:
         # A wrapper keeps these two in another object.
         for name in ("state", "param_groups"):
             undo.callback(_put_back, optimizer, name, getattr(optimizer, name, None))
-        rollback.remember(optimizer, undo, elements=False)
+        for each in (optimizer, *inner_optimizers(optimizer).values()):
+            rollback.remember(each, undo, elements=False)
         optimizer.load_state_dict(state)
         self._fit.write(functools.partial(_keep_groups, optimizer, groups))
 
@@ -150,8 +150,22 @@ class _Load:
         return now
 
 
-def _layout(tensor: Any) -> object:
-    return Dense(tensor).is_plain() and (tensor.dtype, tensor.device, tensor.stride())
+def _outlasts_a_load(entry: Any, slot: Slot) -> bool:
+    """An entry that is moved, cast or laid out anew as it is loaded would be filled in vain."""
+    parameter = slot.parameter
+    if not Dense(parameter).is_plain() or entry.device != parameter.device:
+        return False
+    if entry.shape == parameter.shape and entry.stride() != parameter.stride():
+        return False
+    # A count of steps is cast as the saved settings say.
+    keeps_its_type = entry.ndim > 0 and slot.dtype == tensors.type_name(parameter.dtype)
+    return bool(keeps_its_type or (entry.dtype, entry.ndim) == (parameter.dtype, parameter.ndim))
+
+
+def inner_optimizers(optimizer: Any) -> dict[str, Any]:
+    """Give those that a wrapper, such as SAM or Lookahead, has as attributes."""
+    members = vars(optimizer).items()
+    return {name: x for name, x in members if isinstance(x, torch.optim.Optimizer)}
 
 
 def _put_back(optimizer: Any, name: str, value: Any) -> None:
@@ -178,4 +192,8 @@ def _keep_groups(optimizer: Any, groups: list[dict[str, Any]]) -> None:
                 settings[key] = was
         old.clear()
         old.update(settings)
-    optimizer.param_groups = groups
+    # A wrapper may have handed the loaded list to the optimizer that does its work.
+    loaded[:] = groups
+    for each in (optimizer, *inner_optimizers(optimizer).values()):
+        if each.param_groups is loaded:
+            each.param_groups = groups
