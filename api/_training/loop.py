@@ -12,10 +12,11 @@ from blobnet._training.own_checkpoint import OwnCheckpoint
 from blobnet._training.parallel import proto_of, refuse_later_updates
 from blobnet._training.ranks import Ranks
 from blobnet._training.state import TrainingState
+from blobnet.db.errors import Error
 from blobnet.db.locations import Location
 from blobnet.db.runs import preemption
 from blobnet.db.runs.arguments import whole_number
-from blobnet.db.runs.checkpointer import Checkpointer
+from blobnet.db.runs.checkpointer import Checkpointer, step_held_by
 from blobnet.db.storage import background
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.net import Net
@@ -33,6 +34,7 @@ def train(
     checkpoint: Checkpointer | Location | None = None,
     workspace: Workspace | None = None,
     after_step: Callable[[int], object] | None = None,
+    from_step: int | None = None,
 ) -> Workspace:
     """Run `init`, restore the newest checkpoint over it, and run `net` until step `until`.
 
@@ -51,11 +53,17 @@ def train(
         after_step: Called with each step's number, from 1, before that step is saved. What it
             changes in the workspace, such as the next batch, is saved too. If it returns a float,
             that is the step's score.
+        from_step: Go back to this step of `checkpoint`, and abandon the later ones.
 
     Returns:
         The workspace.
     """
     until = whole_number("until", until, least=0)
+    if from_step is not None and checkpoint is None:
+        raise Error(
+            "from_step needs a checkpoint. To go back in a Checkpoint operator's series, give its "
+            "pattern as `checkpoint`."
+        )
     ws = Workspace() if workspace is None else workspace
     proto = proto_of(net, "train")
     init_proto = NetDef() if init is None else proto_of(init, "train")
@@ -113,9 +121,10 @@ def train(
 
         # An operator numbers its checkpoints by its counter, which need not start from 0.
         offset = 0 if own is None else own.counts_from(init_proto)
-        found = run.restore(state)
+        found = run.restore(state, step=from_step)
         if found is not None:
-            _log.info("Resuming %s from step %d.", run.location, found.step)
+            held = step_held_by(ws, run) if from_step is None else None
+            _tell_of_resuming(run.location, found.step, held, until + offset)
         for step in range(1 + (found.step - offset if found else 0), until + 1):
             outcomes = group.gather(functools.partial(take, step), "ending a step")
             score, preempted = outcomes[group.rank][0], any(heard for _, heard in outcomes)
@@ -136,6 +145,17 @@ def train(
                 _log.warning("Stopped by SIGTERM at step %d of %d, which is saved.", step, until)
                 break
     return ws
+
+
+def _tell_of_resuming(location: str, step: int, held: int | None, last: int) -> None:
+    """`held` is the step that the caller had restored into the workspace, if any."""
+    _log.info("Resuming %s from step %d.", location, step)
+    if step > last or held not in (None, step):
+        _log.warning(
+            "The workspace now holds step %d, the newest of %s, and not step %d. "
+            "To go back, give train from_step.",
+            *(step, location, last if step > last else held),
+        )
 
 
 def _start(net: NetDef, init: NetDef, workspace: Workspace) -> tuple[BoundNet, Origins]:

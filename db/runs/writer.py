@@ -99,7 +99,7 @@ class Writer:
         options: Options | Callable[[str], Options],
     ) -> str | None:
         floor = step.number if self.floor is None else self.floor
-        alarm = (flat.group or ALONE).first(
+        alarm, floor = (flat.group or ALONE).first(
             lambda: self._judge(step, floor, flat, counts), "saving"
         )
         flat.notes.update(nans=counts, sound=alarm is None)
@@ -122,25 +122,36 @@ class Writer:
             self._series.steps(), self.damaged, {} if self._lock is None else self._known
         )
 
-    def _judge(self, step: Step, floor: int, flat: Flat, counts: Mapping[str, int]) -> str | None:
-        """Give the warning for a step that is not sound."""
+    def _judge(
+        self, step: Step, floor: int, flat: Flat, counts: Mapping[str, int]
+    ) -> tuple[str | None, int]:
+        """Give the warning for a step that is not sound, and the floor for what it displaces."""
         has_bad_score = math.isnan(flat.notes["score"] or 0)
         if not (counts or has_bad_score):
-            return None
+            return None, floor
         listing = self.listing()
         own = [found for found in listing if found.number <= floor]
         sound = plan.last_sound(listing, own)
         gained = plan.gains(counts, self._nans_in(listing, sound, counts))
         if not (gained or has_bad_score):
-            return None
+            return None, floor
         cause = f"NaN has appeared in {listed(gained[:3])}" if gained else "its score is NaN"
         advice = "No earlier step is sound."
-        if sound is not None and sound != step:
+        if sound is not None and sound.number != step.number:
+            way = (
+                "give train from_step={}"
+                if "store" in flat.notes
+                else "call restore(state, step={})"
+            )
             advice = (
                 f"Step {sound.number} is the last sound one, and is kept. "
-                f"To go back to it, call restore(state, step={sound.number})."
+                f"To go back to it, {way.format(sound.number)}."
             )
-        return f"{self._series} may have diverged by step {step.number}: {cause}. {advice}"
+        elif sound is not None and gained:
+            # A handler's last save, say, under the number of the last step that succeeded.
+            floor = step.number - 1
+            advice = "The sound step of that number is kept, under a name that ends in .abandoned."
+        return f"{self._series} may have diverged by step {step.number}: {cause}. {advice}", floor
 
     def _nans_in(
         self, listing: Listing, step: Step | None, names: Mapping[str, int]

@@ -318,3 +318,13 @@ def test_a_stray_file_does_not_stop_pruning_and_is_not_lost():
         "run/step_00000001.lmdb.kept",
         "run/step_00000001.lmdb.kept/notes.txt",
     ]
+
+
+@pytest.mark.parametrize("db_type", ["minidb", "lmdb", "shards"])
+def test_nans_that_are_saved_over_the_last_sound_step_do_not_destroy_it(db_type):
+    with blobnet.Checkpointer("run", keep=1, background=False, db_type=db_type) as run:
+        run.save(1, {"w": np.ones(2)})
+        with pytest.warns(RuntimeWarning, match="abandoned"):
+            run.save(1, {"w": np.full(2, np.nan)})
+        run.save(2, {"w": np.full(2, np.nan)})
+    assert blobnet.load(f"run/step_00000001.{db_type}.abandoned")["w"].tolist() == [1, 1]
