@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from blobnet.db.dtypes import Tensor
+from blobnet.db.errors import warn
 from blobnet.db.state import paths
-from blobnet.db.state.adapters.base import Fit, Holder, Leaf, Stage
+from blobnet.db.state.adapters.base import Fit, Holder, Leaf, Names, Stage, Traits
 from blobnet.db.state.paths import Path
 from blobnet.db.state.saved import Saved, type_name
 
@@ -27,8 +28,7 @@ def adapt(value: Any) -> Leaf | Holder | None:
     if _is(value, "numpy.random", "RandomState"):
         return Generator(value, lambda: value.get_state(legacy=False), value.set_state)
     if _is(value, "numpy.random", "Generator") or _is(value, "numpy.random", "BitGenerator"):
-        bits = getattr(value, "bit_generator", value)
-        return Generator(value, lambda: bits.state, lambda state: setattr(bits, "state", state))
+        return Spawner(value)
     return None
 
 
@@ -92,6 +92,30 @@ class Generator(Holder):
         return self.value
 
 
+class Spawner(Generator):
+    """NumPy's generator, whose state does not tell which children `spawn` has already given."""
+
+    def __init__(self, value: Any) -> None:
+        bits = self._bits = getattr(value, "bit_generator", value)
+        super().__init__(value, lambda: bits.state, lambda state: setattr(bits, "state", state))
+
+    def traits(self, names: Callable[[], Names]) -> Traits:
+        count = getattr(self._bits.seed_seq, "n_children_spawned", 0)
+        return {"spawned": count} if count else {}
+
+    def fit(self, new: Any, path: Path, fit: Fit, *, in_place: bool) -> Any:
+        count, seeds = getattr(new, "traits", {}).get("spawned"), self._bits.seed_seq
+        if type(count) is int and isinstance(seeds, np.random.SeedSequence):
+            fit.undo.callback(_set_spawned, seeds, seeds.n_children_spawned)
+            fit.attempt(Stage.GENERATORS, path, lambda: _set_spawned(seeds, count))
+        return super().fit(new, path, fit, in_place=in_place)
+
+
+def _set_spawned(seeds: Any, count: int) -> None:
+    # The attribute is read-only.
+    seeds.__init__(**{**seeds.state, "n_children_spawned": count})
+
+
 class Stateful(Holder):
     """An object of which only its `state_dict` and `load_state_dict` are known."""
 
@@ -102,24 +126,55 @@ class Stateful(Holder):
         state = fit.match(self.state(), new, path, in_place=False)
 
         def load() -> None:
-            fit.undo.callback(self.value.load_state_dict, copy.deepcopy(self.state()))
+            before = self.state()
+            fit.undo.callback(self.value.load_state_dict, _copy_of(before))
+            trained = {inner for inner, x in _leaves(before, path) if _is_trained(x)}
             given = dict(_element_types(state, path))
             self.value.load_state_dict(state)
-            for inner, dtype in _element_types(self.state(), path) if given else ():
+            after = self.state() if given or trained else None
+            for inner, dtype in _element_types(after, path):
                 if given.get(inner, dtype) != dtype:
                     raise ValueError(
                         f"it turned {paths.as_code(inner)} from {given[inner]} into {dtype}. If "
                         "that is an optimizer's, put the optimizer itself in the state"
                     )
+            if lost := [
+                at for at, x in _leaves(after, path) if at in trained and not _is_trained(x)
+            ]:
+                warn(
+                    f"{paths.as_code(lost[0])} is no longer trained: `load_state_dict` has put a "
+                    "plain tensor in the parameter's place. Have it copy into the parameter."
+                )
 
         fit.attempt(Stage.OBJECTS, path, load)
         return self.value
 
 
-def _element_types(state: Any, path: Path) -> Iterator[tuple[Path, str]]:
-    """Give the type of each array that is not a scalar, whose type is apt to be incidental."""
+def _leaves(state: Any, path: Path) -> Iterator[tuple[Path, Any]]:
     if isinstance(state, Mapping | list | tuple) and len(path) < paths.DEEPEST:
         for key, item in state.items() if isinstance(state, Mapping) else enumerate(state):
-            yield from _element_types(item, (*path, key))
-    elif getattr(state, "ndim", 0) and "float" in str(dtype := getattr(state, "dtype", "")):
-        yield path, str(dtype).removeprefix("torch.")
+            yield from _leaves(item, (*path, key))
+    else:
+        yield path, state
+
+
+def _is_trained(value: Any) -> bool:
+    return getattr(value, "requires_grad", None) is True and getattr(value, "is_leaf", None) is True
+
+
+def _copy_of(state: Any) -> Any:
+    """Objects in a state undo their own changes. `deepcopy` refuses a tensor with a history."""
+    copies = {}
+    for _, value in _leaves(state, ()):
+        if isinstance(adapt(value), Holder):
+            copies[id(value)] = value
+        elif getattr(value, "grad_fn", None) is not None:
+            copies[id(value)] = value.detach().clone()
+    return copy.deepcopy(state, copies)
+
+
+def _element_types(state: Any, path: Path) -> Iterator[tuple[Path, str]]:
+    """Give the type of each array that is not a scalar, whose type is apt to be incidental."""
+    for inner, value in _leaves(state, path):
+        if getattr(value, "ndim", 0) and "float" in str(dtype := getattr(value, "dtype", "")):
+            yield inner, str(dtype).removeprefix("torch.")
