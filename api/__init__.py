@@ -20,14 +20,15 @@ if TYPE_CHECKING:
     from blobnet._serving.sequences import LoDTensor as LoDTensor
     from blobnet._training import data_parallel as data_parallel
     from blobnet._training import train as train
+    from blobnet.db.access.arrays import open as open
+    from blobnet.db.access.loading import load as load
+    from blobnet.db.access.loading import verify as verify
     from blobnet.db.cores import set_num_threads as set_num_threads
     from blobnet.db.runs.batches import batches as batches
     from blobnet.db.runs.checkpointer import Checkpointer as Checkpointer
     from blobnet.db.state.marks import PerRank as PerRank
     from blobnet.db.state.marks import Slice as Slice
-    from blobnet.db.storage.files import load as load
     from blobnet.db.storage.files import save as save
-    from blobnet.db.storage.files import verify as verify
     from blobnet.runtime.net import Net as Net
     from blobnet.runtime.schemas.declaring import operator as operator
     from blobnet.runtime.types import TensorSpec as TensorSpec
@@ -44,18 +45,20 @@ _HOMES = {
     "Workspace": "blobnet.runtime.workspace",
     "batches": "blobnet.db.runs.batches",
     "data_parallel": "blobnet._training",
-    "load": "blobnet.db.storage.files",
+    "load": "blobnet.db.access.loading",
     "load_checkpoint": "blobnet._serving.checkpoints",
+    "open": "blobnet.db.access.arrays",
     "operator": "blobnet.runtime.schemas.declaring",
     "pack": "blobnet._serving.packing",
     "read_pack": "blobnet._packs.reading",
     "save": "blobnet.db.storage.files",
     "set_num_threads": "blobnet.db.cores",
     "train": "blobnet._training",
-    "verify": "blobnet.db.storage.files",
+    "verify": "blobnet.db.access.loading",
 }
 
-__all__ = sorted(["CorruptDBError", "Error", "alias_caffe2", "versions", *_HOMES])
+# Without `open`, with which `from blobnet import *` would hide Python's own.
+__all__ = sorted({"CorruptDBError", "Error", "alias_caffe2", "versions", *_HOMES} - {"open"})
 
 
 def __getattr__(name: str) -> Any:
@@ -68,8 +71,9 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_aliases.SHORT_NAMES]
+    return [*__all__, "open", *_aliases.SHORT_NAMES]
 
 
 _registry.providers.append("blobnet.ops")
+_registry.readers = "blobnet._formats"
 _aliases.offer_short_names()

@@ -38,13 +38,6 @@ class Box(NamedTuple):
         bounds = zip(self.start, self.stop, outer.start, strict=True)
         return *(slice(start - base, stop - base) for start, stop, base in bounds), ...
 
-    def span_in(self, outer: "Box") -> range:
-        """Give the flat positions in `outer` from this box's first element to its last."""
-        first = last = 0
-        for start, stop, base, size in zip(self.start, self.stop, *outer, strict=True):
-            first, last = first * size + start - base, last * size + stop - 1 - base
-        return range(first, last + 1)
-
     def cut(self, most: int, axes: int = 3) -> Iterator["Box"]:
         """Cut into runs of about `most` elements, across the first `axes` axes longer than 1."""
         if self.size <= most or not axes:

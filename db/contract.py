@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from blobnet.db import drivers
+from blobnet.db.access.loading import load
 from blobnet.db.drivers.base import Reader
 from blobnet.db.storage import files
 
@@ -147,4 +148,4 @@ class DriverContract:
         state = {"w": np.arange(2_500_000, dtype=np.float32), "about": {"step": 3, "name": b"x"}}
         files.save(f"{folder}/db", state, self.db_type)
         assert drivers.recognize(f"{folder}/db") == self.db_type
-        np.testing.assert_equal(files.load(f"{folder}/db"), state)
+        np.testing.assert_equal(load(f"{folder}/db"), state)

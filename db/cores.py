@@ -80,6 +80,12 @@ def _positive(text: str) -> int | None:
         return None
 
 
+def memory(process: Path = Path("/proc/self")) -> int:
+    """Give the bytes of memory that this process could have: the machine's, or its cgroup's."""
+    limits = (_positive(_text(folder / "memory.max")) for folder in _cgroups(process))
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *filter(None, limits)])
+
+
 def quotas(process: Path = Path("/proc/self")) -> Iterator[int]:
     """Give the CPU quota, in whole cores, of each cgroup that holds a process and has one."""
     for folder in _cgroups(process):

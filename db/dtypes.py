@@ -64,6 +64,12 @@ def stored_as(dtype: DType) -> DType | None:
     return STRING if dtype.kind in "SUT" else named(dtype.name)
 
 
+@functools.lru_cache(maxsize=256)
+def name_of(dtype: DType) -> str:
+    """NumPy works `dtype.name` out anew each time, which takes microseconds."""
+    return dtype.name
+
+
 def as_strings(array: Tensor) -> Tensor:
     """Copy an array of `str` or `bytes` into a string tensor."""
     strings = np.empty(array.size, STRING)

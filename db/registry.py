@@ -8,6 +8,8 @@ Entry = TypeVar("Entry")
 
 # Modules that add entries when they are imported.
 providers: list[str] = []
+# The package that holds the readers which the table of formats names.
+readers = ""
 
 
 class Registry(Mapping[str, Entry], Generic[Entry]):

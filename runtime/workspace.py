@@ -146,6 +146,9 @@ class Workspace(MutableMapping[str, Any]):
 
     # The BlobStore protocol, through which storage sees a workspace.
 
+    # It refuses no blob, so its arrays may be filled where they are.
+    _takes_all_blobs = True
+
     def snapshot(self) -> dict[str, object]:
         """Give every blob that has a value, without copying."""
         values = ((name, self._cells[name].value) for name in self)

@@ -18,10 +18,10 @@ import numpy as np
 with atheris.instrument_imports(include=["blobnet"], exclude=["blobnet.db.records.kernels"]):
     import blobnet
     from blobnet.db import drivers
+    from blobnet.db.access import arrays, loading  # noqa: F401
     from blobnet.db.format import seal, wire
     from blobnet.db.records import headers, single
     from blobnet.db.records.scanning import Scan
-    from blobnet.db.state import files, fitting  # noqa: F401
 
 STATE = {
     "model": collections.OrderedDict(w=np.ones((2, 3), np.float32), n=np.arange(-3, 3)),
@@ -66,6 +66,7 @@ def check(path: Path, data: bytes) -> None:
         lambda: blobnet.load(path, into=template, strict=False),
         lambda: blobnet.load(path, into=blobnet.Workspace()),
         lambda: blobnet.verify(path),
+        lambda: [np.asarray(entry) for entry in blobnet.open(path).values()],
         lambda: single.deserialize("x", data[1:]),
     ):
         with contextlib.suppress(blobnet.Error):

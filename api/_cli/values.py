@@ -8,8 +8,8 @@ import numpy as np
 
 from blobnet._cli import words
 from blobnet.db import dtypes
-from blobnet.db.inspection.inventory import Item
 from blobnet.db.records.headers import Content
+from blobnet.db.records.inventory import Item
 
 # Unless all is asked for: how many elements or bytes are given, and how many are printed.
 _GIVEN, _PRINTED = 1000, 200

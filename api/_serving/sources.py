@@ -14,13 +14,13 @@ from blobnet._paddle.proto.paddle_pb2 import ProgramDesc
 from blobnet._paddle.translation import translate
 from blobnet._serving import caffe2_models
 from blobnet.db import drivers, locations
+from blobnet.db.access import loading
 from blobnet.db.drivers import minidb
 from blobnet.db.errors import CorruptDBError, Error, listed
 from blobnet.db.foreign import table
 from blobnet.db.foreign.specimen import Specimen
 from blobnet.db.records import single
 from blobnet.db.records.reading import Load
-from blobnet.db.storage import files
 from blobnet.runtime import messages
 from blobnet.runtime.building.definitions import without_source_lines
 from blobnet.runtime.net import Net
@@ -112,7 +112,7 @@ def _part(given: object, name: str) -> Part:
         )
     path = Path(locations.checked(given))
     if drivers.recognize(str(path)) not in (None, "minidb"):
-        return Part(str(path), files.load(path, into=Workspace()).snapshot(), path)
+        return Part(str(path), loading.load(path, into=Workspace()).snapshot(), path)
     if os.path.isdir(path):
         return Part(str(path), None, path)
     with drivers.explaining("read", str(path)):

@@ -35,7 +35,7 @@ _COMBINED_PARAMETERS = r".*\.pdiparams|(__)?params(__)?"
 # What a model's main file is called in its folder, the likeliest first.
 MODEL_FILES = ("__model__", "model", "predict_net.pb", "predict_net.pbtxt", "*.pdmodel")
 
-_CONVERT = "Bring it over with `blobnet convert {} OUT.minidb`."
+_LOAD = "Read it with blobnet.load, or make a db of it with `blobnet convert {} OUT.minidb`."
 _SERVE = "Run it with blobnet.Predictor.load, or take its tensors with `blobnet convert`."
 _READ_ROWS = "Read its records with the operator CreateDB, or with blobnet.core.C.create_db."
 
@@ -132,7 +132,7 @@ PADDLE_3 = Format(
 )
 PADDLE_PICKLE = Format(
     "a file of Paddle's parameters",
-    _CONVERT,
+    _LOAD,
     (File(_PICKLE + rb"|\(d|\}|ccollections", _PADDLE_PICKLES),),
     _PADDLE_PICKLES,
     "paddle_checkpoints",
@@ -164,7 +164,7 @@ MODEL = Format(
 )
 PADDLE_TENSORS = Format(
     "a tensor of Paddle's, or a folder of them",
-    _CONVERT,
+    _LOAD,
     (_PADDLE_TENSOR, _starts_with_a_paddle_tensor),
     reader="paddle_tensors",
 )
@@ -266,7 +266,7 @@ FORMATS = (
     ),
     Format(
         "a PyTorch file",
-        _CONVERT,
+        _LOAD,
         (
             File(_ZIP + rb".{26}[^/]{1,300}/data\.pkl"),
             Zip(r"[^/]+/data\.pkl"),
@@ -279,15 +279,15 @@ FORMATS = (
     ),
     Format(
         "NumPy's npz",
-        _CONVERT,
+        _LOAD,
         (File(_ZIP + rb".{26}[^\0]{0,999}?\.npy|PK\x05\x06"), File(_ZIP, r".*\.npz")),
         r".*\.npz",
         "npz",
     ),
-    Format("NumPy's npy", _CONVERT, (File(rb"\x93NUMPY"),), r".*\.npy", "npy"),
+    Format("NumPy's npy", _LOAD, (File(rb"\x93NUMPY"),), r".*\.npy", "npy"),
     Format(
         "a safetensors file",
-        _CONVERT,
+        _LOAD,
         (File(rb'.{4}\0{4}\{\s*["}]'),),
         r".*\.safetensors",
         "safetensors",
@@ -295,14 +295,15 @@ FORMATS = (
     MEGENGINE,
     Format(
         "a Hugging Face folder, or the index of one",
-        "Bring its .safetensors or .bin files over with `blobnet convert FILE OUT.minidb`.",
+        _LOAD,
         (
             Folder(
-                r"(checkpoint-\d+/)?(\w*model(-\d+-of-\d+)?\.safetensors|"
-                r"(pytorch|adapter)_model[^/]*\.bin)"
+                r"(checkpoint-\d+/)?(\w*model(\.\w+)?(-\d+-of-\d+)?\.safetensors|"
+                r"(\w*pytorch|adapter)_model[^/]*\.bin)"
             ),
             File(name=r".*\.(safetensors|bin)\.index\.json"),
         ),
+        reader="hugging_face",
     ),
     PADDLE_TENSORS,
     Format(

@@ -1,1 +1,1 @@
-"""Looking into a db one blob at a time, even a damaged one: what tools need, and loads do not."""
+"""Finding what is left of a damaged db, for `blobnet verify`."""

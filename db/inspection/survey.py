@@ -12,11 +12,30 @@ from blobnet.db.drivers.base import Reader, Record
 from blobnet.db.drivers.minidb import MiniReader
 from blobnet.db.errors import CorruptDBError
 from blobnet.db.format import keys, seal
-from blobnet.db.inspection import catalog
 from blobnet.db.inspection.carving import Remains
-from blobnet.db.inspection.inventory import Fault, Inventory
+from blobnet.db.records import catalog
+from blobnet.db.records.inventory import Fault, Inventory
 from blobnet.db.records.scanning import Entry, Scan
+from blobnet.db.shards.reading import Shards
 from blobnet.db.state import trees
+
+
+def open_tolerantly(location: str, held: contextlib.ExitStack) -> Inventory:
+    """Open a db or a folder of shards. Damage is listed and not raised, where it can be."""
+    db_type = drivers.recognize(location) or "minidb"
+    try:
+        reader = held.enter_context(drivers.open_reader(location, db_type))
+        if db_type == drivers.SHARDS:
+            shards = Shards(
+                reader, location, lambda part, error: survey(part, "minidb", error, held)
+            )
+            return held.enter_context(contextlib.closing(shards))
+        db = catalog.Db(reader, location, db_type)
+        return db.having(db.items, db.notes)
+    except CorruptDBError as error:
+        if db_type == drivers.SHARDS:
+            raise
+        return survey(location, db_type, error, held)
 
 
 def survey(
@@ -39,7 +58,8 @@ def survey(
             ):
                 suspects.append(Fault(keys.name_in_key(key), "its header is damaged or cut"))
         best = max(walks, key=lambda walk: (walk.count > 0, len(walk.records)))
-        inventory = catalog.index(best.reader, location, db_type, best.entries())
+        inventory = catalog.index(best.reader, location, best.entries())
+    inventory.format = db_type
     inventory.has_checksums = best.count > 0 or any(walk.saw_a_seal for walk in walks)
     catalog.take_notes(inventory, best.notes or {})
     lost = best.count - len(best.records)
@@ -109,7 +129,7 @@ class _Walk:
             if len(start) < min(seal.SIZE, record.size):
                 start = bytes(self.reader.value(record)[: seal.SIZE])
             self.saw_a_seal |= seal.is_marked(start)
-            ((_, _, header, _, _),) = Scan(catalog.Chosen(self.reader, [record]), self._location)
+            ((_, _, header, _, _),) = Scan(_Chosen(self.reader, [record]), self._location)
         except CorruptDBError as error:
             self.faults.append(Fault.of(error))
             return
@@ -122,6 +142,22 @@ class _Walk:
 
     def entries(self) -> Iterator[Entry]:
         """Give the records of the one save. This finds `notes`, if record 0 is among them."""
-        scan = Scan(catalog.Chosen(self.reader, self.records), self._location)
+        scan = Scan(_Chosen(self.reader, self.records), self._location)
         yield from scan
         self.notes = scan.notes
+
+
+class _Chosen(Reader):
+    """Some of another reader's records, as if they were all of a db."""
+
+    def __init__(self, reader: Reader, records: Iterable[Record]) -> None:
+        self._reader, self._records = reader, records
+
+    def scan(self, position: bytes | None = None) -> Iterator[Record]:
+        return (catalog.refetched(self._reader, record) for record in self._records)
+
+    def read_into(self, record: Record, offset: int, buffer: memoryview) -> None:
+        self._reader.read_into(record, offset, buffer)
+
+    def close(self) -> None:
+        pass

@@ -1,6 +1,8 @@
 """`Checkpointer`: a training loop's way to its run."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
 from blobnet.db import drivers, locations, storage
@@ -17,8 +19,9 @@ from blobnet.db.runs.preemption import Preemption
 from blobnet.db.runs.series import Series
 from blobnet.db.snapshot import BlobStore
 from blobnet.db.state import flattening
-from blobnet.db.state.template import fill
+from blobnet.db.state.selection import Rename, Selection
 from blobnet.db.storage import files
+from blobnet.db.storage.requests import Request
 
 
 @dataclasses.dataclass(frozen=True)
@@ -188,23 +191,32 @@ class Checkpointer:
         return self._run.best()
 
     def restore(
-        self, state: Any = None, *, step: int | None = None, strict: bool = True
+        self,
+        state: Any = None,
+        *,
+        step: int | None = None,
+        strict: bool = True,
+        names: Iterable[Any] | None = None,
+        rename: Rename | None = None,
     ) -> Restored | None:
         """Load the newest step that is whole, or the given one. Gives None on a fresh start.
 
-        `state`, if given, is filled in place, as by `blobnet.load(into=state, strict=strict)`.
-        Damaged steps are passed over with a warning. If no step loads, this raises.
+        `state`, if given, is filled in place. It, `strict`, `names` and `rename` are as `into` and
+        the others are for `blobnet.load`. Damaged steps are passed over with a warning. If no step
+        loads, this raises.
         """
         run = self._run
-        found = restoring.newest_whole(run.series, step, state, run.group, run.damaged)
-        if found is None:
-            return None
-        source, loaded, notes = found
-        if isinstance(state, BlobStore) and hasattr(state, "expect"):
-            state.expect(notes.get("store"))
-        if state is not None:
-            loaded = fill(state, loaded, source.location, run.group, strict=strict)
-        if isinstance(state, BlobStore) and "random" in notes:
+        chosen = list(names) if isinstance(names, Iterator) else names
+
+        def request() -> Request:
+            return Request(state, lambda: run.group, Selection.of(chosen, rename), strict)
+
+        with contextlib.ExitStack() as held:
+            found = restoring.newest_whole(run.series, step, request, run.group, run.damaged, held)
+            if found is None:
+                return None
+            source, notes, loaded = found.step, found.ready.notes, found.ready.finish(run.group)
+        if isinstance(state, BlobStore) and "random" in notes and names is None:
             state.restore_random_state(notes["random"])
         epoch, score, best_score = map(notes.get, ("epoch", "score", "best_score"))
         run.note_restored(source.number, score, state)

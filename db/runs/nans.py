@@ -13,6 +13,7 @@ from blobnet.db.groups import ALONE
 from blobnet.db.records import chunking
 from blobnet.db.records.chunking import Options
 from blobnet.db.records.floats import has_nan, is_float
+from blobnet.db.records.inventory import Inventory
 from blobnet.db.state.flattening import Flat
 
 _SMALL = 1 << 14
@@ -45,11 +46,11 @@ def refusing_others(
 def in_db(location: str, names: Iterable[str]) -> dict[str, int]:
     """For a step that did not count its own. Only one array is held at a time."""
 
-    def count(source: storage.Source) -> dict[str, int]:
-        counts = (in_blobs(source.load(name.__eq__).blobs) for name in names)
+    def count(db: Inventory) -> dict[str, int]:
+        counts = (in_blobs(db.load(name.__eq__).blobs) for name in names)
         return {name: count for each in counts for name, count in each.items()}
 
-    return storage.read_now(location, None, count)
+    return storage.read_db(location, None, count)
 
 
 def in_blobs(blobs: Mapping[str, Any]) -> dict[str, int]:

@@ -1,6 +1,9 @@
 """Finds the newest step of a run that every rank can load."""
 
-from typing import Any, NamedTuple
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 from blobnet.db import storage
 from blobnet.db.errors import CorruptDBError, Error, MissingDBError, NotADBError, warn
@@ -10,17 +13,21 @@ from blobnet.db.groups import Group
 from blobnet.db.runs.plan import Step
 from blobnet.db.runs.series import Series
 from blobnet.db.storage import background
-from blobnet.db.storage.requests import Request
+from blobnet.db.storage.requests import Ready, Request
 
 
 class Found(NamedTuple):
     step: Step
-    state: Any
-    notes: dict[str, Any]
+    ready: Ready
 
 
 def newest_whole(
-    series: Series, number: int | None, template: Any, group: Group, damaged: set[Step]
+    series: Series,
+    number: int | None,
+    request: Callable[[], Request],
+    group: Group,
+    damaged: set[Step],
+    held: contextlib.ExitStack,
 ) -> Found | None:
     """Read step `number`, or the newest that is whole. Those passed over are added to `damaged`."""
     background.wait_for(series.folder)
@@ -32,7 +39,7 @@ def newest_whole(
     doing = f"restoring {series}" if number is None else f"restoring step {number} of {series}"
     # Listed anew each time, since a writer may prune a step between the listing and the read.
     while steps := group.first(untried, doing):
-        outcome = _read(step := steps[-1], template, group)
+        outcome = _read(step := steps[-1], request, group, held)
         if isinstance(outcome, Found):
             damaged.discard(step)
             return outcome
@@ -70,16 +77,22 @@ def _candidates(series: Series, number: int | None) -> list[Step]:
     return chosen
 
 
-def _read(step: Step, template: Any, group: Group) -> Found | Error:
+def _read(
+    step: Step, request: Callable[[], Request], group: Group, held: contextlib.ExitStack
+) -> Found | Error:
     """Damage that any rank meets is given to all, so that all fall back together."""
     found: list[Found] = []
 
     def attempt() -> Error | None:
-        request = Request(step.location, template, lambda: group)
         try:
-            found.append(Found(step, *storage.read(step.location, None, request.read)))
+            opener = functools.partial(storage.open_db, step.location, None)
+            found.append(Found(step, storage.read(opener, request().prepare, own)))
         except (CorruptDBError, MissingDBError, NotADBError) as error:
             return error
         return None
 
-    return next(filter(None, group.gather(attempt, "restoring")), None) or found[0]
+    with contextlib.ExitStack() as own:
+        if damage := next(filter(None, group.gather(attempt, "restoring")), None):
+            return damage
+        held.enter_context(own.pop_all())
+    return found[0]

@@ -36,14 +36,9 @@ def cut(flat: Flat, most_bytes: int) -> dict[str, Entry]:
         held, shape = flat.slices.get(name) or (Box.whole(blob.shape), blob.shape)
         is_text = dtypes.stored_as(blob.dtype) == dtypes.STRING
         boxes = [held] if is_text else held.cut(max(1, most_bytes // blob.itemsize))
-        kind = dtypes.STRING.name if is_text else _name_of(blob.dtype)
+        kind = dtypes.STRING.name if is_text else dtypes.name_of(blob.dtype)
         entries[name] = Entry(kind, shape, [Piece(box, "") for box in boxes])
     return entries
-
-
-@functools.cache
-def _name_of(dtype: dtypes.DType) -> str:
-    return dtype.name
 
 
 def value_of(flat: Flat, name: str, box: Box) -> Any:

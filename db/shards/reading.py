@@ -1,41 +1,29 @@
-"""A sharded load. It needs no other rank, and opens only the parts that hold what is wanted."""
+"""Shards as an inventory. It needs no other rank, and opens only the parts that are wanted."""
 
 import collections
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+import resource
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from blobnet.db import drivers, dtypes, threads
-from blobnet.db.boxes import Box
-from blobnet.db.drivers import staging
+from blobnet.db import drivers, dtypes, locations, regions
+from blobnet.db.drivers import staging, strangers
 from blobnet.db.drivers.base import Reader
 from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error, MissingDBError, damage
-from blobnet.db.records.reading import Load, Loaded, Room
+from blobnet.db.errors import CorruptDBError, MissingDBError, damage
+from blobnet.db.records import catalog
+from blobnet.db.records.catalog import Db
+from blobnet.db.records.inventory import Fault, Inventory, Item, Task
+from blobnet.db.records.reading import Load
+from blobnet.db.regions import Region
 from blobnet.db.shards import table
 from blobnet.db.shards.table import Entry, Piece, Table
 
 
-def read_part(
-    folder: str,
-    part: str,
-    wanted: Callable[[str], bool] | None = None,
-    *,
-    keep: bool = True,
-    rooms: Mapping[str, Room] = {},
-) -> dict[str, Any]:
-    location, reader = _open_part(folder, part)
-    with reader:
-        loaded = Load(reader, location, wanted, keep=keep, rooms=rooms)
-    if loaded.notes.get("part") != part:
-        raise damage(folder, f"its {part} is not the one that was saved")
-    return loaded.blobs
-
-
-def _open_part(folder: str, part: str) -> tuple[str, Reader]:
+def open_part(folder: str, part: str) -> tuple[str, Reader]:
     # Twice, since a commit that cannot exchange folders may move this one aside at any moment.
     for _ in range(2):
         location = f"{staging.current(folder)}/{part}"
@@ -44,91 +32,105 @@ def _open_part(folder: str, part: str) -> tuple[str, Reader]:
     raise damage(folder, f"its {part} is missing")
 
 
-class Sharded:
-    """A sharded checkpoint whose manifest has been read."""
+class Shards(Inventory):
+    """The manifest describes the blobs. A part is indexed when one of its pieces is first read.
 
-    def __init__(self, manifest: Reader, location: str) -> None:
+    Args:
+        survey: Gives what is left of a damaged part. Without it, the damage is raised.
+    """
+
+    is_foreign = False
+
+    def __init__(
+        self,
+        manifest: Reader,
+        location: str,
+        survey: Callable[[str, CorruptDBError], Inventory] | None = None,
+    ) -> None:
         loaded = Load(manifest, location)
         if not loaded.sealed or "ranks" not in loaded.notes:
             raise damage(location, "its manifest is cut short, or is some other file")
-        self.location, self.notes = location, loaded.notes
         self.table = Table.from_bytes(loaded.blobs.get(table.BLOB), location)
-        entries = self.table.entries.items()
-        self.shapes = {name: entry.shape for name, entry in entries if entry.dtype is not None}
-        self._is_remote = manifest.is_remote
+        self._manifest, self._survey, self.is_remote = manifest, survey, manifest.is_remote
+        self._folder = locations.absolute(location)
+        # A checkpoint may have more parts than a process may have open files.
+        self._most_open = max(1, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
+        self._part = functools.lru_cache(self._most_open)(self._open)
+        items = {name: self._item(name, entry) for name, entry in self.table.entries.items()}
+        super().__init__(location, drivers.SHARDS, items, loaded.notes, True)
 
-    def load(
-        self,
-        wanted: Callable[[str], bool] | None = None,
-        *,
-        keep: bool = True,
-        boxes: Mapping[str, Box] = {},
-        enough: int | None = None,
-    ) -> Loaded:
-        """As `Load` does. Of a blob in `boxes`, only that box is read and given."""
-        result = Loaded(notes=self.notes)
-        aliased = result.sources_of_aliases(wanted)
-        by_part: dict[str, dict[str, Piece]] = collections.defaultdict(dict)
-        for name, entry in self.table.entries.items():
-            if wanted is not None and not wanted(name) and name not in aliased:
-                result.others.add(name)
-                continue
-            box = boxes.get(name)
-            # None, for a blob that one part gives whole.
-            is_assembled = box is not None or len(entry.pieces) != 1
-            result.blobs[name] = self._allocate(name, entry, box, keep) if is_assembled else None
-            for piece in entry.pieces:
-                if box is None or box.overlap(piece.box).size:
-                    by_part[piece.part][name] = piece
-        read = functools.partial(self._read, result.blobs, boxes, keep)
-        tasks = (functools.partial(read, part, pieces) for part, pieces in by_part.items())
-        threads.run(tasks, remote=self._is_remote)
-        result.apply_notes(wanted)
-        return result
+    def close(self) -> None:
+        self._part.cache_clear()
 
-    def _allocate(self, name: str, entry: Entry, box: Box | None, keep: bool) -> Tensor:
-        assert entry.shape is not None
-        shape = entry.shape if box is None else box.shape
+    def pin(self) -> None:
+        for part in [] if self.is_remote else list(self.table.parts)[: self._most_open]:
+            # Damage to one part must not keep the others from being read.
+            with contextlib.suppress(CorruptDBError):
+                self._part(part)
+        if not self.is_remote and self.is_replaced():
+            raise damage(self.location, "it was replaced as it was opened")
+
+    def is_replaced(self) -> bool:
+        return catalog.is_replaced(self._manifest, self._folder)
+
+    def _open(self, part: str) -> Inventory:
+        location, reader = open_part(self._folder, part)
+        found: Inventory = Db(reader, location, "minidb")
         try:
-            if keep:
-                return np.empty(shape, entry.dtype)
-            return np.broadcast_to(np.empty((), entry.dtype), shape)
-        except (MemoryError, ValueError):
-            raise Error(
-                f"Cannot load blob {name!r} from {self.location}: there is not enough memory for "
-                f"{entry}. Load a blobnet.Slice of it."
-            ) from None
+            found = found.having(found.items, found.notes) if self._survey else found
+            stated = found.notes.get("part")
+        except CorruptDBError as error:
+            with contextlib.suppress(CorruptDBError):
+                strangers.refuse_contents(location, reader)
+            if self._survey is None:
+                raise
+            found = self._survey(location, error)
+            self.faults.append(Fault(None, f"its {part} is damaged"))
+            stated = found.notes.get("part")
+        if stated != part:
+            raise damage(self.location, f"its {part} is not the one that was saved")
+        return found
 
-    def _read(
-        self,
-        blobs: dict[str, Any],
-        boxes: Mapping[str, Box],
-        keep: bool,
-        part: str,
-        pieces: dict[str, Piece],
-    ) -> None:
-        rooms, copies = {}, []
-        for name, (box, _, _) in pieces.items():
-            if keep and blobs[name] is not None:
-                outer = boxes.get(name) or Box.whole(blobs[name].shape)
-                needed = box.overlap(outer)
-                target = room = blobs[name][needed.within(outer)]
-                if needed != box or not target.flags.c_contiguous:
-                    # Only the pages of the chunks that are read take any memory.
-                    room = np.empty(box.shape, target.dtype)
-                    copies.append((target, room[needed.within(box)]))
-                rooms[name] = Room(room, needed.span_in(box))
-        found = read_part(self.location, part, pieces.__contains__, keep=keep, rooms=rooms)
-        for target, source in copies:
-            target[...] = source
-        for name, piece in pieces.items():
-            if name not in found or not _is_as_listed(found[name], self.table.entries[name], piece):
-                raise damage(self.location, f"{part} does not hold what the manifest says", name)
-            if blobs[name] is None:
-                blobs[name] = found[name]
+    def _item(self, name: str, entry: Entry) -> Item:
+        if entry.shape is None:
+            return Item(entry.type, None, None, lambda: self._piece(name, entry.pieces[0]).read())
+        reads = functools.partial(self._reads, name, entry)
+        return Item.in_parts(entry.dtype or dtypes.STRING, entry.shape, reads, self.is_remote)
 
+    def _reads(self, name: str, entry: Entry, region: Region, out: Tensor | None) -> Iterator[Task]:
+        for piece in entry.pieces:
+            if shared := regions.meet(region, piece.box):
+                room = None if out is None else out[regions.as_index(shared[0])]
+                yield from self._piece(name, piece).tasks(shared[1], room)
 
-def _is_as_listed(blob: object, entry: Entry, piece: Piece) -> bool:
-    if not isinstance(blob, np.ndarray):
-        return entry.shape is None
-    return (blob.dtype, blob.shape) == (dtypes.named(entry.type), piece.box.shape)
+    def _piece(self, name: str, piece: Piece) -> Item:
+        item = self._part(piece.part).items.get(name)
+        if item is None or (item.type, item.shape or ()) != (
+            self.items[name].type,
+            piece.box.shape,
+        ):
+            raise self._not_as_listed(name, piece.part)
+        return item
+
+    def _not_as_listed(self, name: str, part: str) -> CorruptDBError:
+        return damage(self.location, f"{part} does not hold what the manifest says", name)
+
+    def _loading(self, names: list[str], blobs: dict[str, Any]) -> Iterator[Task]:
+        """A part gives the tensors that it holds whole in one pass, which needs no index."""
+        by_part: dict[str, set[str]] = collections.defaultdict(set)
+        rest = []
+        for name in names:
+            entry = self.table.entries[name]
+            is_whole = len(entry.pieces) == 1 and entry.shape is not None
+            by_part[entry.pieces[0].part].add(name) if is_whole else rest.append(name)
+
+        def load(part: str, wanted: set[str]) -> None:
+            found = self._part(part).load(wanted.__contains__).blobs
+            for name in wanted:
+                blobs[name], item = found.get(name), self.items[name]
+                is_array = isinstance(blob := blobs[name], np.ndarray)
+                if not is_array or (blob.dtype, blob.shape) != (item.dtype, item.shape):
+                    raise self._not_as_listed(name, part)
+
+        yield from (functools.partial(load, *each) for each in by_part.items())
+        yield from super()._loading(rest, blobs)

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from blobnet.db import drivers, locations
 from blobnet.db.errors import Error
 from blobnet.db.groups import Group
+from blobnet.db.records.catalog import Db
 from blobnet.db.records.chunking import Options
 from blobnet.db.records.writing import Records
 from blobnet.db.shards import agreement, folders, pieces, planning, table
-from blobnet.db.shards.reading import Sharded, read_part
+from blobnet.db.shards.reading import Shards, open_part
 from blobnet.db.shards.table import Entry, Table
 from blobnet.db.state.flattening import Flat
 
@@ -86,7 +87,7 @@ def _share(flat: Flat, ranks: int) -> int:
 def _table_of(location: str | None) -> Table:
     if location is not None:
         with contextlib.suppress(Error), drivers.open_reader(location, drivers.SHARDS) as reader:
-            return Sharded(reader, location).table
+            return Shards(reader, location).table
     return _NOTHING
 
 
@@ -96,7 +97,11 @@ def _link_whole_parts(source: str | None, parts: Iterable[str], folder: str) -> 
     for part in parts:
         assert source is not None
         with contextlib.suppress(Error, OSError):
-            read_part(source, part, keep=False)
+            location, reader = open_part(source, part)
+            with reader:
+                (db := Db(reader, location, "minidb")).verify()
+            if db.notes.get("part") != part:
+                continue
             os.link(os.path.join(source, part), os.path.join(folder, part))
             linked.append(part)
     return linked

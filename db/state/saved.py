@@ -1,20 +1,65 @@
 """A stored array on its way into a state, before it belongs to any framework."""
 
-from collections.abc import Mapping
+import contextlib
+import contextvars
+import copy
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
-from blobnet.db import dtypes
+from blobnet.db import dtypes, regions
+from blobnet.db.boxes import Box
 from blobnet.db.dtypes import Tensor
+from blobnet.db.records import inventory
+from blobnet.db.records.inventory import Item, Task
+
+_BYTES_AT_ONCE = 1 << 24
+
+_queue: contextvars.ContextVar[list[tuple[Iterable[Task], bool]]] = contextvars.ContextVar("reads")
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """Make the block's calls of `read_into` and `check` at its end, side by side on threads."""
+    token = _queue.set([])
+    try:
+        yield
+        queued = _queue.get()
+    finally:
+        _queue.reset(token)
+    is_remote = any(is_remote for _, is_remote in queued)
+    inventory.run(itertools.chain.from_iterable(tasks for tasks, _ in queued), is_remote)
 
 
 class Saved:
-    """`kind` is that of its node in the tree, and `traits` are what came with it."""
+    """An array in memory, or a tensor that is read only when its place is known.
 
-    def __init__(self, source: Tensor, kind: str = "blob", traits: Mapping[str, Any] = {}) -> None:
-        self._source, self.kind, self.traits = source, kind, traits
-        self.dtype, self.shape, self.ndim = source.dtype, source.shape, source.ndim
+    `kind` is that of its node in the tree, and `traits` are what came with it.
+    """
+
+    def __init__(self, source: Any, kind: str = "blob", traits: Mapping[str, Any] = {}) -> None:
+        self._source: Tensor | Item = source
+        self.kind, self.traits, self.dtype = kind, traits, source.dtype
+        self._region = regions.whole(source.shape)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return regions.shape_of(self._region)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._region)
+
+    @property
+    def is_in_memory(self) -> bool:
+        return not isinstance(self._source, Item)
+
+    @property
+    def remote_bytes(self) -> int:
+        is_remote = isinstance(self._source, Item) and self._source.is_remote
+        return Box.whole(self.shape).size * int(self.dtype.itemsize) * is_remote
 
     def __str__(self) -> str:
         """Say what a template's array must be, as `Leaf.describe` would."""
@@ -22,17 +67,44 @@ class Saved:
             return f"key<{self.traits['key']}>{list(self.shape[:-1])}"
         return f"{self.traits.get('dtype') or type_name(self.dtype)}{list(self.shape)}"
 
-    def __getitem__(self, index: Any) -> Self:
-        return type(self)(self._source[index], self.kind, self.traits)
+    def part(self, box: Box) -> Self:
+        part = copy.copy(self)
+        bounds = zip(self._region, box.start, box.stop, strict=True)
+        part._region = tuple(axis[start:stop] for axis, start, stop in bounds)
+        return part
+
+    def blocks(self) -> Iterator[Box]:
+        """Cut it into boxes, any one of which is little to hold."""
+        return Box.whole(self.shape).cut(_BYTES_AT_ONCE // self.dtype.itemsize)
 
     def read(self) -> Tensor:
-        return self._source
+        if not isinstance(source := self._source, Item):
+            return source if source.shape == self.shape else source[regions.as_index(self._region)]
+        with together():
+            self.read_into(array := inventory.allocate(self.shape, self.dtype))
+        return array
 
-    def read_into(self, out: Tensor) -> None:
-        out[...] = self._source
+    def read_into(self, out: Tensor | None) -> None:
+        """Without `out`, only raise as reading would."""
+        if not isinstance(source := self._source, Item):
+            if out is not None:
+                out[...] = self.read()
+        elif (queued := _queue.get(None)) is None:
+            inventory.run(source.tasks(self._region, out), source.is_remote)
+        else:
+            queued.append((source.tasks(self._region, out), source.is_remote))
+
+    def hold(self) -> None:
+        """Read it into memory, from where later reads cannot fail."""
+        if isinstance(self._source, Item):
+            self.read_into(array := inventory.allocate(self.shape, self.dtype))
+            self._source, self._region = array, regions.whole(array.shape)
 
     def has_bits_of(self, other: "Saved") -> bool:
-        return self._source is other._source or self.read().tobytes() == other.read().tobytes()
+        if self._source is other._source and self._region == other._region:
+            return True
+        pairs = ((self.part(box).read(), other.part(box).read()) for box in self.blocks())
+        return self.shape == other.shape and all(a.tobytes() == b.tobytes() for a, b in pairs)
 
 
 class Annotated(dict[Any, Any]):
@@ -44,4 +116,4 @@ class Annotated(dict[Any, Any]):
 
 
 def type_name(dtype: np.dtype[Any]) -> str:
-    return "string" if dtypes.stored_as(dtype) == dtypes.STRING else dtype.name
+    return "string" if dtypes.stored_as(dtype) == dtypes.STRING else dtypes.name_of(dtype)

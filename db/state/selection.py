@@ -1,29 +1,129 @@
-"""The entries of a state that a caller has asked for by name."""
+"""The entries of a state that a caller has asked for, and the names that they are to have."""
 
-from collections.abc import Iterable
-from typing import Any
+import fnmatch
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
 
 from blobnet.db.errors import Error
 from blobnet.db.state import paths
 from blobnet.db.state.paths import Path
+from blobnet.db.state.wrappers import bare
+
+Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
+
+_SEPARATOR = re.compile(r"[./]")
 
 
 class Selection:
-    """A name is a key of the state, a tuple of keys, or keys joined by "/"."""
+    """What `names=` and `rename=` say. A name may be an entry's old one or its new one.
 
-    def __init__(self, names: Iterable[Any]) -> None:
+    A name is a key of the state, a tuple of keys, or keys joined by "/". Unless an entry has
+    exactly that name, it may also be a glob, or a prefix that ends at a "." or a "/".
+    """
+
+    def __init__(self, names: Iterable[Any] | None, rename: Rename | None = None) -> None:
         try:
-            self.names = dict.fromkeys([names] if isinstance(names, str) else names)
+            listed = [names] if isinstance(names, str) else names
+            self.names = None if listed is None else dict.fromkeys(listed)
         except TypeError:
             raise Error(
                 f"names must be a list of keys, or of tuples of keys, not {names!r:.80}."
             ) from None
+        self.rename = _as_function(rename)
+        self._loosen(self.names or ())
+        # The entries that were renamed to None, and the new names of those chosen by their old.
+        self._dropped: set[str] = set()
+        self._moved: set[str] = set()
+
+    @classmethod
+    def of(cls, names: Iterable[Any] | None, rename: Rename | None) -> "Selection | None":
+        return None if names is None and rename is None else cls(names, rename)
+
+    def _loosen(self, names: Iterable[Any]) -> None:
+        texts = {name: paths.as_name(name if type(name) is tuple else (name,)) for name in names}
+        self._prefixes = {bare(text).rstrip("./"): name for name, text in texts.items()}
+        globs = {name: text for name, text in texts.items() if set(text) & set("*?[")}
+        self._globs = {n: re.compile(fnmatch.translate(bare(text))) for n, text in globs.items()}
+
+    def settle(self, stored: Iterable[Path]) -> None:
+        """Learn which entries there are."""
+        exact = {name for path in stored for name in self._exactly(path)}
+        self._loosen(name for name in self.names or () if name not in exact)
+
+    def _exactly(self, path: Path) -> list[Any]:
+        spellings = (path, paths.as_name(path), *path[: len(path) == 1])
+        return [name for name in spellings if name in (self.names or ())]
 
     def matches(self, path: Path) -> list[Any]:
-        """Give the names that stand for exactly this entry."""
-        spellings = (path, paths.as_name(path), *path[: len(path) == 1])
-        return [name for name in spellings if name in self.names]
+        """Give the names that stand for this entry, though not for being those of its parents."""
+        found = self._exactly(path)
+        if self._prefixes:
+            text = bare(paths.as_name(path))
+            starts = (text[: cut.start()] for cut in _SEPARATOR.finditer(f"{text}/"))
+            found += [self._prefixes[start] for start in starts if start in self._prefixes]
+            found += [name for name, glob in self._globs.items() if glob.match(text)]
+        return found
+
+    def names_of(self, path: Path) -> list[Any]:
+        return [name for end in range(len(path)) for name in self.matches(path[: end + 1])]
+
+    def choose(self, path: Path) -> tuple[str | None, list[Any]]:
+        """Give a stored leaf's new name, or None if it is left out; and the names that chose it."""
+        old = paths.as_name(path)
+        new = old if self.rename is None else self.rename(old)
+        if not isinstance(new, str | None) or new == "":
+            raise Error(
+                f"rename gave {new!r:.80} for {old!r}. Give a name, or None to leave it out."
+            )
+        found = self.names_of(path)
+        if new is None:
+            self._dropped.add(bare(old))
+        elif new != old and found:
+            self._moved.update(_counterparts(found, old, new))
+        elif new != old:
+            found = self.names_of(tuple(new.split("/")))
+        return new if found or self.names is None else None, found
+
+    def takes_whole(self, path: Path) -> bool:
+        return self.rename is None and self.covers(path)
 
     def covers(self, path: Path) -> bool:
-        """Tell whether this entry is named, or lies in one that is."""
-        return any(self.matches(path[:end]) for end in range(1, len(path) + 1))
+        """Tell whether an entry of the template was asked for, and so has to be there."""
+        text = bare(paths.as_name(path))
+        is_dropped = self._dropped and text in self._dropped
+        is_named = self.names is None or self.names_of(path) or text.startswith(tuple(self._moved))
+        return bool(is_named and not is_dropped)
+
+
+def _counterparts(names: Iterable[Any], old: str, new: str) -> Iterable[str]:
+    """Give what the prefixes that chose an entry have become, where its end has stayed the same."""
+    for name in names:
+        prefix = re.split(r"[*?\[]", paths.as_name(name if type(name) is tuple else (name,)))[0]
+        rest = old.removeprefix(prefix).lstrip("./")
+        if rest and rest != old and new.endswith(rest):
+            yield bare(new).removesuffix(bare(rest))
+
+
+def _as_function(rename: Rename | None) -> Callable[[str], str | None] | None:
+    if rename is None or callable(rename):
+        return rename
+    is_valid = isinstance(rename, Mapping) and all(
+        isinstance(old, str) and isinstance(new, str | None) for old, new in rename.items()
+    )
+    if not is_valid:
+        raise Error(f"rename must map prefixes to prefixes, or be a function, not {rename!r:.80}.")
+    longest_first = sorted(rename.items(), key=lambda pair: -len(pair[0]))
+
+    def renamed(name: str) -> str | None:
+        """A prefix may be that of the joined name, or of any key in it, such as a module's."""
+        starts = [0, *(cut.end() for cut in re.finditer("/", name))]
+        for old, new in longest_first:
+            # To put something before the names of a module's tensors, only the last key will do.
+            for start in starts if old or "/" in (new or "") else starts[-1:]:
+                for rest in (name[start:], bare(name[start:])):
+                    if rest.startswith(old):
+                        return None if new is None else name[:start] + new + rest[len(old) :]
+        return name
+
+    return renamed

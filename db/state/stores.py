@@ -1,5 +1,6 @@
 """Workspaces as states, and in them. A workspace takes the stored blobs in place of its own."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from blobnet.db import dtypes
 from blobnet.db.errors import Error
 from blobnet.db.snapshot import BlobStore
 from blobnet.db.state import adapters, marks, paths
+from blobnet.db.state.adapters import builtin
 from blobnet.db.state.adapters.base import Fit, Holder, Leaf, Stage
 from blobnet.db.state.marks import PerRank
 from blobnet.db.state.paths import Path
@@ -41,7 +43,7 @@ class Store(Holder):
         if "random" in rest:
             fit.undo.callback(store.restore_random_state, store.random_state())
             fit.attempt(Stage.GENERATORS, path, lambda: store.restore_random_state(rest["random"]))
-        fit.write(lambda: store.restore({name: _as_blob(x, fit) for name, x in blobs.items()}))
+        fit.write(functools.partial(store.restore, _taken(store, blobs, fit)))
         return store
 
 
@@ -57,12 +59,29 @@ def fit_blobs(store: BlobStore, state: Any, location: str, fit: Fit) -> None:
             )
         blobs[name] = blob
 
-    def restore() -> None:
-        loaded = {name: _as_blob(blob, fit) for name, blob in blobs.items()}
-        store.restore(_keeping_left_behind(loaded, store))
-
+    taken = _taken(store, blobs, fit)
     # A store may refuse, and then changes nothing; so it goes after all that can be undone.
-    fit.write(restore, first=True)
+    fit.write(lambda: store.restore(_keeping_left_behind(taken, store)), first=True)
+
+
+def _taken(store: BlobStore, entries: Mapping[str, Any], fit: Fit) -> dict[str, object]:
+    """Read the blobs, but for those of which the store has an array that can be filled."""
+    live = store.snapshot() if getattr(store, "_takes_all_blobs", False) else {}
+    blobs: dict[str, object] = {}
+    for name, entry in entries.items():
+        if isinstance(entry, Saved):
+            old = live.get(name)
+            is_alike = isinstance(old, np.ndarray) and (old.dtype, old.shape) == (
+                entry.dtype,
+                entry.shape,
+            )
+            if is_alike and not entry.is_in_memory and not entry.dtype.hasobject:
+                fit.fill(builtin.Array(old), entry)
+            else:
+                blobs[name] = entry.read()
+        else:
+            blobs[name] = entry.value if isinstance(entry, _Live) else fit.value(entry)
+    return blobs
 
 
 def _with_objects(
@@ -81,12 +100,6 @@ def _with_objects(
 class _Live:
     def __init__(self, value: object) -> None:
         self.value = value
-
-
-def _as_blob(entry: Any, fit: Fit) -> object:
-    if isinstance(entry, Saved):
-        return entry.read()
-    return entry.value if isinstance(entry, _Live) else fit.value(entry)
 
 
 def _keeping_left_behind(blobs: dict[str, object], store: BlobStore) -> dict[str, object]:

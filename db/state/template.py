@@ -11,36 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db import interrupts
-from blobnet.db.boxes import Box
-from blobnet.db.errors import Error, warn
+from blobnet.db import cores, interrupts
+from blobnet.db.errors import CorruptDBError, Error, warn
 from blobnet.db.groups import Group
 from blobnet.db.snapshot import BlobStore
-from blobnet.db.state import adapters, marks, paths, stores
+from blobnet.db.state import adapters, marks, misfits, paths, stores, wrappers
 from blobnet.db.state.adapters.base import Holder, Leaf, Names, Stage
 from blobnet.db.state.marks import PerRank, Slice
+from blobnet.db.state.misfits import Misfit
 from blobnet.db.state.paths import Path
-from blobnet.db.state.saved import Annotated, Saved
+from blobnet.db.state.saved import Annotated, Saved, together
 from blobnet.db.state.selection import Selection
-
-
-def fill(
-    into: Any,
-    state: Any,
-    location: str,
-    group: Group,
-    *,
-    strict: bool = True,
-    selection: Selection | None = None,
-) -> Any:
-    """Give `into`, filled; or its replacement, if it is immutable. If one rank fails, all do."""
-    with contextlib.ExitStack() as undo:
-        fit = Fit(into, location, undo, strict, selection)
-        result = group.each(lambda: fit.check(state), "loading")
-        group.each(lambda: fit.make_attempts(Stage.OBJECTS, Stage.GENERATORS), "loading")
-        with interrupts.deferred():
-            group.each(fit.make_writes, "loading")
-    return result
 
 
 def report(error: Error, strict: bool) -> None:
@@ -66,7 +47,9 @@ class Fit:
         self.undo = undo
         self._template, self._location = template, location
         self._strict, self._selection = strict, selection
-        self._problems: list[str] = []
+        self._problems: list[Misfit] = []
+        self._unless_tied: dict[int, Hashable] = {}
+        self._fills: list[tuple[Leaf, Saved]] = []
         self._attempts: dict[Stage, list[tuple[Path, Callable[[], object]]]] = {
             s: [] for s in Stage
         }
@@ -76,32 +59,60 @@ class Fit:
         self._built: dict[Hashable, Any] = {}
 
     def check(self, state: Any) -> Any:
+        """Give the template, or its replacement if it is immutable. `make` then fills it."""
         if isinstance(self._template, BlobStore):
             stores.fit_blobs(self._template, state, self._location, self)
             result = self._template
         else:
             result = self.match(self._template, state, ())
-        self.make_attempts(Stage.MODULES, Stage.OPTIMIZERS)
+        self._drop_tied()
+        self._make_attempts(Stage.MODULES, Stage.OPTIMIZERS)
         if self._problems:
-            lines = "".join(f"\n  {problem}" for problem in self._problems)
             advice = "\nNothing was changed. To load what fits, pass strict=False." * self._strict
-            report(Error(f"{self._location} does not fit the state:{lines}{advice}"), self._strict)
+            report(Error(misfits.described(self._location, self._problems) + advice), self._strict)
+        # What is to be filled in place is read twice: now to find any damage, and then into place.
+        sources = dict.fromkeys(saved for _, saved in self._fills)
+        has_room = 0 < 4 * sum(saved.remote_bytes for saved in sources) <= cores.memory()
+        with together():
+            for saved in sources:
+                saved.hold() if has_room else saved.read_into(None)
         return result
 
-    def make_attempts(self, *stages: Stage) -> None:
+    def make(self, group: Group) -> None:
+        """If one rank's objects refuse their state, no rank changes anything."""
+        group.each(lambda: self._make_attempts(Stage.OBJECTS, Stage.GENERATORS), "loading")
+        with interrupts.deferred():
+            group.each(self._make_writes, "loading")
+
+    def _drop_tied(self) -> None:
+        filled = {n for n, identity in self._unless_tied.items() if identity in self._claimed}
+        self._problems = [misfit for n, misfit in enumerate(self._problems) if n not in filled]
+
+    def _make_attempts(self, *stages: Stage) -> None:
         for path, change in (attempt for stage in stages for attempt in self._attempts[stage]):
             try:
                 change()
+            except CorruptDBError:
+                raise
             except Exception as error:
-                others = "".join(f"\n  {problem}" for problem in self._problems if self._strict)
+                others = "".join(f"\n  {misfit}" for misfit in self._problems[:5] if self._strict)
                 raise Error(
                     f"{self._location} does not fit the state: "
                     f"{paths.as_code(path)} refused what was saved: {error}{others}"
                 ) from error
 
-    def make_writes(self) -> None:
+    def _make_writes(self) -> None:
         for write in self._first_writes:
             write()
+        try:
+            with together():
+                for leaf, saved in self._fills:
+                    leaf.write(saved)
+        except Error as error:
+            raise type(error)(
+                f"{error} That happened after it had been checked, as the arrays were being "
+                "filled, so they now hold a mix of values. Restore them again before any use."
+            ) from error
         self.undo.pop_all()
         for write in self._writes:
             write()
@@ -127,46 +138,58 @@ class Fit:
 
     def fill(self, leaf: Leaf, saved: Saved) -> bool:
         if (identity := leaf.identity()) not in self._claimed:
-            self.write(functools.partial(leaf.write, saved))
+            self._fills.append((leaf, saved))
         return self.claim(identity, saved)
 
     def selects(self, path: Path) -> bool:
         return self._selection is None or self._selection.covers(path)
 
-    def missing(self, path: Path) -> None:
+    def missing(self, path: Path, leaf: Leaf | None = None) -> None:
         if self.selects(path):
-            self._problems.append(f"missing: {paths.as_code(path)} is not in the db")
+            if leaf is not None:
+                self._unless_tied[len(self._problems)] = leaf.identity()
+            self._problems.append(Misfit("missing", path, "is not in the db"))
 
     def extra(self, path: Path) -> None:
-        self._problems.append(f"extra: {paths.as_code(path)} is only in the db")
+        self._problems.append(Misfit("extra", path, "is only in the db"))
 
     def misfit(self, path: Path, cause: str) -> None:
-        self._problems.append(f"mismatched: {paths.as_code(path)} {cause}")
+        self._problems.append(Misfit("mismatched", path, cause))
 
     def mismatch(self, old: Any, new: Any, path: Path) -> None:
-        self.misfit(path, f"is {_describe(old)}, but {_describe(new)} in the db")
+        ours, theirs = forms = _describe(old), _describe(new)
+        self._problems.append(
+            Misfit("mismatched", path, f"is {ours}, but {theirs} in the db", forms)
+        )
 
     def value(self, new: Any) -> Any:
+        if not isinstance(new, Saved | dict | list | tuple | PerRank):
+            return new
+        with together():
+            return self._value(new)
+
+    def _value(self, new: Any) -> Any:
         if isinstance(new, Saved):
             # Once, so that tied entries become one object.
             return self._once(new, new.kind, lambda: adapters.build(new))
         if isinstance(new, dict):
-            return _like(new, {key: self.value(item) for key, item in new.items()})
-        if isinstance(new, Slice):
-            return Slice(self.value(new.array), new.start, new.of)
+            return _like(new, {key: self._value(item) for key, item in new.items()})
         if isinstance(new, PerRank) and new is not marks.LEFT_BEHIND:
-            return PerRank(self.value(new.value))
-        return type(new)(map(self.value, new)) if type(new) in (list, tuple) else new
+            return PerRank(self._value(new.value))
+        return type(new)(map(self._value, new)) if type(new) in (list, tuple) else new
 
     def entries(
         self, old: Mapping[Any, Any], new: Mapping[Any, Any], path: Path, *, in_place: bool
     ) -> dict[Any, Any]:
         fitted = dict(old)
+        if not all(key in new for key in old):
+            new = _regrouped(new, old)
         for key, value in old.items():
             if key in new:
                 fitted[key] = self.match(value, new[key], (*path, key), in_place=in_place)
             else:
-                self.missing((*path, key))
+                leaf = adapters.adapt(value) if in_place and hasattr(value, "shape") else None
+                self.missing((*path, key), leaf if isinstance(leaf, Leaf) else None)
         for key in new:
             if key not in old and in_place:
                 self.extra((*path, key))
@@ -214,12 +237,9 @@ class Fit:
         return old
 
     def _slice(self, old: Slice, new: Any, path: Path, in_place: bool) -> Any:
-        if isinstance(new, Slice):
-            part = new.array
-        elif isinstance(new, Saved) and new.shape == old.of:
-            part = new[marks.box_of(old).within(Box.whole(old.of))]
-        else:
+        if not (isinstance(new, Saved) and new.shape == old.of):
             return self._kept(old, new, path)
+        part = new.part(marks.box_of(old))
         array = self.match(old.array, part, path, in_place=in_place)
         if not in_place:
             return Slice(array, old.start, old.of)
@@ -238,7 +258,8 @@ class Fit:
         return old
 
     def _sequence(self, old: Any, new: Any, path: Path, in_place: bool) -> Any:
-        by_position = not self.selects(path) and isinstance(new, dict)
+        is_partial = self._selection is not None and not self._selection.takes_whole(path)
+        by_position = isinstance(new, _Regrouped) or (is_partial and isinstance(new, dict))
         if not (isinstance(new, list | tuple) or by_position):
             return self._kept(old, new, path)
         if not by_position and (not old or (_is_plain(old) and _is_plain(new))):
@@ -278,8 +299,27 @@ class Fit:
         return self._built[key]
 
 
+class _Regrouped(dict[str, Any]):
+    """Entries of a flat file, such as safetensors, whose joined names start with the same key."""
+
+
+def _regrouped(new: Mapping[Any, Any], old: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Give the saved entries under the template's keys, if only joining or wrappers differ."""
+    absent = {str(key): key for key in old if key not in new}
+    spelling, regrouped = wrappers.respelled(new, old), dict[Any, Any]()
+    for key, value in new.items():
+        first, _, rest = key.partition("/") if isinstance(key, str) else (None, "", "")
+        if key in old or key in spelling or first not in absent:
+            regrouped[spelling.get(key, key)] = value
+        elif not rest:
+            regrouped[absent[first]] = value
+        elif isinstance(group := regrouped.setdefault(absent[first], _Regrouped()), _Regrouped):
+            group[rest] = value
+    return regrouped
+
+
 def _like(mapping: Any, entries: Mapping[Any, Any]) -> Any:
-    made = {} if isinstance(mapping, Annotated) else copy.copy(mapping)
+    made = {} if isinstance(mapping, Annotated | _Regrouped) else copy.copy(mapping)
     made.clear()
     _assign(made, entries)
     return made

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from blobnet.db.errors import Error, damage
+from blobnet.db.records.inventory import Item
 from blobnet.db.state import adapters, marks, paths
 from blobnet.db.state.paths import Path
-from blobnet.db.state.saved import Annotated, Saved
-from blobnet.db.state.selection import Selection
+from blobnet.db.state.saved import Annotated, Saved, together
 
 _MAPPINGS = {kind.__name__: kind for kind in paths.MAPPINGS}
 ARRAYS = ("blob", "torch", "jax")
@@ -43,19 +43,13 @@ def checking(location: str) -> Iterator[None]:
 
 
 class Builder:
-    """Builds states from nodes. With `for_template`, each array is left as a `Saved`.
+    """Builds states from nodes, and from blobs that are values or unread tensors.
 
-    The blobs named in `slices` hold only what those Slices do, and are built as such.
+    With `for_template`, each array is left as a `Saved`.
     """
 
-    def __init__(
-        self,
-        blobs: Mapping[str, Any],
-        *,
-        for_template: bool = False,
-        slices: Mapping[str, marks.Slice] = {},
-    ) -> None:
-        self._blobs, self._slices, self._for_template = blobs, slices, for_template
+    def __init__(self, blobs: Mapping[str, Any], *, for_template: bool = False) -> None:
+        self._blobs, self._for_template = blobs, for_template
         self._arrays: dict[tuple[object, ...], Any] = {}
 
     def build(self, node: Any, depth: int = 0) -> Any:
@@ -100,30 +94,37 @@ class Builder:
 
     def _revived(self, node: Any, depth: int, make: Callable[[Any], Any]) -> Any:
         """Give what is made of arrays, and so needs their elements at once."""
-        return make((Builder(self._blobs) if self._for_template else self).build(node, depth + 1))
+        with together():
+            built = (Builder(self._blobs) if self._for_template else self).build(node, depth + 1)
+        return make(built)
 
     def _leaf(self, kind: str, name: str, detail: Any = None) -> Any:
         blob = self._blobs[name]
         if kind == "bytes":
-            return blob.tobytes()
-        if kind == "blob" and not isinstance(blob, np.ndarray):
+            return self._revived(["blob", name], 0, np.ndarray.tobytes)
+        if kind == "blob" and not isinstance(blob, np.ndarray | Item):
             return blob
         # By the blob, not its name, so that tied entries become one object.
         if (key := (kind, id(blob), repr(detail))) not in self._arrays:
             traits = detail if isinstance(detail, dict | None) else {_DETAILS[kind]: detail}
             saved = Saved(blob, kind, traits or {})
-            self._arrays[key] = saved if self._for_template else adapters.build(saved)
-        if like := self._slices.get(name):
-            return marks.Slice(self._arrays[key], like.start, like.of)
-        return self._arrays[key]
+            # The blob is kept too, so that no other can take its `id`.
+            self._arrays[key] = saved if self._for_template else adapters.build(saved), blob
+        return self._arrays[key][0]
 
 
 def check(node: Any, blobs: Mapping[str, Any]) -> None:
-    """Raise if a tree is invalid. `blobs` may be stand-ins, whose elements are never looked at."""
+    """Raise if a tree is invalid. None of its `blobs` is read."""
     _Checker(blobs, for_template=True).build(node)
 
 
 class _Checker(Builder):
+    def _leaf(self, kind: str, name: str, detail: Any = None) -> Any:
+        is_array = self._blobs[name].shape is not None
+        if not (is_array or kind == "blob"):
+            raise ValueError(f"{name!r} is not an array")
+        return None
+
     def _revived(self, node: Any, depth: int, make: Callable[[Any], Any]) -> Any:
         return self.build(node, depth + 1)
 
@@ -136,8 +137,8 @@ def children(node: Any) -> list[tuple[Any, Any, Any]]:
         case ["list" | "tuple" | "ranks", *items]:
             return [(n, n, item) for n, item in enumerate(items)]
         case [str(kind), *items] if kind in _MAPPINGS:
-            pairs = zip(items[::2], items[1::2], strict=True)
-            return [(Builder({}).build(key), key, item) for key, item in pairs]
+            pairs, build = zip(items[::2], items[1::2], strict=True), Builder({}).build
+            return [(build(key), key, item) for key, item in pairs]
     return []
 
 
@@ -170,36 +171,22 @@ def walk(node: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
             yield from walk(child, (*path, key))
 
 
-def blob_names(node: Any) -> Iterator[str]:
+def leaves(node: Any) -> Iterator[list[Any]]:
+    """Give the nodes that name blobs."""
     match node:
-        case [kind, str(name), *_] if kind in _LEAVES:
-            yield name
+        case [kind, str(), *_] if kind in _LEAVES:
+            yield node
         case [_, *items]:
             for item in items:
-                yield from blob_names(item)
+                if isinstance(item, list):
+                    yield from leaves(item)
+
+
+def blob_names(node: Any) -> Iterator[str]:
+    return (leaf[1] for leaf in leaves(node))
 
 
 def entry_names(node: Any, path: Path = ()) -> Iterator[str]:
     for key, _, child in children(node):
         yield paths.as_name((*path, key))
         yield from entry_names(child, (*path, key))
-
-
-def select(node: Any, selection: Selection, found: set[Any], path: Path = ()) -> list[Any]:
-    """Give a tree of only the named entries, adding to `found` the names that matched.
-
-    A list that is only partly chosen becomes a dict by position.
-    """
-    chosen: list[Any] = []
-    for key, key_node, child in children(node):
-        found.update(matches := selection.matches(inner := (*path, key)))
-        part = select(child, selection, found, inner)
-        if matches or children(part):
-            chosen += key_node, child if matches else part
-    match node:
-        case ["metadata", _, metadata] if chosen:
-            # A module's hooks go by the versions that this holds.
-            return ["metadata", ["OrderedDict", *chosen], metadata]
-        case ["OrderedDict", *_]:
-            return ["OrderedDict", *chosen]
-    return ["dict", *chosen]

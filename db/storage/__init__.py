@@ -2,20 +2,17 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
-from blobnet.db import drivers, interrupts, locations, mpi
-from blobnet.db.boxes import Box
-from blobnet.db.drivers.base import Reader
+from blobnet.db import drivers, interrupts, mpi
 from blobnet.db.errors import CorruptDBError, Error
-from blobnet.db.format import seal
 from blobnet.db.groups import Communicator, Group
+from blobnet.db.records.catalog import Db
 from blobnet.db.records.chunking import Options
-from blobnet.db.records.reading import Load, Loaded, read_notes
+from blobnet.db.records.inventory import Inventory
 from blobnet.db.records.writing import write_db
 from blobnet.db.state.flattening import Flat
-from blobnet.db.storage import background
 
 Result = TypeVar("Result")
 
@@ -51,82 +48,43 @@ def write(
         write_shards(location, flat, flat.group, chosen, before_commit, previous)
 
 
-class Source(Protocol):
-    """An open db or sharded checkpoint."""
+def open_db(location: str, db_type: str | None, held: contextlib.ExitStack) -> Inventory:
+    """Open a db or a folder of shards, until `held` closes."""
+    found, reader = drivers.open_typed(location, db_type)
+    held.enter_context(reader)
+    if found != drivers.SHARDS:
+        return Db(reader, location, found)
+    from blobnet.db.shards.reading import Shards
 
-    @property
-    def notes(self) -> dict[str, Any]: ...
-
-    @property
-    def shapes(self) -> Mapping[str, tuple[int, ...] | None] | None:
-        """The shape of each tensor of numbers, if the source is sharded."""
-
-    def load(
-        self,
-        wanted: Callable[[str], bool] | None = None,
-        *,
-        keep: bool = True,
-        boxes: Mapping[str, Box] = {},
-        enough: int | None = None,
-    ) -> Loaded:
-        """Read blobs, as `Load` does. Only a sharded source takes `boxes`."""
+    return held.enter_context(contextlib.closing(Shards(reader, location)))
 
 
-class Plain:
-    shapes = None
-
-    def __init__(self, reader: Reader, location: str) -> None:
-        self.reader, self.location = reader, location
-
-    @functools.cached_property
-    def notes(self) -> dict[str, Any]:
-        return read_notes(self.reader, self.location) or {}
-
-    def load(
-        self,
-        wanted: Callable[[str], bool] | None = None,
-        *,
-        keep: bool = True,
-        boxes: Mapping[str, Box] = {},
-        enough: int | None = None,
-    ) -> Loaded:
-        loaded = Load(self.reader, self.location, wanted, keep=keep, enough=enough)
-        if loaded.notes.keys() & {"ranks", "part"}:
-            raise Error(f"{self.location} is one file of a sharded checkpoint. Load its folder.")
-        return loaded
-
-
-def read(location: str, db_type: str | None, work: Callable[[Source], Result]) -> Result:
-    """As `read_now`, once this process's own saves to the location have ended."""
-    background.wait_for(location)
-    return read_now(location, db_type, work)
-
-
-def read_now(location: str, db_type: str | None, work: Callable[[Source], Result]) -> Result:
-    """Give what `work` makes of a location; again, if a save took the parts from under it."""
+def read(
+    open: Callable[[contextlib.ExitStack], Inventory],
+    work: Callable[[Inventory, contextlib.ExitStack], Result],
+    held: contextlib.ExitStack,
+) -> Result:
+    """Give what `work` makes of an inventory; again, if a save took the parts from under it."""
     for _ in range(_ATTEMPTS):
-        found, reader = drivers.open_typed(location, db_type)
-        with reader:
+        with contextlib.ExitStack() as attempt:
+            inventory = open(attempt)
             try:
-                return work(_source(found, reader, location))
+                result = work(inventory, attempt)
             except CorruptDBError:
-                has_parts = found == drivers.SHARDS or reader.is_remote
-                if not (has_parts and _is_replaced(reader, location)):
-                    raise
-    raise Error(f"Cannot load {location}: it is replaced faster than it can be read.")
+                if inventory.is_replaced():
+                    continue
+                raise
+            held.enter_context(attempt.pop_all())
+            return result
+    raise Error(f"Cannot load {inventory.location}: it is replaced faster than it can be read.")
 
 
-def _source(db_type: str, reader: Reader, location: str) -> Source:
-    if db_type != drivers.SHARDS:
-        return Plain(reader, location)
-    from blobnet.db.shards.reading import Sharded
-
-    return Sharded(reader, locations.absolute(location))
+def read_db(location: str, db_type: str | None, work: Callable[[Inventory], Result]) -> Result:
+    """As `read`, for work that is done with a db once it returns."""
+    with contextlib.ExitStack() as held:
+        return read(functools.partial(open_db, location, db_type), lambda db, _: work(db), held)
 
 
-def _is_replaced(reader: Reader, location: str) -> bool:
-    with contextlib.suppress(CorruptDBError), drivers.open_reader(location) as present:
-        # A seal holds the id of its save.
-        old, new = (next(each.scan(), None) for each in (reader, present))
-        return bool(old and new and old.head[: seal.SIZE] != new.head[: seal.SIZE])
-    return False
+def refuse_part(inventory: Inventory) -> None:
+    if inventory.format != drivers.SHARDS and inventory.notes.keys() & {"ranks", "part"}:
+        raise Error(f"{inventory.location} is one file of a sharded checkpoint. Load its folder.")

@@ -1,103 +1,137 @@
 """Reads of a stored state only what a caller asks for, and puts that together."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from blobnet.db.boxes import Box
+from blobnet.db import storage
 from blobnet.db.errors import MissingBlobError, did_you_mean, listed, warn
 from blobnet.db.groups import Group
-from blobnet.db.records.reading import Loaded, no_records
-from blobnet.db.state import trees
-from blobnet.db.state.marks import Slice
+from blobnet.db.records.inventory import Inventory
+from blobnet.db.records.reading import no_records
+from blobnet.db.snapshot import BlobStore
+from blobnet.db.state import paths, pruning, saved, trees
 from blobnet.db.state.narrowing import Narrowing
-from blobnet.db.state.saved import Saved
 from blobnet.db.state.selection import Selection
-from blobnet.db.state.template import report
-from blobnet.db.storage import Source
+from blobnet.db.state.template import Fit, report
 
 
-class Request:
-    """The entries in `selection`, or all; and of shards, what the marks in `template` call for.
+class Ready(NamedTuple):
+    """A state of which every byte has been checked. With a template, `fit` is yet to be made."""
 
-    `group` is called only if some value was a rank's own.
-    """
+    state: Any
+    notes: dict[str, Any]
+    fit: Fit | None
 
-    def __init__(
-        self,
-        location: str,
-        template: Any,
-        group: Callable[[], Group],
-        selection: Selection | None = None,
-        strict: bool = True,
-    ) -> None:
-        self._location, self._template, self._group = location, template, group
-        self._selection = selection
-        self._names = None if selection is None else selection.names
-        self._strict = strict
+    def finish(self, group: Group) -> Any:
+        if self.fit is not None:
+            self.fit.make(group)
+        return self.state
 
-    def read(self, source: Source) -> tuple[Any, dict[str, Any]]:
-        """Give the state and its notes."""
-        with trees.checking(self._location):
-            found: set[Any] = set()
-            tree, wanted = self._select(source, found)
-            slices, boxes = self._narrow(source, tree)
-            if tree is not None:
-                wanted = set(trees.blob_names(tree[0]))
-        loaded = source.load(None if wanted is None else wanted.__contains__, boxes=boxes)
-        if loaded.is_empty:
-            raise no_records(self._location)
-        with trees.checking(self._location):
-            self._report_absent(loaded, found, wanted or ())
-            tree = tree or loaded.notes.get("tree")
-            if tree is None:
-                if self._template is not None:
-                    loaded.blobs = _as_saved(loaded.blobs)
-                for name, like in slices.items():
-                    if name in loaded.blobs:
-                        loaded.blobs[name] = Slice(loaded.blobs[name], like.start, like.of)
-                return loaded.blobs, loaded.notes
-            for_template = self._template is not None
-            builder = trees.Builder(loaded.blobs, for_template=for_template, slices=slices)
-            return builder.build(tree[0]), loaded.notes
 
-    def _select(
-        self, source: Source, found: set[Any]
-    ) -> tuple[list[Any] | None, dict[Any, None] | set[str] | None]:
-        """Give the tree, if it decides what is read; or else the blobs' names, if they do."""
-        if self._selection is None:
-            return source.notes.get("tree") if source.shapes is not None else None, None
-        if "tree" in source.notes:
-            return [trees.select(source.notes["tree"][0], self._selection, found)], None
-        # Without a tree, an entry's path is its one key.
-        names = self._selection.names
-        return None, {n[0] if type(n) is tuple and len(n) == 1 else n: None for n in names}
+class Request(NamedTuple):
+    """The entries in `selection`, or all; and of shards, what the marks in `template` call for."""
 
-    def _narrow(
-        self, source: Source, tree: list[Any] | None
-    ) -> tuple[Mapping[str, Slice], Mapping[str, Box]]:
-        if source.shapes is None or self._template is None:
-            return {}, {}
-        narrowing = Narrowing(source.notes, tree and tree[0], self._template, self._group)
-        if narrowing.left:
-            warn(narrowing.warning(self._location))
-        boxes = narrowing.boxes(source.shapes)
-        return narrowing.slices, boxes
+    template: Any
+    # Called only if some value was a rank's own.
+    group: Callable[[], Group]
+    selection: Selection | None = None
+    strict: bool = True
 
-    def _report_absent(self, loaded: Loaded, found: set[Any], wanted: Iterable[Any]) -> None:
-        if tree := loaded.notes.get("tree"):
-            absent = [name for name in self._names or () if name not in found]
+    def prepare(self, inventory: Inventory, held: contextlib.ExitStack) -> Ready:
+        """Unless the result is finished, closing `held` undoes all that this has changed."""
+        storage.refuse_part(inventory)
+        notes, location = inventory.notes, inventory.location
+        if isinstance(self.template, BlobStore) and hasattr(self.template, "expect"):
+            self.template.expect(notes.get("store"))
+        with trees.checking(location):
+            state = self._build(inventory)
+        if self.template is None:
+            return Ready(state, notes, None)
+        undo = held.enter_context(contextlib.ExitStack())
+        fit = Fit(self.template, location, undo, self.strict, self.selection)
+        return Ready(fit.check(state), notes, fit)
+
+    def _build(self, inventory: Inventory) -> Any:
+        notes, selection = inventory.notes, self.selection
+        blobs: Mapping[str, Any] | None = None
+        # A framework's arrays have memory of their own, into which they are read.
+        is_direct = self.template is not None or (
+            "tree" in notes and _is_a_frameworks(notes["tree"])
+        )
+        is_lazy = not inventory.prefers_one_pass and (is_direct or inventory.is_foreign)
+        if "tree" in notes:
+            tree = notes["tree"][0]
+        elif inventory.prefers_one_pass or not (is_lazy or selection):
+            wanted = selection and (lambda name: selection.choose((name,))[0] is not None)
+            loaded = _load(inventory, wanted)
+            if selection is None and self.template is None:
+                return loaded.blobs
+            blobs, tree = loaded.blobs, pruning.flat([*loaded.blobs, *loaded.others])
         else:
-            absent = [name for name in wanted if name not in loaded.blobs]
+            tree = pruning.flat(inventory.named())
+        if "ranks" in notes and self.template is not None:
+            narrowing = Narrowing(notes, tree, self.template, self.group, selection)
+            if narrowing.left:
+                warn(narrowing.warning(inventory.location))
+        if selection is not None:
+            tree = self._select(inventory.location, tree, selection)
+        if blobs is None and is_lazy:
+            blobs = _Unread(inventory)
+            tree = blobs.without_odd_entries(tree, selection)
+        elif blobs is None:
+            is_all = selection is None and "ranks" not in notes
+            blobs = _load(
+                inventory, None if is_all else set(trees.blob_names(tree)).__contains__
+            ).blobs
+        with saved.together():
+            return trees.Builder(blobs, for_template=self.template is not None).build(tree)
+
+    def _select(self, location: str, whole: Any, selection: Selection) -> Any:
+        tree, absent = pruning.select(whole, selection)
         if absent:
-            hint = did_you_mean(
-                str(absent[0]), trees.entry_names(tree[0]) if tree else loaded.others
-            )
-            report(
-                MissingBlobError(f"{self._location} has no {listed(absent)}.{hint}"), self._strict
-            )
+            hint = did_you_mean(str(absent[0]), trees.entry_names(whole))
+            report(MissingBlobError(f"{location} has no {listed(absent)}.{hint}"), self.strict)
+        return tree
 
 
-def _as_saved(blobs: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: Saved(x) if isinstance(x, np.ndarray) else x for name, x in blobs.items()}
+def _load(inventory: Inventory, wanted: Any) -> Any:
+    if (loaded := inventory.load(wanted)).is_empty:
+        raise no_records(inventory.location)
+    return loaded
+
+
+def _is_a_frameworks(tree: Any) -> bool:
+    imported = {"torch", "jax"} & sys.modules.keys()
+    return bool(imported) and any(leaf[0] in imported for leaf in trees.leaves(tree[0]))
+
+
+class _Unread(Mapping[str, Any]):
+    """Gives each tensor as its item, and any other blob as its value."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        self._items, self._location = inventory.named(), inventory.location
+
+    def __getitem__(self, name: str) -> Any:
+        item = self._items[name]
+        return item.value(name, self._location) if item.dtype is None else item
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def without_odd_entries(self, tree: Any, selection: Selection | None) -> Any:
+        """One that is asked for by its own name stays, and so raises."""
+        named = {
+            paths.as_name(n) if type(n) is tuple else n
+            for n in (selection and selection.names) or ()
+        }
+        odd = {name for name, item in self._items.items() if not item.is_readable} - named
+        if not odd or not (met := odd.intersection(trees.blob_names(tree))):
+            return tree
+        kinds = ", ".join(f"{name!r} ({self._items[name].type:.80})" for name in sorted(met)[:5])
+        warn(f"{self._location} has {len(met)} unreadable entries, which are left out: {kinds}.")
+        return pruning.keeping(tree, self._items.keys() - met)

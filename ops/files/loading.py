@@ -8,7 +8,8 @@ from typing import Any
 from blobnet.db import drivers, dtypes, locations, mpi, storage
 from blobnet.db.cursor import Cursor
 from blobnet.db.errors import MissingBlobError, did_you_mean, listed, warn
-from blobnet.db.records.reading import Load, Loaded, no_records
+from blobnet.db.records.inventory import Inventory, Loaded
+from blobnet.db.records.reading import Load, no_records
 from blobnet.db.state import narrowing, trees
 from blobnet.db.storage import background
 from blobnet.ops.files.names import locate, refuse_repeats, stripped
@@ -60,10 +61,10 @@ def load(
         loads: Sequence[Loaded] = from_cursors
         if not readers:
             places = _locations(ctx, dbs or [db], db_type, absolute_path)
-            loads = [
-                storage.read(place, db_type, functools.partial(_read, place, wanted, enough))
-                for place in places
-            ]
+            for place in places:
+                background.wait_for(place)
+            work = functools.partial(_read, wanted, enough)
+            loads = [storage.read_db(place, db_type, work) for place in places]
         for place, loaded in zip(places, loads, strict=True):
             _collect(found, place, loaded, renamed, keep_device)
         absent = [name for name in targets if name not in found]
@@ -110,10 +111,10 @@ def _holding(reader: DBReader) -> Iterator[Cursor]:
         yield reader.open()
 
 
-def _read(
-    location: str, wanted: Callable[[str], bool] | None, enough: int | None, source: storage.Source
-) -> Loaded:
-    if source.shapes is None:
+def _read(wanted: Callable[[str], bool] | None, enough: int | None, source: Inventory) -> Loaded:
+    storage.refuse_part(source)
+    location = source.location
+    if source.format != drivers.SHARDS:
         return source.load(wanted, enough=enough)
     with trees.checking(location):
         own = narrowing.blob_names(source.notes, mpi.world)

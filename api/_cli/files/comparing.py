@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blobnet._cli import terminal, words
-from blobnet._cli.files import entries, formats, statistics
+from blobnet._cli.files import sources, statistics
 from blobnet.db import dtypes
+from blobnet.db.access import entries, opening
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error, warn
-from blobnet.db.inspection.inventory import Item
 from blobnet.db.notebook import counted
+from blobnet.db.records.inventory import Item
 
 
 class Tolerance(NamedTuple):
@@ -33,9 +34,9 @@ def diff(first: str, second: str, tolerance: Tolerance, as_json: bool) -> bool:
     """Tell whether the two are the same."""
     if not all(0 <= bound < math.inf for bound in tolerance):
         raise Error("A tolerance must be a finite number, 0 or more.")
-    with formats.opened(first) as one, formats.opened(second) as other:
+    with sources.opened(first) as one, sources.opened(second) as other:
         for inventory in (one, other):
-            formats.require_tensors(inventory)
+            opening.require_tensors(inventory)
         old, new = entries.entries_of(one), entries.entries_of(other)
         # An npy's array is named only by its file.
         if "npy" in (one.format, other.format) and len(old) == len(new) == 1:

@@ -1,22 +1,22 @@
 """`convert`, whose writing `verify --salvage` shares."""
 
-import dataclasses
 import functools
 import os
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, Self
 
 from blobnet._cli import terminal, words
-from blobnet._cli.files import entries, formats
+from blobnet._cli.files import sources
 from blobnet._cli.options import refuse_existing
 from blobnet.db import drivers, dtypes, locations, storage
+from blobnet.db.access import entries, opening
 from blobnet.db.drivers.local import Replacement
 from blobnet.db.errors import Error, listed, warn
 from blobnet.db.groups import ALONE
-from blobnet.db.inspection.inventory import Inventory, Item
 from blobnet.db.notebook import counted
 from blobnet.db.records.deferred import Deferred
-from blobnet.db.state import trees
+from blobnet.db.records.inventory import Inventory, Item
+from blobnet.db.state import pruning, trees
 from blobnet.db.state.flattening import Flat
 from blobnet.db.storage.files import options_for
 
@@ -64,8 +64,8 @@ def _resolved(location: str) -> str:
 
 
 def convert(source: str, target: Target, *, partial: bool, as_json: bool) -> None:
-    with formats.opened(source) as inventory:
-        formats.require_tensors(inventory)
+    with sources.opened(source) as inventory:
+        opening.require_tensors(inventory)
         report = write(inventory, target, partial=partial)
     if as_json:
         terminal.print_json({"input": inventory.location, **report})
@@ -77,7 +77,7 @@ def convert(source: str, target: Target, *, partial: bool, as_json: bool) -> Non
 def write(inventory: Inventory, target: Target, *, partial: bool) -> dict[str, Any]:
     """Write atomically. What cannot be held is refused, unless `partial`, or else warned of."""
     is_file = target.format in _FILES
-    refusal = formats.module(target.format).refusal if is_file else _db_refusal
+    refusal = opening.module(target.format).refusal if is_file else _db_refusal
     items = entries.blobs_of(inventory) if is_file else inventory.items
     reasons = {n: refusal(n, item) if item.is_readable else item.type for n, item in items.items()}
     refused = {name: why for name, why in reasons.items() if why}
@@ -94,7 +94,7 @@ def write(inventory: Inventory, target: Target, *, partial: bool) -> dict[str, A
         losses.append(f"Left out, since {problem}.")
     if losses and _resolved(target.location) == _resolved(inventory.location):
         raise Error(f"Cannot convert {target.location} in place. {losses[0]} Name another output.")
-    kept = only(dataclasses.replace(inventory, items=items), items.keys() - refused.keys())
+    kept = only(inventory.having(items, inventory.notes), items.keys() - refused.keys())
     with terminal.progress(f"Writing {target.location}", kept.size) as advance:
         kept.items = {
             name: item._replace(read=functools.partial(_read, item, advance))
@@ -122,29 +122,8 @@ def only(inventory: Inventory, names: Collection[str]) -> Inventory:
     with trees.checking(inventory.location):
         if "tree" in notes:
             present = {*items, *notes.get("aliases", ())}
-            notes["tree"] = [_pruned(notes["tree"][0], present)]
-    return dataclasses.replace(inventory, items=items, notes=notes)
-
-
-def _pruned(node: Any, present: Collection[str]) -> Any:
-    """An absent blob leaves its mapping. In a list it leaves None, so that no other moves."""
-    match node:
-        case ["metadata", mapping, metadata]:
-            return ["metadata", _pruned(mapping, present), _pruned(metadata, present)]
-        case ["with", state, traits]:
-            return ["with", kept, traits] if (kept := _pruned(state, present)) == state else kept
-        case ["list" | "tuple" | "ranks" as kind, *items]:
-            return [
-                "list" if kind == "ranks" else kind,
-                *(_pruned(item, present) for item in items),
-            ]
-        case [kind, *_] if children := trees.children(node):
-            pairs = ((key, child, _pruned(child, present)) for _, key, child in children)
-            return [
-                kind,
-                *(x for k, was, now in pairs if now is not None or was is None for x in (k, now)),
-            ]
-    return node if all(name in present for name in trees.blob_names(node)) else None
+            notes["tree"] = [pruning.keeping(notes["tree"][0], present)]
+    return inventory.having(items, notes)
 
 
 def _db_refusal(name: str, item: Item) -> str | None:
@@ -183,7 +162,7 @@ def _read(item: Item, advance: Callable[[int], None]) -> Any:
 def _write_file(inventory: Inventory, target: Target) -> None:
     with drivers.explaining("write", target.location), Replacement(target.location) as replacement:
         with open(replacement.path, "wb") as file:
-            formats.module(target.format).write(inventory, file)
+            opening.module(target.format).write(inventory, file)
         replacement.publish()
 
 

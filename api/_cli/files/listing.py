@@ -4,22 +4,23 @@ import json
 from typing import Any
 
 from blobnet._cli import terminal, values, words
-from blobnet._cli.files import entries, formats, runs
-from blobnet._cli.files.runs import Series
+from blobnet._cli.files import sources
 from blobnet.db import drivers
-from blobnet.db.inspection.inventory import Inventory
+from blobnet.db.access import entries, opening
 from blobnet.db.notebook import counted
+from blobnet.db.records.inventory import Inventory
 from blobnet.db.runs import plan
 from blobnet.db.runs.listing import notes_of
+from blobnet.db.runs.series import Series
 
 
 def ls(location: str, key: bytes | None, as_json: bool) -> bool:
     """Tell whether all that was looked at is whole."""
-    if run := formats.run_at(location):
+    if run := sources.run_at(location):
         report = _run_report(run)
         (terminal.print_json if as_json else _print_run)(report)
-        return runs.is_whole(report["steps"])
-    with formats.opened(location, for_listing=True, key=key) as inventory:
+        return sources.is_whole(report["steps"])
+    with sources.opened(location, for_listing=True, key=key) as inventory:
         report = _report(inventory)
     (terminal.print_json if as_json else _print)(report)
     return True
@@ -48,7 +49,7 @@ def _exported_ports(inventory: Inventory) -> dict[str, Any]:
     """A db that Caffe2's exporter wrote is a model too. Its own blobs' names start with "!!"."""
     if not any(name.startswith("!!") for name in inventory.items):
         return {}
-    ports: dict[str, Any] = formats.module("models").exported_ports(inventory)
+    ports: dict[str, Any] = opening.module("models").exported_ports(inventory)
     return ports
 
 
@@ -94,7 +95,7 @@ def _run_report(run: Series) -> dict[str, Any]:
             steps.append(
                 {"step": step.number, **told, "path": step.location, "ok": notes is not None}
             )
-            if notes is None and (stranger := runs.stranger_at(step.location)):
+            if notes is None and (stranger := sources.stranger_at(step.location)):
                 steps[-1]["stranger"] = stranger
             higher_is_better = (notes or {}).get("higher_is_better", higher_is_better)
     ranked = plan.ranked({step["step"]: step["score"] for step in steps}, higher_is_better)

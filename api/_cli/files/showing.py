@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 
 from blobnet._cli import terminal, values, words
-from blobnet._cli.files import entries, formats, statistics
+from blobnet._cli.files import sources, statistics
+from blobnet.db.access import entries, opening
 
 _LONGEST_BAR = 40
 
 
 def show(location: str, name: str, *, everything: bool, as_json: bool) -> None:
-    with formats.opened(location) as inventory:
-        formats.require_tensors(inventory)
+    with sources.opened(location) as inventory:
+        opening.require_tensors(inventory)
         item = entries.entry(inventory, name)
         value: Any = item.read()
     if entries.text_forms(inventory).get(name, "S")[0] != "S":

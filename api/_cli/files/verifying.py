@@ -3,20 +3,21 @@
 from typing import Any
 
 from blobnet._cli import terminal
-from blobnet._cli.files import converting, entries, formats, runs
+from blobnet._cli.files import converting, sources
 from blobnet._cli.files.converting import Target
-from blobnet._cli.files.runs import Series
 from blobnet.db import drivers
+from blobnet.db.access import entries
 from blobnet.db.errors import CorruptDBError, Error, MissingDBError
-from blobnet.db.inspection.inventory import Fault, Inventory
 from blobnet.db.notebook import counted
+from blobnet.db.records.inventory import Fault, Inventory
+from blobnet.db.runs.series import Series
 
 _NO_CHECKSUMS = "no checksums to check, so changed values would pass"
 
 
 def verify(location: str, salvage: str | None, *, force: bool, as_json: bool) -> bool:
     """Tell whether all is whole."""
-    run = formats.run_at(location)
+    run = sources.run_at(location)
     if run and salvage is not None:
         example = run.steps()[-1].location
         raise Error(f"{run} is a run, and --salvage takes one step. Name one, such as {example}.")
@@ -25,7 +26,7 @@ def verify(location: str, salvage: str | None, *, force: bool, as_json: bool) ->
     else:
         report = _report(location, None if salvage is None else _target(location, salvage, force))
     (terminal.print_json if as_json else _print_run if run else _print)(report)
-    return runs.is_whole(report["steps"]) if run else bool(report["ok"])
+    return sources.is_whole(report["steps"]) if run else bool(report["ok"])
 
 
 def _target(location: str, output: str, force: bool) -> Target:
@@ -38,7 +39,7 @@ def _target(location: str, output: str, force: bool) -> Target:
 def _report(location: str, target: Target | None) -> dict[str, Any]:
     salvaged = None
     try:
-        with formats.opened(location, tolerant=True) as inventory:
+        with sources.opened(location, tolerant=True) as inventory:
             faults = _faults_of(inventory)
             whole = converting.only(inventory, inventory.items.keys() - {f.blob for f in faults})
             if target is not None and (whole.items or entries.scalars_of(whole) or not faults):
@@ -73,7 +74,7 @@ def _run_report(run: Series) -> dict[str, Any]:
         except MissingDBError:
             continue  # A writer has pruned it since the listing.
         except Error as error:
-            stranger = runs.stranger_at(step.location)
+            stranger = sources.stranger_at(step.location)
             if stranger is None and drivers.recognize(step.location):
                 raise
             report = {"path": step.location, "ok": False, "checksums": False, "whole": 0}

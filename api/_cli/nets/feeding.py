@@ -7,7 +7,8 @@ from typing import Any
 
 from blobnet import _files
 from blobnet._cli import words
-from blobnet._cli.files import entries, formats
+from blobnet._cli.files import sources
+from blobnet.db.access import entries, opening
 from blobnet.db.errors import Error, did_you_mean, warn
 from blobnet.db.foreign import table
 from blobnet.db.foreign.specimen import Specimen
@@ -71,13 +72,13 @@ def parameters_at(path: str | None) -> str | dict[str, Any] | None:
     """Read what `Predictor.load` would not: a run's newest step, or a file of named arrays."""
     if path is None:
         return None
-    is_arrays = formats.reader_for(path) in ("npz", "safetensors", "pytorch")
-    return read_feed(path) if is_arrays or formats.run_at(path) else path
+    is_arrays = opening.reader_for(path) in ("npz", "safetensors", "pytorch")
+    return read_feed(path) if is_arrays or sources.run_at(path) else path
 
 
 def _arrays_in(path: str) -> dict[str | None, Any]:
-    with formats.opened(path) as inventory:
-        formats.require_tensors(inventory)
+    with sources.opened(path) as inventory:
+        opening.require_tensors(inventory)
         items, is_unnamed = entries.blobs_of(inventory), inventory.format == "npy"
         if odd := [name for name, item in items.items() if not item.is_readable]:
             warn(f"{words.some(odd)} of {path} cannot be read, and are left out.")

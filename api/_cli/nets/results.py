@@ -12,8 +12,8 @@ from blobnet._cli.files.converting import Target
 from blobnet._serving.sequences import LoDTensor
 from blobnet.db import locations
 from blobnet.db.errors import Error
-from blobnet.db.inspection.inventory import Inventory
 from blobnet.db.notebook import counted
+from blobnet.db.records.inventory import Inventory
 
 
 def target_at(output: str | None, force: bool) -> Target | None:

@@ -72,7 +72,8 @@ class Fit(Protocol):
     def selects(self, path: Path) -> bool:
         """Tell whether the caller asked for this entry."""
 
-    def missing(self, path: Path) -> None: ...
+    def missing(self, path: Path, leaf: "Leaf | None" = None) -> None:
+        """A `leaf` is not missed if it is filled under another name, to which it is tied."""
 
     def extra(self, path: Path) -> None: ...
 

@@ -71,7 +71,7 @@ class Array(Leaf):
         if saved.kind == "text":
             self.value[...] = build(saved)
         else:
-            saved.read_into(self.value)
+            saved.read_into(np.asarray(self.value))
 
     def replacement(self, saved: Saved) -> Any:
         return build(saved)

@@ -3,13 +3,15 @@
 import collections
 import contextlib
 import functools
+import re
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import torch
 
+from blobnet.db.state import wrappers
 from blobnet.db.state.adapters.base import TIED, Fit, Holder, Stage
-from blobnet.db.state.adapters.pytorch import composites, names, rollback, tensors
+from blobnet.db.state.adapters.pytorch import composites, rollback, tensors
 from blobnet.db.state.adapters.pytorch.tensors import Dense
 from blobnet.db.state.paths import Path
 from blobnet.db.state.saved import Saved
@@ -86,8 +88,13 @@ class _Load:
         return {name: leaf for name, leaf in plain.items() if leaf.identity() not in exposed}
 
     def plan(self, saved: Mapping[Any, Any]) -> None:
-        fit, spelling = self._fit, names.respelled(saved, self._live)
+        fit, spelling = self._fit, wrappers.respelled(saved, self._live)
         rest = {spelling.get(name, name): value for name, value in saved.items()}
+        # transformers' models say which names of their older versions mean nothing.
+        for pattern in getattr(self._root, "_keys_to_ignore_on_load_unexpected", None) or ():
+            unknown = (name for name in rest if isinstance(name, str) and name not in self._live)
+            for name in list(filter(re.compile(pattern).search, unknown)):
+                del rest[name]
         given: Any = collections.OrderedDict()
         for name, old in self._live.items():
             if name in self._plain:
@@ -106,7 +113,7 @@ class _Load:
     def _plan_plain(self, name: str, rest: dict[Any, Any]) -> None:
         leaf, path = self._plain[name], (*self._path, name)
         if name not in rest:
-            self._fit.missing(path)
+            self._fit.missing(path, leaf)
         elif not isinstance(new := rest.pop(name), Saved) or str(new) != leaf.describe():
             self._fit.mismatch(leaf.value, new, path)
         elif not self._fit.fill(leaf, new):
@@ -114,9 +121,11 @@ class _Load:
 
     def _metadata(self, saved: Any) -> Any:
         """It holds each module's version, by which hooks convert old states."""
-        by_bare_name = {names.bare(name): entry for name, entry in saved.items()}
+        by_bare_name = {wrappers.bare(name): entry for name, entry in saved.items()}
         own = (prefix.removesuffix(".") for prefix in self._modules)
-        moved = {name: by_bare_name[b] for name in own if (b := names.bare(name)) in by_bare_name}
+        moved = {
+            name: by_bare_name[b] for name in own if (b := wrappers.bare(name)) in by_bare_name
+        }
         is_wrapped_alike = all(name in saved for name in moved) and len(moved) == len(saved)
         return saved if is_wrapped_alike else collections.OrderedDict(saved | moved)
 
@@ -165,7 +174,9 @@ class _Load:
 
     def _report(self, module: Any, keys: Any) -> None:
         for name in keys.missing_keys:
-            self._fit.missing((*self._path, name))
+            old = self._live.get(name)
+            if not (torch.is_tensor(old) and Dense(old).identity() in self._arrivals):
+                self._fit.missing((*self._path, name))
         for name in keys.unexpected_keys:
             self._fit.extra((*self._path, name))
         keys.missing_keys.clear()

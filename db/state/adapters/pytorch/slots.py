@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from blobnet.db.errors import listed
 from blobnet.db.state.adapters.base import Names
-from blobnet.db.state.adapters.pytorch.names import respelled
+from blobnet.db.state.wrappers import respelled
 
 # In PyTorch's own optimizers, the entries that are like their parameter.
 MOMENTS = {

@@ -1,5 +1,6 @@
 """Dense tensors."""
 
+import contextlib
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -7,9 +8,10 @@ import numpy as np
 import torch
 
 from blobnet.db import dtypes
+from blobnet.db.boxes import Box
 from blobnet.db.dtypes import Tensor
 from blobnet.db.state.adapters.base import Leaf, Traits
-from blobnet.db.state.saved import Saved
+from blobnet.db.state.saved import Saved, together
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
@@ -40,7 +42,8 @@ def build(saved: Saved, device: Any = "cpu") -> Any:
     if sorted(order) != list(range(saved.ndim)) or dtype.itemsize != saved.dtype.itemsize:
         raise ValueError(f"a tensor of {saved} cannot have the traits {saved.traits}")
     tensor = torch.empty_permuted(saved.shape, order, dtype=dtype, device="cpu")
-    saved.read_into(_as_array(tensor).view(saved.dtype))
+    with contextlib.nullcontext() if torch.device(device).type == "cpu" else together():
+        saved.read_into(_as_array(tensor).view(saved.dtype))
     return tensor.to(device)
 
 
@@ -137,9 +140,14 @@ class Dense(Leaf):
             if not tensor.is_inference():
                 # Caches of what was computed from a tensor go by this count.
                 torch.autograd.graph.increment_version(tensor)
-        else:
+            return
+        # A block at a time, so that a device's tensor is never all on the host.
+        for box in saved.blocks() if self.is_plain() else [Box.whole(saved.shape)]:
+            with together():
+                block = build(saved.part(box))
             with torch.inference_mode(tensor.is_inference()), torch.no_grad():
-                tensor.copy_(build(saved))
+                is_whole = box.shape == saved.shape
+                (tensor if is_whole else tensor[box.within(Box.whole(saved.shape))]).copy_(block)
 
     def place(self) -> Hashable:
         return self.kind if self.value.is_cpu or self.value.is_meta else self.value.device

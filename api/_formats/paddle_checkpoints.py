@@ -6,7 +6,7 @@ from pathlib import Path
 from blobnet._paddle import checkpoints, pickles
 from blobnet.db.errors import Error
 from blobnet.db.foreign.pickles import Odd
-from blobnet.db.inspection.inventory import Inventory, Item
+from blobnet.db.records.inventory import Inventory, Item
 
 
 def read(path: Path, held: contextlib.ExitStack) -> Inventory:

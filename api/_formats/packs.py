@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from blobnet import _files
-from blobnet._cli.files.formats import models
+from blobnet._formats import models
 from blobnet._models import Port
 from blobnet._packs import container, payloads, reading, settings
 from blobnet._serving.sources import Part
 from blobnet.db.errors import CorruptDBError
-from blobnet.db.inspection.inventory import Inventory
+from blobnet.db.records.inventory import Inventory
 from blobnet.runtime import messages
 
 
-def read(path: Path, held: contextlib.ExitStack, key: bytes | None) -> Inventory:
+def read(path: Path, held: contextlib.ExitStack, key: bytes | None = None) -> Inventory:
     data = _files.read(messages.within_limit(path))
     if not data.startswith(container.MAGIC):
         raise CorruptDBError(f"Cannot open {path}: it does not start as a pack. Use another copy.")

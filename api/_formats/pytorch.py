@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from blobnet._cli import words
-from blobnet._cli.files.formats import npy
-from blobnet.db.errors import Error, warn
+from blobnet._formats import npy
+from blobnet.db.errors import Error, listed, warn
 from blobnet.db.foreign import pickles, torch_files
 from blobnet.db.foreign.pickles import Odd
 from blobnet.db.foreign.torch_states import TorchState, View
-from blobnet.db.inspection.inventory import Inventory, Item
-from blobnet.db.state import paths
+from blobnet.db.records.inventory import Inventory, Item
+from blobnet.db.state import paths, pruning
 from blobnet.db.state.flattening import flatten
 
 
@@ -37,7 +36,9 @@ def read(path: Path, held: contextlib.ExitStack) -> Inventory:
             "could run code, and was not loaded. Save only tensors and plain values: a state_dict."
         )
     if names := [paths.as_name(each) for each in stored.spelled]:
-        warn(f"Only PyTorch has types for these, which are taken as text: {words.some(names)}.")
+        warn(
+            f"Only PyTorch has types for these, which are taken as text: {listed(names[:5]):.400}."
+        )
     stand_ins = _StandIns()
     flat = flatten(
         stand_ins.put({path.stem: state} if isinstance(state, View | Odd) else state), "a db"
@@ -55,9 +56,7 @@ def read(path: Path, held: contextlib.ExitStack) -> Inventory:
         alias for alias, name in flat.notes.get("aliases", {}).items() if name in tensors
     )
     # A mapping of nothing but arrays is given no tree.
-    tree = flat.notes.get("tree") or [
-        ["dict", *(x for name in items for x in (name, ["blob", name]))]
-    ]
+    tree = flat.notes.get("tree") or [pruning.flat(items)]
     notes = flat.notes | {"tree": [_marked(tree[0], tensors)]}
     return Inventory(location, "pytorch", items, notes, file.has_checksums)
 

@@ -4,7 +4,6 @@ The library is not used, since it writes only from memory and gives NumPy no bfl
 """
 
 import contextlib
-import functools
 import json
 import math
 from collections.abc import Iterator
@@ -13,13 +12,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from blobnet._cli.files import entries
-from blobnet.db import drivers, dtypes
-from blobnet.db.drivers.base import Record
+from blobnet._formats import raw
+from blobnet.db import dtypes
+from blobnet.db.access import entries
 from blobnet.db.drivers.minidb import MiniReader
-from blobnet.db.dtypes import DType, Tensor
 from blobnet.db.errors import damage
-from blobnet.db.inspection.inventory import Fault, Inventory, Item
+from blobnet.db.records.inventory import Fault, Inventory, Item
 
 _METADATA = "__metadata__"
 _LARGEST_HEADER = 100_000_000
@@ -76,10 +74,7 @@ def _item(
     if end - begin != math.prod(shape) * element.itemsize:
         raise ValueError(f"the shape of {name!r} does not fit its bytes")
     np.broadcast_to(False, shape)  # Raises if no array can have this shape.
-    record = Record(dtypes.as_bytes(name), end - begin, b"", base + begin)
-    return Item.tensor(
-        element, tuple(shape), functools.partial(_tensor, file, record, element, shape)
-    )
+    return raw.item(file, name, base + begin, element, tuple(shape))
 
 
 def _faults(size: int, header: dict[str, Any]) -> Iterator[Fault]:
@@ -91,13 +86,6 @@ def _faults(size: int, header: dict[str, Any]) -> Iterator[Fault]:
             yield Fault(name, "the file is cut short before its end")
     if reached < size:
         yield Fault(None, "bytes follow its last tensor")
-
-
-def _tensor(file: MiniReader, record: Record, dtype: DType, shape: list[int]) -> Tensor:
-    array = np.empty(shape, dtype)
-    with drivers.explaining("read", file.path):
-        file.read_into(record, 0, array.reshape(-1).view(np.uint8).data)
-    return array
 
 
 def refusal(name: str, item: Item) -> str | None:

@@ -6,9 +6,9 @@ import zipfile
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from blobnet._cli.files.formats import npy
+from blobnet._formats import npy
 from blobnet.db.errors import Error, damage
-from blobnet.db.inspection.inventory import Inventory, Item
+from blobnet.db.records.inventory import Inventory, Item
 
 _SUFFIX = ".npy"
 _LONGEST_NAME = 2**16 - 1 - len(_SUFFIX)

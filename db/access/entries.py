@@ -6,7 +6,7 @@ from typing import Any
 
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import MissingBlobError, did_you_mean
-from blobnet.db.inspection.inventory import Inventory, Item
+from blobnet.db.records.inventory import Inventory, Item
 from blobnet.db.state import paths, trees
 
 # The notes that say where a run had come to.
@@ -16,8 +16,7 @@ _SCALARS = {kind.__name__ for kind in (NoneType, bool, int, float, complex, str,
 
 def blobs_of(inventory: Inventory) -> dict[str, Item]:
     """A tied array is there under each of its names."""
-    items, aliases = inventory.items, inventory.notes.get("aliases", {})
-    blobs = items | {name: items[stored] for name, stored in aliases.items() if stored in items}
+    blobs = inventory.named()
     with trees.checking(inventory.location):
         order = [
             name for tree in inventory.notes.get("tree", ()) for name in trees.blob_names(tree)

@@ -14,7 +14,7 @@ from blobnet._paddle.proto.paddle_pb2 import ProgramDesc
 from blobnet._serving import caffe2_models, sources
 from blobnet._serving.sources import Part
 from blobnet.db.errors import Error
-from blobnet.db.inspection.inventory import Inventory, Item
+from blobnet.db.records.inventory import Inventory, Item
 from blobnet.runtime import messages
 from blobnet.runtime.building import dataflow
 from blobnet.runtime.proto.metanet_pb2 import MetaNetDef

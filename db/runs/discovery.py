@@ -3,20 +3,26 @@
 import collections
 import os
 import re
-from typing import Any
+from collections.abc import Callable
 
 from blobnet.db import drivers, locations
-from blobnet.db.errors import CorruptDBError, Error, MissingDBError, listed
-from blobnet.db.runs.series import Series as Series
+from blobnet.db.errors import Error, listed
+from blobnet.db.runs.series import Series
 
 
-def named(location: str) -> Series | None:
-    """Give the run that a `Checkpointer` would find there, if it has any steps."""
-    series = Series.at(location, None)
-    return series if series.steps() else None
+def run_at(location: str, is_foreign: Callable[[], bool] = lambda: False) -> Series | None:
+    """Give the run that a `Checkpointer` would find there, or one under another pattern."""
+    with drivers.explaining("read", location):
+        if (os.path.exists(location) and not os.path.isdir(location)) or drivers.recognize(
+            location
+        ):
+            return None
+        if (series := Series.at(location, None)).steps():
+            return series
+        return None if is_foreign() else _inferred(location)
 
 
-def inferred(folder: str) -> Series | None:
+def _inferred(folder: str) -> Series | None:
     """Give the run in a folder whose dbs are numbered under some pattern of their own."""
     names = drivers.at(folder, "minidb").list(folder)
     dbs = [name for name in names if _is_db(os.path.join(folder, name))]
@@ -35,25 +41,6 @@ def inferred(folder: str) -> Series | None:
             f"{listed(os.path.join(folder, text) for text in texts[:2])}."
         )
     return Series(folder, texts[0], None)
-
-
-def stranger_at(location: str) -> str | None:
-    """Say what is in a step's place, if that is whole and no checkpoint."""
-    try:
-        drivers.open_typed(location, None)[1].close()
-    except (CorruptDBError, MissingDBError):
-        pass
-    except Error as error:
-        return str(error)
-    return None
-
-
-def is_whole(steps: list[dict[str, Any]]) -> bool:
-    """Judge the reports of a run's steps. Unless one is damaged, a stranger is a mistake."""
-    failed = [step for step in steps if not step["ok"]]
-    if failed and all("stranger" in step for step in failed):
-        raise Error("\n".join(step["stranger"] for step in failed))
-    return not failed
 
 
 def _is_db(location: str) -> bool:

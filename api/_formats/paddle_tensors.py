@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from blobnet._paddle import parameters
-from blobnet.db.inspection.inventory import Inventory
+from blobnet.db.records.inventory import Inventory
 
 
 def read(path: Path, held: contextlib.ExitStack) -> Inventory:

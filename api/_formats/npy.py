@@ -12,22 +12,30 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from blobnet._cli.files import entries
+from blobnet._formats import raw
 from blobnet.db import drivers, dtypes
+from blobnet.db.access import entries
+from blobnet.db.drivers.minidb import MiniReader
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import CorruptDBError, Error, damage
 from blobnet.db.foreign import pickles
-from blobnet.db.inspection.inventory import Fault, Inventory, Item
+from blobnet.db.records.inventory import Fault, Inventory, Item
 
 Opener = Callable[[], IO[bytes]]
 
 
 def read(path: Path, held: contextlib.ExitStack) -> Inventory:
-    return inventory_of(path, "npy", {path.stem: (lambda: path.open("rb"), path.stat().st_size)})
+    file = held.enter_context(MiniReader(str(path)))
+    return inventory_of(path, "npy", {path.stem: (lambda: path.open("rb"), file.capacity)}, file)
 
 
-def inventory_of(path: Path, format: str, files: dict[str, tuple[Opener, int]]) -> Inventory:
-    """`files` has, by an array's name, the way to open its npy, and that one's size."""
+def inventory_of(
+    path: Path, format: str, files: dict[str, tuple[Opener, int]], file: MiniReader | None = None
+) -> Inventory:
+    """`files` has, by an array's name, the way to open its npy, and that one's size.
+
+    `file` is given for an npy that is a file by itself, and so can be read in parts.
+    """
     inventory = Inventory(str(path), format, {})
     tree: list[Any] = ["dict"]
     for name, (opener, size) in files.items():
@@ -36,7 +44,7 @@ def inventory_of(path: Path, format: str, files: dict[str, tuple[Opener, int]]) 
         except CorruptDBError as error:
             inventory.faults.append(Fault.of(error))
             continue
-        inventory.items[name] = member.item()
+        inventory.items[name] = member.item(file)
         is_text = member.dtype.kind in "SU"
         tree += name, ["text", name, member.dtype.str[1:]] if is_text else ["blob", name]
     if any(node[0] == "text" for node in tree[2::2]):
@@ -50,7 +58,7 @@ class _Member:
         with self._opened() as file:
             is_old = npy.read_magic(file) == (1, 0)
             read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
-            self._shape, _, self.dtype = read_header(file)
+            self._shape, self._is_fortran, self.dtype = read_header(file)
             self._size = size - file.tell()
             np.broadcast_to(False, self._shape)  # Raises if no array can have this shape.
         is_pickle, width = self.dtype.hasobject, self.dtype.itemsize
@@ -63,11 +71,13 @@ class _Member:
         with blaming(self._location, self._name), self._opener() as file:
             yield file
 
-    def item(self) -> Item:
+    def item(self, file: MiniReader | None) -> Item:
         if self._stored is None:
             kind = "pickle" if self.dtype.hasobject else self.dtype.str
             is_readable = not self.dtype.hasobject
             return Item(kind, self._shape, self._size, self._read, self._check, is_readable)
+        if file is not None and self.dtype == self._stored and not self._is_fortran:
+            return raw.item(file, self._name, file.capacity - self._size, self.dtype, self._shape)
         return Item.tensor(self._stored, self._shape, self._read)._replace(check=self._check)
 
     def _read(self) -> Tensor:

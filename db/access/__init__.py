@@ -1,0 +1,1 @@
+"""`open`, `load` and `verify`, for whatever is at a location: a db, a run or another format."""

@@ -1,0 +1,180 @@
+"""`open`: stored arrays by name, each read only as far as it is indexed."""
+
+import contextlib
+import functools
+import math
+import operator
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from blobnet.db import locations, regions, storage
+from blobnet.db.access import entries
+from blobnet.db.access.opening import open_any
+from blobnet.db.dtypes import DType, Tensor
+from blobnet.db.errors import CorruptDBError, Error, MissingBlobError, did_you_mean
+from blobnet.db.locations import Location
+from blobnet.db.records import inventory
+from blobnet.db.records.inventory import Inventory, Item
+from blobnet.db.regions import Region
+
+_BYTES_AT_ONCE = 1 << 24
+
+
+def open(path: Location, *, db_type: str | None = None) -> "StoredArrays":
+    """Open a checkpoint's arrays without reading them.
+
+    Args:
+        path: Anything that `load` takes.
+        db_type: The driver, which is otherwise told from what is at `path`.
+
+    Returns:
+        A read-only mapping from names, with nested keys joined by "/", to lazy arrays. Each has
+        `shape` and `dtype`. `numpy.asarray` reads one, and indexing it with integers and slices
+        reads and checks only the chunks that are needed. Close the mapping, or use it in `with`.
+
+    Raises:
+        CorruptDBError: A header is damaged. Damage to values is raised when they are read.
+    """
+    with contextlib.ExitStack() as held:
+        opener = functools.partial(open_any, locations.checked(path), db_type=db_type)
+        stored = storage.read(opener, lambda found, _: StoredArrays(found), held)
+        stored._held = held.pop_all()
+    return stored
+
+
+class StoredArrays(Mapping[str, "StoredArray"]):
+    """What `open` gives. On a disk, it keeps its contents even if a save replaces them."""
+
+    def __init__(self, found: Inventory) -> None:
+        items = entries.blobs_of(found)
+        storage.refuse_part(found)
+        found.pin()
+        self._items = {name: item for name, item in items.items() if item.shape is not None}
+        self._inventory, self._forms = found, entries.text_forms(found)
+        self._held: contextlib.ExitStack | None = None
+
+    def __getitem__(self, name: str) -> "StoredArray":
+        if name not in self._items:
+            advice = did_you_mean(str(name), self._items)
+            if name in entries.entries_of(self._inventory):
+                advice = f" It is no array, so read it with blobnet.load(path, names=[{name!r}])."
+            raise MissingBlobError(f"{self._inventory.location} has no array {name!r}.{advice}")
+        return StoredArray(self, name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._items
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} arrays in {self._inventory.location}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the files. Arrays that have been read stay as they are."""
+        held, self._held = self._held, None
+        if held is not None:
+            held.close()
+
+    def _read(self, name: str, region: Region) -> Tensor:
+        item, location = self._items[name], self._inventory.location
+        if self._held is None:
+            raise Error(f"Cannot read {name!r}: {location} is closed. Read it inside the block.")
+        if item.dtype is None:
+            return np.asarray(item.read()[regions.as_index(region)])
+        array = inventory.allocate(regions.shape_of(region), item.dtype)
+        try:
+            inventory.run(item.tasks(region, array), item.is_remote)
+        except CorruptDBError:
+            if self._inventory.is_replaced():
+                raise Error(
+                    f"Cannot read {name!r}: {location} has been replaced or deleted since it was "
+                    "opened, and its old parts are gone. Open it again."
+                ) from None
+            raise
+        return entries.as_text(array, self._forms[name]) if name in self._forms else array
+
+
+class StoredArray:
+    """An array that is read each time that it is indexed, or given to `numpy.asarray`.
+
+    `dtype` is None for an entry of a foreign file that cannot be read, such as a sparse tensor.
+    """
+
+    def __init__(self, owner: StoredArrays, name: str) -> None:
+        self._owner, self._name = owner, name
+        self._item: Item = owner._items[name]
+        self.shape: tuple[int, ...] = self._item.shape or ()
+        self.ndim, self.size = len(self.shape), math.prod(self.shape)
+        self.dtype: DType | None = self._item.dtype
+        if self._item.is_readable and (self.dtype is None or name in owner._forms):
+            self.dtype = np.dtype(owner._forms.get(name, self._item.type))
+
+    def __repr__(self) -> str:
+        return f"<{self._name!r}: {self._item}>"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("An array without axes has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        # In blocks, since row by row would read each chunk once for every row in it.
+        rows = max(1, len(self) * _BYTES_AT_ONCE // max(1, self._item.size or self.size))
+        return (row for start in range(0, len(self), rows) for row in self[start : start + rows])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Tensor:
+        if copy is False:
+            raise ValueError("A stored array has to be read, which makes a copy.")
+        return np.asarray(self._owner._read(self._name, regions.whole(self.shape)), dtype)
+
+    def __getitem__(self, index: Any) -> Any:
+        # NumPy's own errors, for an index that is out of bounds or has too many parts.
+        parts = [_basic(part) for part in (index if type(index) is tuple else (index,))]
+        np.broadcast_to(False, self.shape)[tuple(parts)]
+        free = self.ndim - sum(part is not None and part is not ... for part in parts)
+        region: list[range] = []
+        afterwards: list[Any] = []
+        for part in parts:
+            if part is ...:
+                region += regions.whole(self.shape[len(region) :][:free])
+            elif isinstance(part, slice):
+                taken = range(self.shape[len(region)])[part]
+                region.append(taken[::-1] if taken.step < 0 else taken)
+                part = slice(None, None, -1 if taken.step < 0 else 1)
+            elif part is not None:
+                position, part = range(self.shape[len(region)])[part], 0
+                region.append(range(position, position + 1))
+            afterwards.append(part)
+        region += regions.whole(self.shape[len(region) :])
+        taken_axes = tuple(axis or range(0) for axis in region)
+        found = self._owner._read(self._name, taken_axes)[tuple(afterwards)]
+        # PyTorch refuses negative strides.
+        return (
+            found.copy()
+            if isinstance(found, np.ndarray) and min(found.strides, default=0) < 0
+            else found
+        )
+
+
+def _basic(part: Any) -> Any:
+    if part is None or part is ... or isinstance(part, slice):
+        return part
+    with contextlib.suppress(TypeError):
+        if not isinstance(part, bool | np.bool_):
+            return operator.index(part)
+    raise IndexError(
+        f"A stored array takes integers, slices, None and ..., not a {type(part).__name__}. "
+        "Index what a slice of it gives."
+    )

@@ -1,0 +1,94 @@
+"""Opens whatever is at a location as an inventory, by the table of formats."""
+
+import contextlib
+import importlib
+import os
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from blobnet.db import drivers, locations, registry, storage
+from blobnet.db.errors import CorruptDBError, Error, MissingDBError
+from blobnet.db.foreign import table
+from blobnet.db.foreign.specimen import Specimen
+from blobnet.db.records.inventory import Inventory
+from blobnet.db.storage import background
+
+_ATTEMPTS = 100
+
+
+def module(name: str) -> ModuleType:
+    """A format's reader is imported when it is met, since models take longer than a db to list."""
+    return importlib.import_module(f"{registry.readers}.{name}")
+
+
+def open_any(location: str, held: contextlib.ExitStack, db_type: str | None = None) -> Inventory:
+    """A run stands for its newest step. Items can be read until `held` closes."""
+    background.wait_for(location)
+    if db_type is not None:
+        return storage.open_db(location, db_type, held)
+    if not locations.scheme(location) and (reader := reader_for(location)):
+        inventory = open_foreign(reader, location, held)
+        inventory.raise_any_fault()
+        require_tensors(inventory)
+        return inventory
+    try:
+        return storage.open_db(location, None, held)
+    except Error:
+        if (inventory_of_run := _open_newest_step(location, held)) is not None:
+            return inventory_of_run
+        reader_for(location)
+        raise
+
+
+def _open_newest_step(location: str, held: contextlib.ExitStack) -> Inventory | None:
+    from blobnet.db.runs import discovery
+
+    for _ in range(_ATTEMPTS):
+        if (run := discovery.run_at(location)) is None or not (steps := run.steps()):
+            return None
+        try:
+            return storage.open_db(steps[-1].location, None, held)
+        except (CorruptDBError, MissingDBError):
+            # A writer may have pruned it since the listing.
+            if steps[-1] in run.steps():
+                raise
+    return None
+
+
+def open_foreign(
+    reader: str, location: str, held: contextlib.ExitStack, **options: Any
+) -> Inventory:
+    with drivers.explaining("read", location):
+        inventory: Inventory = module(reader).read(Path(location), held, **options)
+    return inventory
+
+
+def require_tensors(inventory: Inventory) -> None:
+    """Refuse what can only be listed, lest it pass for an empty state."""
+    if "graph_bytes" in inventory.facts:
+        raise Error(f"{inventory.location} holds a graph whose tensors blobnet cannot read.")
+    if inventory.format in ("net", "plan") and not inventory.items:
+        raise Error(
+            f"{inventory.location} is a {inventory.format} without parameters. "
+            "Name its init net or db."
+        )
+
+
+def reader_for(location: str) -> str | None:
+    """Give None for a db, for a run, and for what cannot be read."""
+    if locations.scheme(location):
+        named = table.by_name(Specimen.of_bytes(b"", location))
+        if named and named.reader and "." in os.path.basename(location):
+            raise Error(f"Cannot read {location}: only dbs are read from URLs. Download it first.")
+        return None
+    with drivers.explaining("open", location):
+        if not os.path.exists(location):
+            return table.MODEL.reader if os.path.isfile(f"{location}.pdmodel") else None
+        specimen = Specimen(location)
+        if specimen.starts_with_a_blob or drivers.recognize(location) not in (None, "minidb"):
+            return None
+        format = table.by_content(specimen)
+        if format is None or (format is table.TEXT and table.by_name(specimen) is table.MODEL):
+            format = table.by_name(specimen)
+    return format.reader if format else None
