@@ -10,13 +10,14 @@ import sys
 import warnings
 from pathlib import Path
 
-from benchmarks import formats, growth, inference, ranks, states, storage_at_scale, training
+from benchmarks import formats, growth, inference, ranks, resume, states, storage_at_scale, training
 from benchmarks.racing import Row, report
 
 RACES = {
     race.__name__: race
     for race in (
         formats.large_tensors,
+        resume.live_tensors,
         formats.small_tensors,
         formats.ids,
         formats.other_drivers,

@@ -86,8 +86,8 @@ def verify(path: Location, *, db_type: str | None = None) -> Verified:
         inventory.verify()
         storage.refuse_part(inventory)
         with trees.checking(inventory.location):
-            for tree in inventory.notes.get("tree", ()):
-                trees.check(tree, inventory.named())
+            if "tree" in inventory.notes:
+                trees.check(inventory.notes["tree"][0], inventory.named())
         return Verified(inventory.location, len(inventory.named()), inventory.has_checksums)
 
     with contextlib.ExitStack() as held:

@@ -90,5 +90,5 @@ def reader_for(location: str) -> str | None:
             return None
         format = table.by_content(specimen)
         if format is None or (format is table.TEXT and table.by_name(specimen) is table.MODEL):
-            format = table.by_name(specimen)
+            format = None if specimen.has_traces_of_a_db else table.by_name(specimen)
     return format.reader if format else None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
 from blobnet.db import drivers, locations, storage
-from blobnet.db.errors import Error
+from blobnet.db.errors import Error, warn
 from blobnet.db.groups import Communicator, Group
 from blobnet.db.locations import Location
 from blobnet.db.runs import restoring
@@ -33,6 +33,11 @@ class Restored:
     score: float | None
     best_score: float | None
     state: Any = dataclasses.field(repr=False)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "state":
+            vars(self).get("_unread", []).clear()
+        return super().__getattribute__(name)
 
 
 class _Subject(NamedTuple):
@@ -122,6 +127,8 @@ class Checkpointer:
         )
         self._preemption = Preemption() if preemptible else None
         self._omissions = Omissions()
+        # The type of an immutable state whose replacement the caller has yet to take.
+        self._unread: list[str] = []
         self.should_stop = False
 
     def __enter__(self) -> Self:
@@ -173,6 +180,11 @@ class Checkpointer:
                 is_last=self._preemption is not None and self._preemption.requested,
             )
 
+        if self._unread:
+            warn(
+                f"A {self._unread.pop()} cannot be filled in place, so training has gone on "
+                "without the restored step. Take what restore gives, as in state = found.state."
+            )
         call, was_due = self._run.reach(step, ask, _Subject(state, self._omissions))
         self.should_stop = call.is_last
         return was_due
@@ -220,7 +232,10 @@ class Checkpointer:
             state.restore_random_state(notes["random"])
         epoch, score, best_score = map(notes.get, ("epoch", "score", "best_score"))
         run.note_restored(source.number, score, state)
-        return Restored(source.number, epoch, score, best_score, loaded)
+        restored = Restored(source.number, epoch, score, best_score, loaded)
+        is_replaced = state is not None and loaded is not state
+        self._unread = vars(restored)["_unread"] = [type(state).__name__] * is_replaced
+        return restored
 
 
 def step_held_by(state: Any, run: Checkpointer) -> int | None:

@@ -104,7 +104,11 @@ class Saved:
         if self._source is other._source and self._region == other._region:
             return True
         pairs = ((self.part(box).read(), other.part(box).read()) for box in self.blocks())
-        return self.shape == other.shape and all(a.tobytes() == b.tobytes() for a, b in pairs)
+        return self.shape == other.shape and all(_bits(a) == _bits(b) for a, b in pairs)
+
+
+def _bits(array: Tensor) -> object:
+    return array.tolist() if array.dtype.hasobject else array.tobytes()
 
 
 class Annotated(dict[Any, Any]):
@@ -113,6 +117,18 @@ class Annotated(dict[Any, Any]):
     def __init__(self, entries: Mapping[Any, Any], traits: Mapping[str, Any]) -> None:
         super().__init__(entries)
         self.traits = traits
+
+
+def are_equal(first: Any, second: Any) -> bool:
+    """Compare two stored states, whose arrays are `Saved`."""
+    if isinstance(first, Saved) and isinstance(second, Saved):
+        return str(first) == str(second) and first.has_bits_of(second)
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return are_equal(list(first.items()), list(second.items()))
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(are_equal, first, second))
+    # By their text, in which NaN equals NaN.
+    return type(first) is type(second) and repr(first) == repr(second)
 
 
 def type_name(dtype: np.dtype[Any]) -> str:

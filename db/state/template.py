@@ -16,11 +16,11 @@ from blobnet.db.errors import CorruptDBError, Error, warn
 from blobnet.db.groups import Group
 from blobnet.db.snapshot import BlobStore
 from blobnet.db.state import adapters, marks, misfits, paths, stores, wrappers
-from blobnet.db.state.adapters.base import Holder, Leaf, Names, Stage
+from blobnet.db.state.adapters.base import TIED, Holder, Leaf, Names, Stage
 from blobnet.db.state.marks import PerRank, Slice
 from blobnet.db.state.misfits import Misfit
 from blobnet.db.state.paths import Path
-from blobnet.db.state.saved import Annotated, Saved, together
+from blobnet.db.state.saved import Annotated, Saved, are_equal, together
 from blobnet.db.state.selection import Selection
 
 
@@ -56,6 +56,7 @@ class Fit:
         self._first_writes: list[Callable[[], object]] = []
         self._writes: list[Callable[[], object]] = []
         self._claimed: dict[Hashable, Saved] = {}
+        self._met: dict[int, tuple[Any, Any]] = {}
         self._built: dict[Hashable, Any] = {}
 
     def check(self, state: Any) -> Any:
@@ -133,13 +134,10 @@ class Fit:
     def write(self, change: Callable[[], object], *, first: bool = False) -> None:
         (self._first_writes if first else self._writes).append(change)
 
-    def claim(self, identity: Hashable, saved: Saved) -> bool:
-        return self._claimed.setdefault(identity, saved).has_bits_of(saved)
-
     def fill(self, leaf: Leaf, saved: Saved) -> bool:
         if (identity := leaf.identity()) not in self._claimed:
             self._fills.append((leaf, saved))
-        return self.claim(identity, saved)
+        return self._claimed.setdefault(identity, saved).has_bits_of(saved)
 
     def selects(self, path: Path) -> bool:
         return self._selection is None or self._selection.covers(path)
@@ -212,15 +210,35 @@ class Fit:
         if isinstance(old, Slice):
             return self._slice(old, new, path, in_place)
         if type(old) in (list, tuple):
-            return self._sequence(old, new, path, in_place)
+            return self._sequence(self._unshared(old, new, in_place), new, path, in_place)
         adapter = None if type(old) in paths.MAPPINGS else stores.adapt(old)
         if isinstance(adapter, Leaf):
             return self._array(adapter, new, path, in_place)
         if isinstance(adapter, Holder):
-            return adapter.fit(new, path, self, in_place=in_place)
+            return self._object(adapter, new, path, in_place)
         if isinstance(old, MutableMapping):
-            return self._mapping(old, new, path, in_place)
+            return self._mapping(self._unshared(old, new, in_place), new, path, in_place)
         return new if type(new) is type(old) else self._kept(old, new, path)
+
+    def _is_taken(self, old: Any, new: Any) -> bool:
+        """Tell whether `old` stands in another place too, where it is to hold something else."""
+        _, first = self._met.setdefault(id(old), (old, new))
+        return first is not new and not are_equal(first, new)
+
+    def _unshared(self, old: Any, new: Any, in_place: bool) -> Any:
+        """One container may stand in two places, as JAX's parameters and their average first do."""
+        return copy.copy(old) if in_place and self._is_taken(old, new) else old
+
+    def _object(self, holder: Holder, new: Any, path: Path, in_place: bool) -> Any:
+        if in_place and holder.changes_in_place() and self._is_taken(holder.value, new):
+            self.misfit(path, TIED)
+            return holder.value
+        try:
+            return holder.fit(new, path, self, in_place=in_place)
+        except Error:
+            raise
+        except Exception as error:
+            raise Error(f"{paths.as_code(path)} cannot give its state: {error!r}") from error
 
     def _kept(self, old: Any, new: Any, path: Path) -> Any:
         self.mismatch(old, new, path)

@@ -1,6 +1,7 @@
 """What is whole, and no checkpoint of ours, is named and never called damaged."""
 
 import bz2
+import functools
 import gzip
 import json
 import lzma
@@ -136,20 +137,20 @@ def test_what_pytorch_writes_is_named():
         assert_named_everywhere(path, "DCP")
     for is_zip in (True, False):
         torch.save({"w": torch.ones(3)}, "x.bin", _use_new_zipfile_serialization=is_zip)
-        assert_named_by_loads("x.bin", "PyTorch.*blobnet convert x.bin")
+        assert_named("PyTorch.*blobnet convert x.bin", lambda: load_operator("x.bin", "minidb"))
 
 
-def test_what_the_command_reads_is_named_with_the_way_to_convert_it():
+def test_what_is_asked_for_as_a_db_is_named_with_the_way_to_read_it():
     np.save("x.npy", W)
     np.savez("x.npz", w=W)
     run("convert", "x.npz", "x.safetensors")
     write({"x.pdparams": pickle.dumps({"w": W})})
     for path in ("x.npy", "x.npz", "x.safetensors", "x.pdparams", PADDLE / "hub_ckpt"):
-        assert_named_by_loads(path, "blobnet convert")
+        assert_named("blobnet convert", functools.partial(load_operator, path, "minidb"))
     small_model()[0].save("net.model")
     assert report("verify", "net.model")["ok"]
     for path in ("net.model", PADDLE / "mlp", DATA / "packed/tiny_cnn.lite"):
-        assert_named_by_loads(path, "Predictor")
+        assert_named("Predictor", functools.partial(blobnet.load, path, db_type="minidb"))
 
 
 def test_an_archive_of_a_db_is_no_damaged_db():

@@ -16,7 +16,7 @@ from blobnet._cli.options import (
     the_output,
 )
 
-_ANYTHING = "A db or its URL, a run, a model, a pack, or a safetensors, NumPy or PyTorch file."
+_ANYTHING = "A db or its URL, a run, a model or its folder, a pack, or a file of tensors."
 
 
 def _exit(is_well: bool) -> None:
@@ -122,6 +122,13 @@ def convert(
     partial: Annotated[
         bool, typer.Option("--partial", help="Leave out the blobs that OUT cannot hold.")
     ] = False,
+    only: Annotated[
+        str | None, option("--only", "NAME", "Take only this entry, with names relative to it.")
+    ] = None,
+    max_shard_size: Annotated[
+        str | None,
+        option("--max-shard-size", "SIZE", "Past this, as in 5GB, write shards with an index."),
+    ] = None,
     force: Force = False,
     as_json: AsJSON = False,
 ) -> None:
@@ -129,12 +136,13 @@ def convert(
 
     No value is changed, and OUT appears whole or not at all. A db keeps nesting, scalars and a
     step's notes; the other formats warn of what they lose. A run means its newest step.
+    With --only, a safetensors file is what transformers' `from_pretrained` loads.
 
     \b
       blobnet convert model.pt model.minidb
-      blobnet convert runs/a weights.safetensors
+      blobnet convert runs/a out/model.safetensors --only model
     """
     from blobnet._cli.files import converting
 
-    target = converting.Target.at(the_output(out, output), to, force, compress)
-    converting.convert(source, target, partial=partial, as_json=as_json)
+    target = converting.Target.at(the_output(out, output), to, force, compress, max_shard_size)
+    converting.convert(source, target, entry=only, partial=partial, as_json=as_json)

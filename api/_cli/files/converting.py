@@ -6,10 +6,12 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, Self
 
 from blobnet._cli import terminal, words
-from blobnet._cli.files import sources
+from blobnet._cli.files import pretrained, sources
 from blobnet._cli.options import refuse_existing
+from blobnet._formats import hugging_face
 from blobnet.db import drivers, dtypes, locations, storage
 from blobnet.db.access import entries, opening
+from blobnet.db.drivers import filesystem
 from blobnet.db.drivers.local import Replacement
 from blobnet.db.errors import Error, listed, warn
 from blobnet.db.groups import ALONE
@@ -28,9 +30,19 @@ class Target(NamedTuple):
     location: str
     format: str
     compress: bool = False
+    # For safetensors: the most bytes in one file.
+    shard_size: int | None = None
 
     @classmethod
-    def at(cls, location: str, format: str | None, force: bool, compress: bool = False) -> Self:
+    def at(
+        cls,
+        location: str,
+        format: str | None,
+        force: bool,
+        compress: bool = False,
+        shard_size: str | None = None,
+    ) -> Self:
+        location = locations.checked(location)
         format = format or suffix_of(location)
         if format not in known_formats():
             cause = f"{format!r} is no format that blobnet writes" if format else "it has no suffix"
@@ -42,7 +54,12 @@ class Target(NamedTuple):
             what = "compressed" if compress else "written to URLs"
             raise Error(f"Cannot write {location}: only dbs are {what}. Use the suffix .minidb.")
         refuse_existing(location, force)
-        return cls(location, format, compress)
+        if shard_size is None:
+            return cls(location, format, compress)
+        if format != "safetensors":
+            raise Error(f"Cannot write {location}: --max-shard-size is for safetensors. Drop it.")
+        refuse_existing(location + hugging_face.INDEX, force)
+        return cls(location, format, shard_size=pretrained.bytes_in(shard_size))
 
     def replaces(self, location: str) -> bool:
         """Tell whether writing here would change what is at `location`."""
@@ -63,10 +80,21 @@ def _resolved(location: str) -> str:
     return locations.absolute(path) if locations.scheme(path) else os.path.realpath(path)
 
 
-def convert(source: str, target: Target, *, partial: bool, as_json: bool) -> None:
+def convert(
+    source: str, target: Target, *, entry: str | None, partial: bool, as_json: bool
+) -> None:
     with sources.opened(source) as inventory:
         opening.require_tensors(inventory)
-        report = write(inventory, target, partial=partial)
+        if entry is not None and _resolved(target.location) == _resolved(inventory.location):
+            raise Error(
+                f"Cannot convert {source} in place: --only loses the rest. Name another output."
+            )
+        if entry is not None:
+            inventory = pretrained.entry_of(
+                inventory, entry, keeps_ties=target.format != "safetensors"
+            )
+        is_a_models_folder = entry is not None or target.shard_size is not None
+        report = write(inventory, target, partial=partial, makes_folder=is_a_models_folder)
     if as_json:
         terminal.print_json({"input": inventory.location, **report})
     else:
@@ -74,7 +102,9 @@ def convert(source: str, target: Target, *, partial: bool, as_json: bool) -> Non
         terminal.say(f"Wrote {blobs} ({words.size(report['bytes'])}) to {target.location}.")
 
 
-def write(inventory: Inventory, target: Target, *, partial: bool) -> dict[str, Any]:
+def write(
+    inventory: Inventory, target: Target, *, partial: bool, makes_folder: bool = False
+) -> dict[str, Any]:
     """Write atomically. What cannot be held is refused, unless `partial`, or else warned of."""
     is_file = target.format in _FILES
     refusal = opening.module(target.format).refusal if is_file else _db_refusal
@@ -100,6 +130,9 @@ def write(inventory: Inventory, target: Target, *, partial: bool) -> dict[str, A
             name: item._replace(read=functools.partial(_read, item, advance))
             for name, item in kept.items.items()
         }
+        if makes_folder and not locations.scheme(target.location):
+            with drivers.explaining("write", target.location):
+                filesystem.make_folders(os.path.dirname(target.location) or ".")
         (_write_file if is_file else _write_db)(kept, target)
     for loss in losses:
         warn(loss)
@@ -148,7 +181,7 @@ def _losses(inventory: Inventory, target: Target) -> Iterator[str]:
     if told := [key for key in (*entries.PROGRESS, "random") if notes.get(key) not in (None, {})]:
         yield f"{format} holds no notes, so these are left out: {listed(told)}."
     if any(len(path) > 1 for path, _ in nodes):
-        yield f"{format} has no nesting, so keys are joined by '/'."
+        yield f"{format} has no nesting, so keys are joined by '/'. --only NAME takes one model."
     if aliases := notes.get("aliases"):
         yield f"{format} ties no tensors, so these become copies: {words.some(aliases)}."
 
@@ -160,10 +193,14 @@ def _read(item: Item, advance: Callable[[int], None]) -> Any:
 
 
 def _write_file(inventory: Inventory, target: Target) -> None:
-    with drivers.explaining("write", target.location), Replacement(target.location) as replacement:
-        with open(replacement.path, "wb") as file:
-            opening.module(target.format).write(inventory, file)
-        replacement.publish()
+    with drivers.explaining("write", target.location):
+        if target.shard_size is not None:
+            pretrained.write_shards(inventory, target.location, target.shard_size)
+            return
+        with Replacement(target.location) as replacement:
+            with open(replacement.path, "wb") as file:
+                opening.module(target.format).write(inventory, file)
+            replacement.publish()
 
 
 def _write_db(inventory: Inventory, target: Target) -> None:

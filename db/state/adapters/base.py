@@ -54,11 +54,8 @@ class Fit(Protocol):
     def match(self, old: Any, new: Any, path: Path, *, in_place: bool = True) -> Any:
         """Give what should stand in place of `old`, which is left alone unless `in_place`."""
 
-    def claim(self, identity: Hashable, saved: Saved) -> bool:
-        """Note that something is to hold `saved`. Gives false if it is already to hold others."""
-
     def fill(self, leaf: "Leaf", saved: Saved) -> bool:
-        """Claim `leaf`, and have it filled at the end."""
+        """Have `leaf` filled at the end. Gives false if it is already to hold other values."""
 
     def value(self, new: Any) -> Any:
         """Give what was saved, as it comes back without a template."""
@@ -137,6 +134,10 @@ class Holder(abc.ABC):
     def traits(self, names: Callable[[], Names]) -> Traits:
         """With a "type" among these, `adapters.revive` makes the object without a template."""
         return {}
+
+    def changes_in_place(self) -> bool:
+        """If not, `fit` gives a new one."""
+        return True
 
     def members(self) -> Mapping[Any, Any]:
         """Give its own arrays and objects by name, as far as that runs none of the user's code."""

@@ -15,7 +15,7 @@ import numpy as np
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import warn
 from blobnet.db.state import paths
-from blobnet.db.state.adapters.base import TIED, Fit, Holder, Leaf, Names, Stage, Traits
+from blobnet.db.state.adapters.base import Fit, Holder, Leaf, Names, Stage, Traits
 from blobnet.db.state.paths import Path
 from blobnet.db.state.saved import Saved
 
@@ -161,12 +161,12 @@ class Node(Holder):
         if all(fitted[key] is child for key, child in children.items()):
             return self.value
         rebuilt = shape.unflatten([fitted[key] for key in children])
-        if not (in_place and self._can_change()):
+        if not (in_place and self.changes_in_place()):
             return rebuilt
         fit.write(functools.partial(self._become, rebuilt))
         return self.value
 
-    def _can_change(self) -> bool:
+    def changes_in_place(self) -> bool:
         kind = type(self.value)
         if dataclasses.is_dataclass(kind):
             return not kind.__dataclass_params__.frozen  # type: ignore[attr-defined]
@@ -184,14 +184,7 @@ class Node(Holder):
 class Variable(Node):
     """What a Flax module keeps each of its arrays in."""
 
-    def fit(self, new: Any, path: Path, fit: Fit, *, in_place: bool) -> Any:
-        saved = new.get("value") if in_place and isinstance(new, Mapping) else None
-        if isinstance(saved, Saved) and not fit.claim(id(self.value), saved):
-            fit.misfit(path, TIED)
-            return self.value
-        return super().fit(new, path, fit, in_place=in_place)
-
-    def _can_change(self) -> bool:
+    def changes_in_place(self) -> bool:
         return True
 
     def _become(self, rebuilt: Any) -> None:

@@ -130,6 +130,9 @@ class Lazy(Holder):
 class ElementType(Holder):
     """Quantised modules keep a `torch.dtype` in their state."""
 
+    def changes_in_place(self) -> bool:
+        return False
+
     def state(self) -> str:
         return tensors.type_name(self.value)
 
