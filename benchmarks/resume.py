@@ -104,7 +104,7 @@ def ten_rows(bucket: str) -> Iterator[Row]:
 
     table = np.broadcast_to(np.arange(1 << 22, dtype=np.float32)[:, None], (1 << 22, 256))
     for db_type in ("minidb", "shards"):
-        blobnet.save(url := f"s3://{bucket}/table", {"table": table}, db_type)
+        blobnet.save(url := f"{bucket}/table", {"table": table}, db_type)
         before = received()
         with blobnet.open(url) as stored:
             rows = stored["table"][3_000_000:3_000_010]

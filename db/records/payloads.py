@@ -22,8 +22,8 @@ from blobnet.db.regions import Region
 
 # A payload this small is decoded on the spot, since handing it to a thread would take longer.
 SMALL = 1 << 16
-# Hashed in pieces of this size, each while it is still in the core's own cache.
-_PIECE = 1 << 18
+# Hashed in pieces of this size, each while it is still in the processor's cache.
+_PIECE = 1 << 20
 _MISMATCH = "its data does not match its checksum"
 
 
