@@ -41,14 +41,23 @@ class Format(NamedTuple):
     refusal: type[Exception] = Exception
 
 
-def _ours(db_type: str) -> Format:
+def _by_open(path: Path) -> Mapping[str, Any]:
+    with blobnet.open(path) as stored:
+        return {name: np.asarray(entry) for name, entry in stored.items()}
+
+
+def _ours(db_type: str, load: Callable[[Path], Mapping[str, Any]]) -> Format:
     return Format(
-        lambda path, state: blobnet.save(path, state, db_type), blobnet.load, blobnet.CorruptDBError
+        lambda path, state: blobnet.save(path, state, db_type), load, blobnet.CorruptDBError
     )
 
 
 FORMATS = {
-    **{f"blobnet, {db_type}": _ours(db_type) for db_type in ("minidb", "lmdb", "leveldb")},
+    **{
+        f"blobnet{way}, {db_type}": _ours(db_type, load)
+        for way, load in {"": blobnet.load, ".open": _by_open}.items()
+        for db_type in ("minidb", "lmdb", "leveldb")
+    },
     "safetensors": Format(
         lambda path, state: safetensors.numpy.save_file(dict(state), path),
         safetensors.numpy.load_file,

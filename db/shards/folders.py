@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from blobnet.db import drivers, locations
@@ -23,9 +23,14 @@ class NewFolder(NamedTuple):
     parts: set[str]
 
 
-def new_folder(location: str) -> contextlib.AbstractContextManager[NewFolder]:
-    """Rank 0 holds this while all ranks write. It commits the manifest if the block succeeds."""
-    return _in_store(location) if locations.scheme(location) else _on_disk(location)
+def new_folder(
+    location: str, present: Callable[[], Collection[str]]
+) -> contextlib.AbstractContextManager[NewFolder]:
+    """Rank 0 holds this while all ranks write. It commits the manifest if the block succeeds.
+
+    `present` gives the parts of the checkpoint that is there now.
+    """
+    return _in_store(location, present) if locations.scheme(location) else _on_disk(location)
 
 
 @contextlib.contextmanager
@@ -40,13 +45,15 @@ def _on_disk(location: str) -> Iterator[NewFolder]:
 
 
 @contextlib.contextmanager
-def _in_store(location: str) -> Iterator[NewFolder]:
+def _in_store(location: str, present: Callable[[], Collection[str]]) -> Iterator[NewFolder]:
     # Started first: its commit then fails if another comes before it, whose cleaning is thus safe.
     with (
         drivers.at(location, "minidb").create(f"{location}/{MANIFEST}") as writer,
         layout.replacing(location) as old,
     ):
         folder = NewFolder(location, writer, set())
+        # The old checkpoint's parts stay until the next save, for the sake of its open readers.
+        spared = {MANIFEST, *(present() if old else ())}
         try:
             yield folder
             keys = store.current().keys(location)
@@ -60,7 +67,7 @@ def _in_store(location: str) -> Iterator[NewFolder]:
                 )
             raise
         writer.commit()
-    layout.remove(location, [key for key in old if not key.startswith(MANIFEST)])
+    layout.remove(location, [key for key in old if key.partition("/")[0] not in spared])
 
 
 def _check_arrival(location: str, parts: set[str], present: Collection[str]) -> None:

@@ -59,7 +59,8 @@ class _Commit:
         """Give the new folder; and the old one, with those of its parts that are worth linking."""
         self._old = _table_of(source)
         with drivers.explaining("save to", self._location):
-            self._folder = self._held.enter_context(folders.new_folder(self._location))
+            folder = folders.new_folder(self._location, lambda: _table_of(self._location).parts)
+            self._folder = self._held.enter_context(folder)
         return self._folder.path, source, planning.worth_keeping(self._agreed.entries, self._old)
 
     def plan(self, ranks: int, size: int, kept: list[list[str]]) -> list[planning.Job]:

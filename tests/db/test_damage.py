@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 
@@ -19,8 +20,15 @@ def save_in_chunks(db_type="minidb"):
     write_db("db", db_type, BLOBS, options=Options(chunk_size=4))
 
 
+def by_open(path):
+    with blobnet.open(path) as stored:
+        return {name: np.asarray(entry) for name, entry in stored.items()}
+
+
 def is_refused(expected):
     """Damage may fall on bytes that mean nothing, but must never change what is loaded."""
+    with contextlib.suppress(blobnet.CorruptDBError):
+        assert_same(by_open("db"), {n: x for n, x in expected.items() if type(x) is np.ndarray})
     try:
         loaded = blobnet.load("db")
     except blobnet.CorruptDBError as error:

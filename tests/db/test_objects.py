@@ -228,7 +228,7 @@ def test_saving_again_and_again_takes_the_room_of_two_dbs_at_most(url):
     for step, db_type in enumerate(["minidb"] * 3 + ["shards"] * 3 + ["minidb"]):
         blobnet.save(f"{url}/db", at(step), db_type)
         assert_same(blobnet.load(f"{url}/db"), at(step))
-        assert len(parts(url)) <= (2 if db_type == "minidb" else 3)
+        assert len(parts(url)) <= (2 if db_type == "minidb" else 4)
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "manifest.json"])
