@@ -35,7 +35,9 @@ def open_any(location: str, held: contextlib.ExitStack, db_type: str | None = No
     try:
         return storage.open_db(location, None, held)
     except Error:
-        if (inventory_of_run := _open_newest_step(location, held)) is not None:
+        # A web server cannot list a folder.
+        is_listable = locations.scheme(location) not in ("http", "https")
+        if is_listable and (inventory_of_run := _open_newest_step(location, held)) is not None:
             return inventory_of_run
         reader_for(location)
         raise

@@ -4,18 +4,20 @@ import contextlib
 import contextvars
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
-from blobnet.db import dtypes, regions
+from blobnet.db import cores, dtypes, regions
 from blobnet.db.boxes import Box
 from blobnet.db.dtypes import Tensor
 from blobnet.db.records import inventory
 from blobnet.db.records.inventory import Item, Task
 
 _BYTES_AT_ONCE = 1 << 24
+_MOST_HELD = 1 << 25
 
 _queue: contextvars.ContextVar[list[tuple[Iterable[Task], bool]]] = contextvars.ContextVar("reads")
 
@@ -57,9 +59,8 @@ class Saved:
         return not isinstance(self._source, Item)
 
     @property
-    def remote_bytes(self) -> int:
-        is_remote = isinstance(self._source, Item) and self._source.is_remote
-        return Box.whole(self.shape).size * int(self.dtype.itemsize) * is_remote
+    def is_remote(self) -> bool:
+        return isinstance(self._source, Item) and self._source.is_remote
 
     def __str__(self) -> str:
         """Say what a template's array must be, as `Leaf.describe` would."""
@@ -105,6 +106,20 @@ class Saved:
             return True
         pairs = ((self.part(box).read(), other.part(box).read()) for box in self.blocks())
         return self.shape == other.shape and all(_bits(a) == _bits(b) for a, b in pairs)
+
+
+def secure(arrays: Collection[Saved]) -> None:
+    """Find any damage in arrays that are yet to be read into place, keeping them if there is room.
+
+    What is not kept is read again, which from a store is slow, and may fail.
+    """
+    unread = [saved for saved in arrays if not saved.is_in_memory]
+    size = sum(math.prod(saved.shape) * saved.dtype.itemsize for saved in unread)
+    is_remote = any(saved.is_remote for saved in unread)
+    has_room = size <= (cores.memory() // 4 if is_remote else _MOST_HELD)
+    with together():
+        for saved in unread:
+            saved.hold() if has_room else saved.read_into(None)
 
 
 def _bits(array: Tensor) -> object:

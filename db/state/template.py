@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db import cores, interrupts
+from blobnet.db import interrupts
 from blobnet.db.errors import CorruptDBError, Error, warn
 from blobnet.db.groups import Group
 from blobnet.db.snapshot import BlobStore
@@ -20,7 +20,7 @@ from blobnet.db.state.adapters.base import TIED, Holder, Leaf, Names, Stage
 from blobnet.db.state.marks import PerRank, Slice
 from blobnet.db.state.misfits import Misfit
 from blobnet.db.state.paths import Path
-from blobnet.db.state.saved import Annotated, Saved, are_equal, together
+from blobnet.db.state.saved import Annotated, Saved, are_equal, secure, together
 from blobnet.db.state.selection import Selection
 
 
@@ -71,12 +71,7 @@ class Fit:
         if self._problems:
             advice = "\nNothing was changed. To load what fits, pass strict=False." * self._strict
             report(Error(misfits.described(self._location, self._problems) + advice), self._strict)
-        # What is to be filled in place is read twice: now to find any damage, and then into place.
-        sources = dict.fromkeys(saved for _, saved in self._fills)
-        has_room = 0 < 4 * sum(saved.remote_bytes for saved in sources) <= cores.memory()
-        with together():
-            for saved in sources:
-                saved.hold() if has_room else saved.read_into(None)
+        secure({saved: None for _, saved in self._fills})
         return result
 
     def make(self, group: Group) -> None:

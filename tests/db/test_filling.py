@@ -16,6 +16,7 @@ KINDS = ["minidb", "lmdb", "shards"]
 @pytest.fixture(autouse=True)
 def _even_for_small_dbs(monkeypatch):
     monkeypatch.setattr(catalog, "_WORTH_AN_INDEX", 0)
+    monkeypatch.setattr("blobnet.db.state.saved._MOST_HELD", 0)
 
 
 def state(value, rows=1500):
