@@ -1,5 +1,6 @@
 """Regions: the parts of an array that slices select, steps included."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -10,6 +11,7 @@ from blobnet.db.boxes import Box
 Region: TypeAlias = tuple[range, ...]
 
 
+@functools.lru_cache(1024)
 def whole(shape: tuple[int, ...]) -> Region:
     return tuple(map(range, shape))
 

@@ -125,6 +125,8 @@ def _reads_ranges(reader: Reader) -> bool:
 
 
 class _Blob:
+    __slots__ = ("_entries", "_first", "_is_sealed", "_location", "_name", "_reader")
+
     def __init__(self, reader: Reader, location: str, entries: list[Entry]) -> None:
         self._reader, self._location, self._entries = reader, location, entries
         self._name, self._is_sealed = entries[0][1], entries[0][2] is not None

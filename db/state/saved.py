@@ -5,8 +5,8 @@ import contextvars
 import copy
 import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -14,25 +14,29 @@ from blobnet.db import cores, dtypes, regions
 from blobnet.db.boxes import Box
 from blobnet.db.dtypes import Tensor
 from blobnet.db.records import inventory
-from blobnet.db.records.inventory import Item, Task
+from blobnet.db.records.inventory import Item
+from blobnet.db.regions import Region
 
 _BYTES_AT_ONCE = 1 << 24
 _MOST_HELD = 1 << 25
 
-_queue: contextvars.ContextVar[list[tuple[Iterable[Task], bool]]] = contextvars.ContextVar("reads")
+_Read: TypeAlias = tuple[Item, Region, Tensor | None]
+
+_queue: contextvars.ContextVar[list[_Read]] = contextvars.ContextVar("reads")
 
 
 @contextlib.contextmanager
 def together() -> Iterator[None]:
-    """Make the block's calls of `read_into` and `check` at its end, side by side on threads."""
+    """Make the block's calls of `read_into` at its end, side by side on threads."""
     token = _queue.set([])
     try:
         yield
         queued = _queue.get()
     finally:
         _queue.reset(token)
-    is_remote = any(is_remote for _, is_remote in queued)
-    inventory.run(itertools.chain.from_iterable(tasks for tasks, _ in queued), is_remote)
+    if queued:
+        tasks = itertools.chain.from_iterable(itertools.starmap(Item.tasks, queued))
+        inventory.run(tasks, any(item.is_remote for item, _, _ in queued))
 
 
 class Saved:
@@ -41,10 +45,12 @@ class Saved:
     `kind` is that of its node in the tree, and `traits` are what came with it.
     """
 
+    __slots__ = ("_region", "_source", "dtype", "kind", "traits")
+
     def __init__(self, source: Any, kind: str = "blob", traits: Mapping[str, Any] = {}) -> None:
         self._source: Tensor | Item = source
         self.kind, self.traits, self.dtype = kind, traits, source.dtype
-        self._region = regions.whole(source.shape)
+        self._region = regions.whole(tuple(source.shape))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -93,7 +99,7 @@ class Saved:
         elif (queued := _queue.get(None)) is None:
             inventory.run(source.tasks(self._region, out), source.is_remote)
         else:
-            queued.append((source.tasks(self._region, out), source.is_remote))
+            queued.append((source, self._region, out))
 
     def hold(self) -> None:
         """Read it into memory, from where later reads cannot fail."""
