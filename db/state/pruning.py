@@ -1,6 +1,6 @@
 """Trees that hold only some of another's entries, or hold them under other names."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from blobnet.db.errors import Error
@@ -14,7 +14,7 @@ _Trail = tuple[tuple[Any, Any, Any], ...]
 def select(node: Any, selection: Selection) -> tuple[Any, list[Any]]:
     """Give a tree of the chosen entries under their new names, and the names that chose none.
 
-    A list that is only partly chosen becomes a dict by position.
+    A list whose items are chosen one by one becomes a dict by position.
     """
     leaves = [(tuple(key for _, key, _ in trail), trail, leaf) for trail, leaf in _leaves(node, ())]
     selection.settle({path[: end + 1] for path, _, _ in leaves for end in range(len(path))})
@@ -25,7 +25,9 @@ def select(node: Any, selection: Selection) -> tuple[Any, list[Any]]:
             absent.pop(each, None)
         if name is not None:
             root.add(trail if name == paths.as_name(path) else _rerouted(trail, name), leaf)
-    return root.node(), list(absent)
+    return root.node((), lambda path: bool(selection.rename) or selection.covers(path)), list(
+        absent
+    )
 
 
 def _leaves(node: Any, trail: _Trail) -> Iterator[tuple[_Trail, Any]]:
@@ -65,19 +67,21 @@ class _Branch:
                 key, (key_node, leaf if is_last else _Branch(None))
             )
 
-    def node(self) -> Any:
+    def node(self, path: paths.Path, is_whole: Callable[[paths.Path], bool]) -> Any:
         built = {
-            key: (key_node, child.node() if isinstance(child, _Branch) else child)
-            for key, (key_node, child) in self._children.items()
+            key: (node, child.node((*path, key), is_whole) if isinstance(child, _Branch) else child)
+            for key, (node, child) in self._children.items()
         }
-        return _container(self._like, built)
+        return _container(self._like, built, is_whole(path))
 
 
-def _container(like: Any, built: dict[Any, tuple[Any, Any]]) -> Any:
+def _container(like: Any, built: dict[Any, tuple[Any, Any]], is_whole: bool) -> Any:
     match like:
         case ["metadata" | "with" as kind, inner, about] if built:
-            return [kind, _container(inner, built), about]
-        case ["list" | "tuple" | "ranks" as kind, *items] if list(built) == [*range(len(items))]:
+            return [kind, _container(inner, built, is_whole), about]
+        case ["list" | "tuple" | "ranks" as kind, *items] if is_whole and list(built) == [
+            *range(len(items))
+        ]:
             return [kind, *(node for _, node in built.values())]
     kind = like[0] if isinstance(like, list) and like[0] in ("OrderedDict", "Counter") else "dict"
     return [kind, *(node for pair in built.values() for node in pair)]

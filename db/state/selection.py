@@ -2,12 +2,13 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from blobnet.db.errors import Error
 from blobnet.db.state import paths
 from blobnet.db.state.paths import Path
+from blobnet.db.state.prefixes import Prefixes
 from blobnet.db.state.wrappers import bare
 
 Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
@@ -30,10 +31,12 @@ class Selection:
             raise Error(
                 f"names must be a list of keys, or of tuples of keys, not {names!r:.80}."
             ) from None
-        self.rename = _as_function(rename)
+        self.rename = rename if rename is None or callable(rename) else Prefixes(rename)
         self._loosen(self.names or ())
-        # The entries that were renamed to None, and the new names of those chosen by their old.
+        # What was renamed to None, and the new names of all else; each with its parents.
         self._dropped: set[str] = set()
+        self._kept: set[str] = set()
+        # The new prefixes of what was chosen by its old name.
         self._moved: set[str] = set()
 
     @classmethod
@@ -46,10 +49,12 @@ class Selection:
         globs = {name: text for name, text in texts.items() if set(text) & set("*?[")}
         self._globs = {n: re.compile(fnmatch.translate(bare(text))) for n, text in globs.items()}
 
-    def settle(self, stored: Iterable[Path]) -> None:
+    def settle(self, stored: Collection[Path]) -> None:
         """Learn which entries there are."""
         exact = {name for path in stored for name in self._exactly(path)}
         self._loosen(name for name in self.names or () if name not in exact)
+        if isinstance(self.rename, Prefixes):
+            self.rename.settle(map(paths.as_name, stored))
 
     def _exactly(self, path: Path) -> list[Any]:
         spellings = (path, paths.as_name(path), *path[: len(path) == 1])
@@ -71,19 +76,36 @@ class Selection:
     def choose(self, path: Path) -> tuple[str | None, list[Any]]:
         """Give a stored leaf's new name, or None if it is left out; and the names that chose it."""
         old = paths.as_name(path)
-        new = old if self.rename is None else self.rename(old)
-        if not isinstance(new, str | None) or new == "":
+        found = self.names_of(path)
+        new = old if self.rename is None else self._renamed(self.rename, old)
+        if new is not None and new != old:
+            self._moved.update(_counterparts(found, old, new))
+            found = found or self.names_of(tuple(new.split("/")))
+        return new if found or self.names is None else None, found
+
+    def _renamed(self, rename: Callable[[str], str | None], old: str) -> str | None:
+        try:
+            new = rename(old)
+        except Exception as error:
+            # Or it would pass for a fault of the stored tree, which is damage.
+            raise Error(f"rename failed on {old!r}: {error!r:.200}.") from error
+        if not isinstance(new, str | None) or (old and new == ""):
             raise Error(
                 f"rename gave {new!r:.80} for {old!r}. Give a name, or None to leave it out."
             )
-        found = self.names_of(path)
-        if new is None:
-            self._dropped.add(bare(old))
-        elif new != old and found:
-            self._moved.update(_counterparts(found, old, new))
-        elif new != old:
-            found = self.names_of(tuple(new.split("/")))
-        return new if found or self.names is None else None, found
+        (self._dropped if new is None else self._kept).update(_with_parents(bare(new or old)))
+        return new
+
+    @property
+    def has_globs(self) -> bool:
+        return bool(self._globs)
+
+    @property
+    def drops_everything(self) -> bool:
+        return bool(self._dropped) and not self._kept
+
+    def unmet_prefixes(self) -> list[str]:
+        return self.rename.unmet() if isinstance(self.rename, Prefixes) else []
 
     def takes_whole(self, path: Path) -> bool:
         return self.rename is None and self.covers(path)
@@ -91,7 +113,10 @@ class Selection:
     def covers(self, path: Path) -> bool:
         """Tell whether an entry of the template was asked for, and so has to be there."""
         text = bare(paths.as_name(path))
-        is_dropped = self._dropped and text in self._dropped
+        is_dropped = text not in self._kept and (
+            text in self._dropped
+            or (isinstance(self.rename, Prefixes) and self.rename.exempts(text))
+        )
         is_named = self.names is None or self.names_of(path) or text.startswith(tuple(self._moved))
         return bool(is_named and not is_dropped)
 
@@ -105,25 +130,5 @@ def _counterparts(names: Iterable[Any], old: str, new: str) -> Iterable[str]:
             yield bare(new).removesuffix(bare(rest))
 
 
-def _as_function(rename: Rename | None) -> Callable[[str], str | None] | None:
-    if rename is None or callable(rename):
-        return rename
-    is_valid = isinstance(rename, Mapping) and all(
-        isinstance(old, str) and isinstance(new, str | None) for old, new in rename.items()
-    )
-    if not is_valid:
-        raise Error(f"rename must map prefixes to prefixes, or be a function, not {rename!r:.80}.")
-    longest_first = sorted(rename.items(), key=lambda pair: -len(pair[0]))
-
-    def renamed(name: str) -> str | None:
-        """A prefix may be that of the joined name, or of any key in it, such as a module's."""
-        starts = [0, *(cut.end() for cut in re.finditer("/", name))]
-        for old, new in longest_first:
-            # To put something before the names of a module's tensors, only the last key will do.
-            for start in starts if old or "/" in (new or "") else starts[-1:]:
-                for rest in (name[start:], bare(name[start:])):
-                    if rest.startswith(old):
-                        return None if new is None else name[:start] + new + rest[len(old) :]
-        return name
-
-    return renamed
+def _with_parents(name: str) -> Iterable[str]:
+    return (name[: cut.start()] for cut in re.finditer("/", f"{name}/"))

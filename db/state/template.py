@@ -6,7 +6,7 @@ import copy
 import functools
 import numbers
 import operator
-from collections.abc import Callable, Hashable, Mapping, MutableMapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,9 @@ class Fit:
         self._template, self._location = template, location
         self._strict, self._selection = strict, selection
         self._problems: list[Misfit] = []
+        # The template's entries that get nothing, whether or not they were asked for.
+        self._unfilled: dict[Path, Any] = {}
+        self._ignored: set[str] = set()
         self._unless_tied: dict[int, Hashable] = {}
         self._fills: list[tuple[Leaf, Saved]] = []
         self._attempts: dict[Stage, list[tuple[Path, Callable[[], object]]]] = {
@@ -67,10 +70,12 @@ class Fit:
         else:
             result = self.match(self._template, state, ())
         self._drop_tied()
+        self._miss_what_globs_ask_for()
         self._make_attempts(Stage.MODULES, Stage.OPTIMIZERS)
         if self._problems:
             advice = "\nNothing was changed. To load what fits, pass strict=False." * self._strict
-            report(Error(misfits.described(self._location, self._problems) + advice), self._strict)
+            text = misfits.described(self._location, self._problems, self._sides(state))
+            report(Error(text + advice), self._strict)
         secure({saved: None for _, saved in self._fills})
         return result
 
@@ -79,6 +84,23 @@ class Fit:
         group.each(lambda: self._make_attempts(Stage.OBJECTS, Stage.GENERATORS), "loading")
         with interrupts.deferred():
             group.each(self._make_writes, "loading")
+
+    def _sides(self, state: Any) -> misfits.Sides:
+        unfilled = [name for entry in self._unfilled.items() for name in _names_under(*entry)]
+        is_renamed = self._selection is not None and self._selection.rename is not None
+        stored = [name for name in misfits.names_in(state) if name not in self._ignored]
+        return misfits.Sides(stored, unfilled, is_renamed)
+
+    def _miss_what_globs_ask_for(self) -> None:
+        """A glob may stand for the inside of an entry that is absent, and not for the entry."""
+        if not (self._selection and self._selection.has_globs):
+            return
+        for path, value in self._unfilled.items():
+            inside = (tuple(name.split("/")) for name in _names_under(path, value))
+            if not self.selects(path) and any(
+                len(x) > len(path) and self.selects(x) for x in inside
+            ):
+                self._problems.append(Misfit("missing", path, "is not in the db"))
 
     def _drop_tied(self) -> None:
         filled = {n for n, identity in self._unless_tied.items() if identity in self._claimed}
@@ -138,6 +160,7 @@ class Fit:
         return self._selection is None or self._selection.covers(path)
 
     def missing(self, path: Path, leaf: Leaf | None = None) -> None:
+        self._unfilled[path] = None
         if self.selects(path):
             if leaf is not None:
                 self._unless_tied[len(self._problems)] = leaf.identity()
@@ -145,6 +168,9 @@ class Fit:
 
     def extra(self, path: Path) -> None:
         self._problems.append(Misfit("extra", path, "is only in the db"))
+
+    def ignore(self, path: Path) -> None:
+        self._ignored.update(misfits.names_in(None, path))
 
     def misfit(self, path: Path, cause: str) -> None:
         self._problems.append(Misfit("mismatched", path, cause))
@@ -183,6 +209,7 @@ class Fit:
             else:
                 leaf = adapters.adapt(value) if in_place and hasattr(value, "shape") else None
                 self.missing((*path, key), leaf if isinstance(leaf, Leaf) else None)
+                self._unfilled[*path, key] = value
         for key in new:
             if key not in old and in_place:
                 self.extra((*path, key))
@@ -329,6 +356,11 @@ def _regrouped(new: Mapping[Any, Any], old: Mapping[Any, Any]) -> dict[Any, Any]
         elif isinstance(group := regrouped.setdefault(absent[first], _Regrouped()), _Regrouped):
             group[rest] = value
     return regrouped
+
+
+def _names_under(path: Path, value: Any) -> Iterator[str]:
+    holder = None if _is_scalar(value) else adapters.adapt(value)
+    return misfits.names_in(holder.members() if isinstance(holder, Holder) else value, path)
 
 
 def _like(mapping: Any, entries: Mapping[Any, Any]) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from blobnet.db import storage
-from blobnet.db.errors import MissingBlobError, did_you_mean, listed, warn
+from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed, warn
 from blobnet.db.groups import Group
 from blobnet.db.records.inventory import Inventory
 from blobnet.db.records.reading import no_records
@@ -47,11 +47,14 @@ class Request(NamedTuple):
             self.template.expect(notes.get("store"))
         with trees.checking(location):
             state = self._build(inventory)
-        if self.template is None:
-            return Ready(state, notes, None)
-        undo = held.enter_context(contextlib.ExitStack())
-        fit = Fit(self.template, location, undo, self.strict, self.selection)
-        return Ready(fit.check(state), notes, fit)
+        fit = None
+        if self.template is not None:
+            undo = held.enter_context(contextlib.ExitStack())
+            fit = Fit(self.template, location, undo, self.strict, self.selection)
+            state = fit.check(state)
+        if unmet := self.selection and self.selection.unmet_prefixes():
+            warn(f"{location} has no {listed(unmet)} for rename to leave out. Check the spelling.")
+        return Ready(state, notes, fit)
 
     def _build(self, inventory: Inventory) -> Any:
         notes, selection = inventory.notes, self.selection
@@ -64,8 +67,9 @@ class Request(NamedTuple):
         if "tree" in notes:
             tree = notes["tree"][0]
         elif inventory.prefers_one_pass or not (is_lazy or selection):
-            wanted = selection and (lambda name: selection.choose((name,))[0] is not None)
-            loaded = _load(inventory, wanted)
+            # What a prefix of `rename` means is known only once all the names are.
+            by_names = selection if selection and selection.rename is None else None
+            loaded = _load(inventory, by_names and (lambda name: bool(by_names.matches((name,)))))
             if selection is None and self.template is None:
                 return loaded.blobs
             blobs, tree = loaded.blobs, pruning.flat([*loaded.blobs, *loaded.others])
@@ -93,6 +97,8 @@ class Request(NamedTuple):
         if absent:
             hint = did_you_mean(str(absent[0]), trees.entry_names(whole))
             report(MissingBlobError(f"{location} has no {listed(absent)}.{hint}"), self.strict)
+        if selection.drops_everything:
+            raise Error(f"rename leaves out all of {location}. Give a name for each entry to keep.")
         return tree
 
 

@@ -74,6 +74,9 @@ class Fit(Protocol):
 
     def extra(self, path: Path) -> None: ...
 
+    def ignore(self, path: Path) -> None:
+        """Say that a stored entry fills nothing, and need not."""
+
     def misfit(self, path: Path, cause: str) -> None: ...
 
     def mismatch(self, old: Any, new: Any, path: Path) -> None: ...

@@ -90,11 +90,9 @@ class _Load:
     def plan(self, saved: Mapping[Any, Any]) -> None:
         fit, spelling = self._fit, wrappers.respelled(saved, self._live)
         rest = {spelling.get(name, name): value for name, value in saved.items()}
-        # transformers' models say which names of their older versions mean nothing.
-        for pattern in getattr(self._root, "_keys_to_ignore_on_load_unexpected", None) or ():
-            unknown = (name for name in rest if isinstance(name, str) and name not in self._live)
-            for name in list(filter(re.compile(pattern).search, unknown)):
-                del rest[name]
+        for name in [name for name in rest if name not in self._live and self._is_obsolete(name)]:
+            fit.ignore((*self._path, name))
+            del rest[name]
         given: Any = collections.OrderedDict()
         for name, old in self._live.items():
             if name in self._plain:
@@ -109,6 +107,22 @@ class _Load:
             given._metadata = self._metadata(saved._metadata)
         if self._hooked or len(self._plain) < len(self._live):
             fit.attempt(Stage.MODULES, self._path, functools.partial(self._load, given, rest))
+
+    def _is_obsolete(self, name: Any) -> bool:
+        plain = str(wrappers.bare(name))
+        return any(
+            plain.startswith(prefix) and re.search(pattern, plain[len(prefix) :])
+            for prefix, pattern in self._obsolete
+        )
+
+    @functools.cached_property
+    def _obsolete(self) -> list[tuple[str, str]]:
+        """transformers' models say which names of their older versions mean nothing."""
+        return [
+            (wrappers.bare(f"{prefix}*").removesuffix("*"), pattern)
+            for prefix, module in self._modules.items()
+            for pattern in getattr(module, "_keys_to_ignore_on_load_unexpected", None) or ()
+        ]
 
     def _plan_plain(self, name: str, rest: dict[Any, Any]) -> None:
         leaf, path = self._plain[name], (*self._path, name)
