@@ -27,27 +27,44 @@ def open_any(location: str, held: contextlib.ExitStack, db_type: str | None = No
     background.wait_for(location)
     if db_type is not None:
         return storage.open_db(location, db_type, held)
-    if not locations.scheme(location) and (reader := reader_for(location)):
+    reader = None if locations.scheme(location) else reader_for(location)
+    if reader and not _is_cut_db(location):
         inventory = open_foreign(reader, location, held)
         inventory.raise_any_fault()
         require_tensors(inventory)
         return inventory
     try:
         return storage.open_db(location, None, held)
-    except Error:
+    except Error as error:
         # A web server cannot list a folder.
         is_listable = locations.scheme(location) not in ("http", "https")
-        if is_listable and (inventory_of_run := _open_newest_step(location, held)) is not None:
-            return inventory_of_run
-        reader_for(location)
+        if is_listable and (newest := _open_newest_step(location, held, error)) is not None:
+            return newest
+        if not isinstance(error, CorruptDBError | MissingDBError):
+            reader_for(location)
         raise
 
 
-def _open_newest_step(location: str, held: contextlib.ExitStack) -> Inventory | None:
+def _is_cut_db(location: str) -> bool:
+    """A db may have any name, such as "model", and a few bytes of one show no other format."""
+    with drivers.explaining("open", location):
+        return Specimen(location).may_be_a_cut_db
+
+
+def _open_newest_step(
+    location: str, held: contextlib.ExitStack, as_a_db: Error
+) -> Inventory | None:
+    """`as_a_db` is why it did not open as one, and its class stands if it is no run either."""
     from blobnet.db.runs import discovery
 
     for _ in range(_ATTEMPTS):
-        if (run := discovery.run_at(location)) is None or not (steps := run.steps()):
+        try:
+            run = discovery.run_at(location)
+        except Error as error:
+            if isinstance(as_a_db, CorruptDBError):
+                return None
+            raise type(as_a_db)(str(error)) from error
+        if run is None or not (steps := run.steps()):
             return None
         try:
             return storage.open_db(steps[-1].location, None, held)

@@ -30,6 +30,7 @@ _VARINT = rb"[\x80-\xff]{0,9}[\0-\x7f]"
 _PADDLE_TENSOR = File(rb"\0{16}.\0{3}\x08")
 
 _PADDLE_PICKLES = r".*\.(pdparams|pdopt)"
+_INDEX = r"[^/]*\.(safetensors|bin)\.index(\.\w+)?\.json"
 _TORCH_FILES = r".*\.pth?"
 _COMBINED_PARAMETERS = r".*\.pdiparams|(__)?params(__)?"
 # What a model's main file is called in its folder, the likeliest first.
@@ -168,6 +169,12 @@ PADDLE_TENSORS = Format(
     (_PADDLE_TENSOR, _starts_with_a_paddle_tensor),
     reader="paddle_tensors",
 )
+HUGGING_FACE = Format(
+    "a Hugging Face folder, or the index of one",
+    _LOAD,
+    (Folder(r"(model\.safetensors|pytorch_model\.bin)(\.index\.json)?"),),
+    reader="hugging_face",
+)
 PICKLE = Format(
     "a pickle, which could run code",
     _by_way_of("pickle.load, if you trust it"),
@@ -201,6 +208,8 @@ FORMATS = (
     PADDLE_PICKLE,
     PADDLE_HUB,
     MODEL,
+    # Whole weights count for more than what lies beside them, such as a Trainer's DeepSpeed files.
+    HUGGING_FACE,
     Format(
         "a checkpoint of torch.distributed.checkpoint (DCP), or part of one",
         "Make one file of the folder with `python -m torch.distributed.checkpoint.format_utils "
@@ -293,17 +302,20 @@ FORMATS = (
         "safetensors",
     ),
     MEGENGINE,
-    Format(
-        "a Hugging Face folder, or the index of one",
-        _LOAD,
-        (
+    HUGGING_FACE._replace(
+        signs=(
             Folder(
                 r"(checkpoint-\d+/)?(\w*model(\.\w+)?(-\d+-of-\d+)?\.safetensors|"
                 r"(\w*pytorch|adapter)_model[^/]*\.bin)"
             ),
-            File(name=r".*\.(safetensors|bin)\.index\.json"),
-        ),
-        reader="hugging_face",
+            Folder(_INDEX),
+            File(name=_INDEX),
+        )
+    ),
+    Format(
+        "a model's folder in the cache of Hugging Face, which holds all of its versions",
+        "Name one of the folders in its `snapshots`, as huggingface_hub.snapshot_download gives.",
+        (lambda folder: folder.name.startswith("models--") and "snapshots/" in folder.members,),
     ),
     PADDLE_TENSORS,
     Format(
