@@ -2,13 +2,13 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, Self
 
 from blobnet._cli import terminal, words
 from blobnet._cli.files import pretrained, sources
 from blobnet._cli.options import refuse_existing
-from blobnet._formats import hugging_face
 from blobnet.db import drivers, dtypes, locations, storage
 from blobnet.db.access import entries, opening
 from blobnet.db.drivers import filesystem
@@ -54,12 +54,20 @@ class Target(NamedTuple):
             what = "compressed" if compress else "written to URLs"
             raise Error(f"Cannot write {location}: only dbs are {what}. Use the suffix .minidb.")
         refuse_existing(location, force)
+        # A file would hide the shards of its name, and shards would take the place of a file.
+        others = pretrained.files_at(location) if format == "safetensors" else []
+        for path in others:
+            refuse_existing(path, force)
         if shard_size is None:
-            return cls(location, format, compress)
+            return cls(location, format, compress, sys.maxsize if {*others} - {location} else None)
         if format != "safetensors":
             raise Error(f"Cannot write {location}: --max-shard-size is for safetensors. Drop it.")
-        refuse_existing(location + hugging_face.INDEX, force)
         return cls(location, format, shard_size=pretrained.bytes_in(shard_size))
+
+    def is_source_of(self, inventory: Inventory) -> bool:
+        """Tell whether writing here would take away a file that `inventory` was read from."""
+        own = pretrained.files_at(self.location) if self.format == "safetensors" else []
+        return _resolved(inventory.location) in map(_resolved, (self.location, *own))
 
     def replaces(self, location: str) -> bool:
         """Tell whether writing here would change what is at `location`."""
@@ -85,7 +93,7 @@ def convert(
 ) -> None:
     with sources.opened(source) as inventory:
         opening.require_tensors(inventory)
-        if entry is not None and _resolved(target.location) == _resolved(inventory.location):
+        if entry is not None and target.is_source_of(inventory):
             raise Error(
                 f"Cannot convert {source} in place: --only loses the rest. Name another output."
             )
@@ -122,7 +130,7 @@ def write(
                 f"Cannot write {target.location}: {problem}. {advice} --partial to skip that."
             )
         losses.append(f"Left out, since {problem}.")
-    if losses and _resolved(target.location) == _resolved(inventory.location):
+    if losses and target.is_source_of(inventory):
         raise Error(f"Cannot convert {target.location} in place. {losses[0]} Name another output.")
     kept = only(inventory.having(items, inventory.notes), items.keys() - refused.keys())
     with terminal.progress(f"Writing {target.location}", kept.size) as advance:

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from blobnet._formats import hugging_face, safetensors
-from blobnet.db.drivers import staging
+from blobnet.db.drivers import filesystem, staging
 from blobnet.db.drivers.local import Replacement
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed
 from blobnet.db.records.inventory import Inventory, Item
 from blobnet.db.state import paths, pruning, trees
 from blobnet.db.state.selection import Selection
+from blobnet.db.state.wrappers import bare
 
 _SIZE = re.compile(r"(?i)(\d{1,15}(?:\.\d{1,9})?) ?(?:([kmgt])(i?))?b?")
 
@@ -52,20 +53,23 @@ def entry_of(inventory: Inventory, name: str, *, keeps_ties: bool) -> Inventory:
     return found
 
 
-def _relative_to(prefix: str, names: Iterable[str]) -> Callable[[str], str | None]:
-    start = re.compile(rf"{re.escape(_uncompiled(prefix))}(?:[./]|$)")
+def _relative_to(prefix: str, stored: Iterable[str]) -> Callable[[str], str | None]:
+    prefix, names = _uncompiled(f"{prefix}.")[:-1], list(map(_uncompiled, stored))
+    is_a_key = any(name.startswith(f"{prefix}/") for name in names)
+    # The entry that holds the module, if `prefix` is that of a submodule.
+    holder = f"{prefix}/" if is_a_key else prefix[: prefix.rfind("/") + 1]
+    ddp = f"{holder}module."
     # A submodule may have that name too, so it is DDP's only where it comes before all else.
-    own = [
-        name for name in map(_uncompiled, names) if name.startswith(prefix.partition("/")[0] + "/")
-    ]
-    is_wrapped = bool(own) and all(name.partition("/")[2].startswith("module.") for name in own)
+    is_wrapped = all(name.startswith(ddp) for name in names if name.startswith(holder))
+    if is_wrapped and not f"{prefix}.".startswith(ddp):
+        prefix = ddp + prefix[len(holder) :]
+    start = re.compile(
+        re.escape(prefix.rstrip(".")) + ("/" if is_a_key and not is_wrapped else r"(\.|$)")
+    )
 
     def rest_of(name: str) -> str | None:
-        plain = _uncompiled(name)
-        if is_wrapped and "/module" not in prefix:
-            plain = plain.replace("/module.", "/", 1)
-        found = start.match(plain)
-        return None if found is None else plain[found.end() :] or plain.rpartition("/")[2]
+        found = start.match(plain := _uncompiled(name))
+        return found and (plain[found.end() :] or bare(plain.rpartition("/")[2]))
 
     return rest_of
 
@@ -94,19 +98,30 @@ def write_shards(inventory: Inventory, location: str, most_bytes: int) -> None:
     stem, suffix = os.path.splitext(location)
     numbered = [f"{stem}-{n:05d}-of-{len(shards):05d}{suffix}" for n in range(1, len(shards) + 1)]
     files = dict(zip(numbered if len(shards) > 1 else [location], shards, strict=True))
-    index, digits = location + hugging_face.INDEX, "[0-9]" * 5
+    index = location + hugging_face.INDEX
     with contextlib.ExitStack() as held:
         staged = [held.enter_context(Replacement(path)) for path in files]
         for replacement, items in zip(staged, shards, strict=True):
             with open(replacement.path, "wb") as file:
                 safetensors.write(inventory.having(items, inventory.notes), file)
-        # Or a reader would take an older file, or a mix of old shards and new.
-        old = glob.glob(f"{glob.escape(stem)}-{digits}-of-{digits}{glob.escape(suffix)}")
-        for path in (index, *({location, *old} - files.keys())):
-            Path(path).unlink(missing_ok=True)
+        if any(map(os.path.exists, files.keys() - {location})):
+            # Or a reader would take a mix of old shards and new.
+            Path(index).unlink(missing_ok=True)
+            filesystem.current.sync(os.path.dirname(location) or ".")
         for replacement in staged:
             replacement.publish()
     if len(shards) > 1:
         places = {name: os.path.basename(path) for path, items in files.items() for name in items}
         listing = {"metadata": {"total_size": inventory.size}, "weight_map": places}
         staging.write_atomically(index, json.dumps(listing, indent=2).encode())
+    # Only now, so that a crash leaves one whole model or the other.
+    for path in files_at(location):
+        if path not in files and (path != index or len(shards) == 1):
+            os.unlink(path)
+
+
+def files_at(location: str) -> list[str]:
+    """Give the files that a model of this name has now: one, or an index and its shards."""
+    (stem, suffix), digits = map(glob.escape, os.path.splitext(location)), "[0-9]" * 5
+    main = filter(os.path.exists, (location, location + hugging_face.INDEX))
+    return [*main, *sorted(glob.glob(f"{stem}-{digits}-of-{digits}{suffix}"))]
