@@ -1,4 +1,4 @@
-"""Files that the first release wrote. They are never written again, and must always open."""
+"""Files that releases wrote. They are never written again, and must always open."""
 
 import collections
 import shutil
@@ -73,3 +73,29 @@ def test_a_pack_predicts():
     predictor = blobnet.Predictor.load(FILES / "model.lite")
     assert predictor.predict(np.float32([[1, 1, 1]]))[0].tolist() == [[4, 13]]
     assert predictor.extra_info == {"labels": ["a", "b"]}
+
+
+def with_traits(torch, jnp, order="qk"):
+    model = torch.nn.ModuleDict({name: torch.nn.Linear(1, 1, bias=False) for name in order})
+    return {
+        "model": model,
+        "optimizer": torch.optim.SGD(model.parameters(), momentum=0.5),
+        "transposed": torch.arange(6.0).reshape(2, 3).T,
+        "sparse": torch.eye(2).to_sparse(),
+        "packed": torch.tensor([0x21], dtype=torch.uint8).view(torch.float4_e2m1fn_x2),
+        "weak": jnp.asarray(0.5),
+        "int4": jnp.asarray([-3, 2], jnp.int4),
+        "mask": np.array([np.nan, 0]),
+    }
+
+
+def test_a_step_with_traits_opens_whole():
+    torch, jnp = pytest.importorskip("torch"), pytest.importorskip("jax.numpy")
+    run, live = blobnet.Checkpointer(DATA / "format_1_traits"), with_traits(torch, jnp, "kq")
+    found = run.restore().state
+    assert (found["transposed"].stride(), found["weak"].weak_type) == ((1, 3), True)
+    assert found["packed"].view(torch.uint8).tolist() == [0x21]
+    assert all(repr(found[name]) == repr(live[name]) for name in ("sparse", "int4", "mask"))
+    run.restore(live)
+    moments = {name: live["optimizer"].state[live["model"][name].weight] for name in "qk"}
+    assert {name: x["momentum_buffer"].item() for name, x in moments.items()} == {"q": 1, "k": 2}

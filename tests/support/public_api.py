@@ -21,6 +21,7 @@ ALSO_HANDED_OUT = [Context, OperatorProfile]
 # Public classes of which only blobnet makes instances, so that their constructors may change.
 MADE_BY_US = re.compile(
     r"blobnet\.(Predictor|versions\.Op\w+|core\.C\.(Blob|OpSchema)|optimizer\.Optimizer)"
+    r"|.*StoredArrays?"
 )
 PROTOCOLS = {"__call__", "__enter__", "__getattr__", "__getitem__", "__iter__", "__len__"}
 
@@ -31,7 +32,9 @@ def is_ours(value):
 
 def exports_of(module):
     defined = (name for name, value in vars(module).items() if inspect.getmodule(value) is module)
-    return getattr(module, "__all__", None) or [name for name in defined if name[0] != "_"]
+    names = getattr(module, "__all__", None) or [name for name in defined if name[0] != "_"]
+    # `__all__` leaves it out, for the sake of Python's own.
+    return [*names, "open"] if module is blobnet else names
 
 
 def is_private(cls):
