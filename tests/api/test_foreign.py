@@ -180,10 +180,10 @@ def test_text_unknown_files_and_unrelated_folders_are_no_damage():
         assert_named_everywhere(path, words)
 
 
-def test_a_runs_folder_points_to_the_checkpointer():
+def test_a_runs_folder_that_is_asked_for_as_a_db_points_to_the_checkpointer():
     with blobnet.Checkpointer("run") as steps:
         steps.save(1, {"w": W})
-    assert_named_by_loads("run", "run's folder.*Checkpointer")
+    assert_named("run's folder.*Checkpointer", lambda: load_operator("run", "minidb"))
 
 
 @pytest.mark.parametrize("path", ["export", "export/x.json", "export/x.pdiparams", "export/x"])
