@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -216,11 +216,14 @@ class Inventory:
     def load(self, wanted: Wanted = None, enough: int | None = None) -> Loaded:
         """Read all the blobs, or those that are `wanted`. `enough` is as for `Load`."""
         aliases, loaded = self.notes.get("aliases", {}), Loaded()
-        names = list(filter(with_sources(wanted, aliases), self.items))
-        loaded.blobs, loaded.others = dict.fromkeys(names), self.items.keys() - names
+        names = list(filter(with_sources(wanted, aliases), self._names()))
+        loaded.blobs, loaded.others = dict.fromkeys(names), self._names() - names
         run(self._loading(names, loaded.blobs), self.is_remote)
         loaded.add_aliases(aliases, wanted)
         return loaded
+
+    def _names(self) -> KeysView[str]:
+        return self.items.keys()
 
     def _loading(self, names: list[str], blobs: dict[str, Any]) -> Iterator[Task]:
         for name in names:

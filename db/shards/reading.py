@@ -4,7 +4,7 @@ import collections
 import contextlib
 import functools
 import resource
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, KeysView
 from typing import Any
 
 import numpy as np
@@ -56,8 +56,15 @@ class Shards(Inventory):
         # A checkpoint may have more parts than a process may have open files.
         self._most_open = max(1, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
         self._part = functools.lru_cache(self._most_open)(self._open)
-        items = {name: self._item(name, entry) for name, entry in self.table.entries.items()}
-        super().__init__(location, drivers.SHARDS, items, loaded.notes, True)
+        super().__init__(location, drivers.SHARDS, has_checksums=True)
+        self.notes = loaded.notes
+
+    @functools.cached_property
+    def items(self) -> dict[str, Item]:  # type: ignore[override]
+        return {name: self._item(name, entry) for name, entry in self.table.entries.items()}
+
+    def _names(self) -> KeysView[str]:
+        return self.table.entries.keys()
 
     def close(self) -> None:
         self._part.cache_clear()
@@ -127,9 +134,12 @@ class Shards(Inventory):
         def load(part: str, wanted: set[str]) -> None:
             found = self._part(part).load(wanted.__contains__).blobs
             for name in wanted:
-                blobs[name], item = found.get(name), self.items[name]
+                blobs[name], entry = found.get(name), self.table.entries[name]
                 is_array = isinstance(blob := blobs[name], np.ndarray)
-                if not is_array or (blob.dtype, blob.shape) != (item.dtype, item.shape):
+                if not is_array or (blob.dtype, blob.shape) != (
+                    dtypes.named(entry.type),
+                    entry.shape,
+                ):
                     raise self._not_as_listed(name, part)
 
         yield from (functools.partial(load, *each) for each in by_part.items())
