@@ -1,10 +1,13 @@
 """Boxes: the parts of an array that slices select."""
 
-import collections
 import itertools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from blobnet.db.dtypes import Tensor
 
 # The check of a tiling doubles in cost with each axis that is cut.
 MOST_CUT_AXES = 6
@@ -52,24 +55,32 @@ class Box(NamedTuple):
             yield from Box(tuple(start), tuple(shape)).cut(most, axes - 1 if count == length else 0)
 
 
-def tiling_fault(boxes: Collection[Box], shape: tuple[int, ...]) -> str | None:
+def tiling_fault(boxes: Sequence[Box] | Tensor, shape: tuple[int, ...]) -> str | None:
     """Say how the boxes fail to cover each element of an array exactly once, if they do."""
-    whole = Box.whole(shape)
-    if len(boxes) == 1 and whole in boxes:
-        return None
-    axes = [n for n in range(len(shape)) if any(box.shape[n] != shape[n] for box in boxes)]
-    if len(axes) > MOST_CUT_AXES:
+    starts, sizes = np.asarray(boxes, np.int64).reshape(len(boxes), 2, len(shape)).swapaxes(0, 1)
+    whole, is_filled = np.array(shape, np.int64), sizes.all(axis=1)
+    if len(axes := np.flatnonzero((sizes != whole).any(axis=0))) > MOST_CUT_AXES:
         return f"they cut more than {MOST_CUT_AXES} axes"
-    if outside := [box for box in boxes if box.size and box.overlap(whole) != box]:
-        return f"{outside[0]} lies outside it"
-    # A box is a signed sum of its corners, so in a tiling all corners cancel against the whole's.
-    excess: collections.Counter[tuple[int, ...]] = collections.Counter()
-    for sign, box in [(-1, whole), *((1, box) for box in boxes)]:
-        ends = [((box.start[n], 1), (box.stop[n], -1)) for n in axes]
-        for corner in itertools.product(*ends) if box.size else ():
-            excess[tuple(at for at, _ in corner)] += sign * math.prod(s for _, s in corner)
-    first = min((corner for corner, count in excess.items() if count), default=None)
-    if first is None:
+    for n in np.flatnonzero(is_filled & (starts > whole - sizes).any(axis=1))[:1]:
+        return f"{Box(tuple(starts[n].tolist()), tuple(sizes[n].tolist()))} lies outside it"
+    if 0 in shape:
         return None
-    index = [dict(zip(axes, first, strict=True)).get(n, 0) for n in range(len(shape))]
-    return f"element {index} is in {'none' if excess[first] < 0 else 'more than one'} of them"
+    # A box is a signed sum of its corners, so in a tiling all corners cancel against the whole's.
+    lows = np.vstack([0 * whole, starts[is_filled]])
+    highs = lows + np.vstack([whole, sizes[is_filled]])
+    corners, signs = np.zeros((1, len(lows)), np.int64), np.ones((1, len(lows)), np.int64)
+    signs[0, 0] = -1
+    lengths = [shape[axis] + 1 for axis in axes]
+    if math.prod(lengths) >= 2**63:
+        return "it is too large"
+    for axis, length in zip(axes, lengths, strict=True):
+        corners = np.vstack([corners * length + ends[:, axis] for ends in (lows, highs)])
+        signs = np.vstack([signs, -signs])
+    distinct, numbers = np.unique(corners.ravel(), return_inverse=True)
+    excess = np.bincount(numbers, signs.ravel())
+    for first in np.flatnonzero(excess)[:1]:
+        index = 0 * whole
+        index[axes] = np.unravel_index(distinct[first], lengths)
+        holders = "none" if excess[first] < 0 else "more than one"
+        return f"element {index.tolist()} is in {holders} of them"
+    return None

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from blobnet.db import dtypes, mpi
+from blobnet.db import dtypes
 from blobnet.db.dtypes import DType
-from blobnet.db.groups import Group
+from blobnet.db.ranks import mpi
+from blobnet.db.ranks.groups import Group
 from blobnet.ops.common import copy_elements, like_input
 from blobnet.runtime import (
     MANY,

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from blobnet._training.updates import Updates
-from blobnet.db import mpi
 from blobnet.db.errors import Error, listed
+from blobnet.db.ranks import mpi
 from blobnet.ops.collectives import COLLECTIVE_TYPES
 from blobnet.runtime.building import dataflow, scopes
 from blobnet.runtime.building.definitions import create_operator

@@ -6,9 +6,9 @@ import numpy as np
 
 from blobnet._training.fingerprints import fingerprint
 from blobnet._training.updates import Updates, computed_from
-from blobnet.db import mpi
 from blobnet.db.errors import Error
-from blobnet.db.groups import ALONE, Group
+from blobnet.db.ranks import mpi
+from blobnet.db.ranks.groups import ALONE, Group
 from blobnet.db.runs.checkpointer import Checkpointer, writers_of
 from blobnet.db.state.flattening import flatten
 from blobnet.db.state.marks import PerRank

@@ -5,10 +5,11 @@ import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from blobnet.db import locations, mpi, storage
+from blobnet.db import locations, storage
 from blobnet.db.access.opening import open_any
-from blobnet.db.groups import ALONE, Communicator
 from blobnet.db.locations import Location
+from blobnet.db.ranks import jobs
+from blobnet.db.ranks.groups import ALONE, Communicator
 from blobnet.db.records.inventory import Inventory
 from blobnet.db.state import trees
 from blobnet.db.state.selection import Rename, Selection
@@ -51,10 +52,11 @@ def load(
     def prepare() -> Ready:
         opener = functools.partial(open_any, locations.checked(path), db_type=db_type)
         selection = Selection.of(names, rename)
-        request = Request(into, functools.partial(mpi.group_of, group), selection, strict)
+        request = Request(into, functools.partial(jobs.group_of, group), selection, strict)
         return storage.read(opener, request.prepare, held)
 
-    together = ALONE if group is None else mpi.group_of(group)
+    together = ALONE if group is None else jobs.group_of(group)
+    together.call_roll(f"loading {path}")
     with contextlib.ExitStack() as held:
         return together.each(prepare, "loading").finish(together)
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Self
 
 from blobnet.db import drivers, locations, storage
 from blobnet.db.errors import Error, warn
-from blobnet.db.groups import Communicator, Group
 from blobnet.db.locations import Location
+from blobnet.db.ranks import jobs
+from blobnet.db.ranks.groups import Communicator, Group
 from blobnet.db.runs import restoring
 from blobnet.db.runs.arguments import real_number, whole_number
 from blobnet.db.runs.display import run_as_html
@@ -72,9 +73,10 @@ class Checkpointer:
         background: Let `save` return once the state is copied, rather than once it is durable.
         preemptible: Answer SIGTERM with one more save, and then set `should_stop`.
         db_type: The driver. By default the one that the run uses, or else minidb.
-            With "shards", every MPI rank makes the same calls of `save` and `restore`.
+            With "shards", every rank makes the same calls of `save` and `restore`. A state with
+            distributed tensors implies that.
         compress: Compress the arrays, losslessly.
-        reuse_unchanged: Hard-link what has not changed since the last step. Implies shards.
+        reuse_unchanged: Hard-link what has not changed since the last step. The steps are shards.
         group: The ranks that share the run, if they are not all those of the job. Implies shards.
     """
 
@@ -103,6 +105,7 @@ class Checkpointer:
             every_seconds = real_number("every_seconds", every_seconds)
         if every_seconds is not None and not every_seconds >= 0:
             raise Error(f"every_seconds must be 0 or more, not {every_seconds!r}.")
+        is_only_for_reuse = db_type is None and group is None and reuse_unchanged
         if db_type is None and (reuse_unchanged or group is not None):
             db_type = drivers.SHARDS
         if not isinstance(location, Series):
@@ -112,7 +115,7 @@ class Checkpointer:
                 f"Cannot reuse unchanged parts in {location}: that takes hard links, and so "
                 "db_type='shards' in a folder on a disk."
             )
-        if db_type == drivers.SHARDS:
+        if db_type == drivers.SHARDS and (group is not None or jobs.is_mpis()):
             # Joined now, so that from here on a rank's uncaught exception ends the job.
             storage.group_for(db_type, group)
         every = 1 if every is None and every_seconds is None else every
@@ -124,6 +127,7 @@ class Checkpointer:
             background=background,
             communicator=group,
             reuse_unchanged=reuse_unchanged,
+            is_shared_only_by_mpi=is_only_for_reuse,
         )
         self._preemption = Preemption() if preemptible else None
         self._omissions = Omissions()
@@ -223,6 +227,7 @@ class Checkpointer:
         def request() -> Request:
             return Request(state, lambda: run.group, Selection.of(chosen, rename), strict)
 
+        run.meet(state, "restoring")
         with contextlib.ExitStack() as held:
             found = restoring.newest_whole(run.series, step, request, run.group, run.damaged, held)
             if found is None:

@@ -9,12 +9,13 @@ import numpy as np
 
 from blobnet.db import storage, threads
 from blobnet.db.dtypes import DType, Tensor
-from blobnet.db.groups import ALONE
+from blobnet.db.ranks.groups import ALONE
 from blobnet.db.records import chunking
 from blobnet.db.records.chunking import Options
 from blobnet.db.records.floats import has_nan, is_float
 from blobnet.db.records.inventory import Inventory
 from blobnet.db.state.flattening import Flat
+from blobnet.db.state.portions import Portion, arrays_in
 
 _SMALL = 1 << 14
 _BYTES_AT_ONCE = 1 << 22
@@ -26,7 +27,8 @@ def in_state(flat: Flat, names: Collection[str] | None = None) -> dict[str, int]
     totals: collections.Counter[str] = collections.Counter()
     for counts in (flat.group or ALONE).gather(lambda: in_blobs(blobs), "saving"):
         for name, count in counts.items():
-            totals[name] = totals[name] + count if name in flat.slices else max(totals[name], count)
+            is_part = isinstance(flat.blobs.get(name), Portion)
+            totals[name] = totals[name] + count if is_part else max(totals[name], count)
     aliases = flat.notes.get("aliases", {})
     return dict(totals) | {
         name: totals[stored] for name, stored in aliases.items() if totals[stored]
@@ -55,26 +57,26 @@ def in_db(location: str, names: Iterable[str]) -> dict[str, int]:
 
 def in_blobs(blobs: Mapping[str, Any]) -> dict[str, int]:
     found: list[tuple[str, int]] = []
-    small: dict[DType, list[str]] = collections.defaultdict(list)
-    large: list[str] = []
+    small: dict[DType, list[tuple[str, Tensor]]] = collections.defaultdict(list)
+    large: list[tuple[str, Tensor]] = []
     for name, blob in blobs.items():
-        if isinstance(blob, np.ndarray):
-            (small[blob.dtype] if blob.nbytes < _SMALL else large).append(name)
+        for array in arrays_in(blob):
+            (small[array.dtype] if array.nbytes < _SMALL else large).append((name, array))
 
     def count(name: str, elements: Callable[[], Tensor]) -> None:
         if has_nan(values := elements()):
             found.append((name, int(np.count_nonzero(np.isnan(values)))))
 
-    def count_together(names: list[str]) -> None:
-        if has_nan(np.concatenate([blobs[name] for name in names], axis=None)):
-            for name in names:
-                count(name, blobs[name].ravel)
+    def count_together(arrays: list[tuple[str, Tensor]]) -> None:
+        if has_nan(np.concatenate([array for _, array in arrays], axis=None)):
+            for name, array in arrays:
+                count(name, array.ravel)
 
-    for names in (names for dtype, names in small.items() if is_float(dtype)):
-        for start in range(0, len(names), step := _BYTES_AT_ONCE // _SMALL):
-            count_together(names[start : start + step])
-    floats = (name for name in large if is_float(blobs[name].dtype))
-    threads.run(functools.partial(count, n, part) for n in floats for part in _parts(blobs[n]))
+    for arrays in (arrays for dtype, arrays in small.items() if is_float(dtype)):
+        for start in range(0, len(arrays), step := _BYTES_AT_ONCE // _SMALL):
+            count_together(arrays[start : start + step])
+    floats = ((name, array) for name, array in large if is_float(array.dtype))
+    threads.run(functools.partial(count, n, part) for n, array in floats for part in _parts(array))
     totals: collections.Counter[str] = collections.Counter()
     for name, number in found:
         totals[name] += number

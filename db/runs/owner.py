@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 from blobnet.db import interrupts, storage
 from blobnet.db.errors import Error
-from blobnet.db.groups import ALONE, Communicator, Group
+from blobnet.db.ranks import jobs
+from blobnet.db.ranks.groups import ALONE, Communicator, Group
 from blobnet.db.records.chunking import Options
 from blobnet.db.runs import plan
 from blobnet.db.runs.listing import Listing
@@ -16,6 +17,7 @@ from blobnet.db.runs.series import Series
 from blobnet.db.runs.sources import Sources
 from blobnet.db.runs.writer import Writer
 from blobnet.db.state.flattening import Flat
+from blobnet.db.storage import rivals
 from blobnet.db.storage.background import Saver
 
 
@@ -50,7 +52,12 @@ class _Report(NamedTuple):
 
 
 class Run:
-    """Every rank of a sharded run makes the same calls."""
+    """Every rank of a sharded run makes the same calls.
+
+    Args:
+        is_shared_only_by_mpi: The run is of shards only to reuse them. In a framework's job, where
+            it is usual to save on rank 0 alone, that does not call for the other ranks.
+    """
 
     def __init__(
         self,
@@ -62,7 +69,9 @@ class Run:
         communicator: Communicator | None = None,
         reuse_unchanged: bool = False,
         holds_lock: bool = True,
+        is_shared_only_by_mpi: bool = False,
     ) -> None:
+        self._is_shared_only_by_mpi = is_shared_only_by_mpi
         self.series, self._policy = series, policy
         self._background, self._communicator = background, communicator
         self._writer = Writer(
@@ -81,14 +90,27 @@ class Run:
     @functools.cached_property
     def ranks(self) -> Group | None:
         """The ranks that write the run, if it is sharded."""
+        if self._is_shared_only_by_mpi and not jobs.is_mpis():
+            return ALONE
         return storage.group_for(self.series.db_type, self._communicator)
 
-    @functools.cached_property
+    @property
     def group(self) -> Group:
         return self.ranks or ALONE
 
+    def meet(self, state: Any, doing: str) -> None:
+        """Begin a restore, or the first save. With distributed tensors, the run is all ranks'."""
+        if storage.needs_all_ranks(state):
+            self._saver.join()
+            self.series.go_on_as_shards()
+            self._is_shared_only_by_mpi = False
+            vars(self).pop("ranks", None)
+        self.group.call_roll(f"{doing} {self.series}")
+
     def reach(self, step: int, ask: Callable[[], Call], subject: Subject) -> tuple[Call, bool]:
         """Save a step if it is due. Give the call that the ranks agreed on, and whether it was."""
+        if self._position is None:
+            self.meet(subject.state, "saving to")
         call, is_in_doubt = self._agree(step, ask)
         if is_in_doubt or self._position is None:
             self._position = self._find_line(call.step, subject)
@@ -200,6 +222,7 @@ class Run:
             with interrupts.at_safe_points():
                 flat = self.group.each(lambda: subject.flatten(step.location, self.ranks), "saving")
                 flat.notes.update(position._asdict(), epoch=call.epoch)
+                rivals.refuse_same_step(step.location, flat)
                 if self._writer.holds_lock:
                     self.group.first(self._writer.claim, "saving")
                 write = functools.partial(self._writer.write, step)

@@ -9,7 +9,7 @@ from blobnet.db import storage
 from blobnet.db.errors import CorruptDBError, Error, MissingDBError, NotADBError, warn
 from blobnet.db.foreign import table
 from blobnet.db.foreign.specimen import Specimen
-from blobnet.db.groups import Group
+from blobnet.db.ranks.groups import Group
 from blobnet.db.runs.plan import Step
 from blobnet.db.runs.series import Series
 from blobnet.db.storage import background

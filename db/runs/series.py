@@ -30,7 +30,7 @@ class Series:
         self._text = pattern or _DEFAULT_PATTERN
         self._pattern = Pattern(self._text)
         self.has_default_names = pattern is None
-        self._db_type = db_type
+        self._db_type = self.asked_type = db_type
         self.default_type = "minidb"
         self._driver: Driver = drivers.at(self.folder, db_type or "minidb")
 
@@ -84,6 +84,10 @@ class Series:
             self._db_type = next(filter(None, used), default)
         return self._db_type
 
+    def go_on_as_shards(self) -> None:
+        """Whatever the earlier steps are; but a type that was asked for stays."""
+        self._db_type = self.asked_type or drivers.SHARDS
+
     def new_step(self, number: int) -> Step:
         driver = drivers.CAFFE2_SPELLINGS.get(self.db_type, self.db_type)
         suffix = f".{driver}" if self.has_default_names else ""
@@ -100,7 +104,7 @@ class Series:
                 raise Error(
                     f"Cannot save to {self}: another writer is saving to this run. "
                     "Stop that one, or give this one a folder of its own. "
-                    "MPI ranks share a run with db_type='shards'."
+                    "Of a job's ranks, let rank 0 alone save, or give all db_type='shards'."
                 ) from None
 
     def _is_step(self, name: str) -> bool:

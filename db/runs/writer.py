@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from blobnet.db import storage
 from blobnet.db.drivers import local
 from blobnet.db.errors import Error, UnexpectedNaNError, listed
-from blobnet.db.groups import ALONE
+from blobnet.db.ranks.groups import ALONE
 from blobnet.db.records.chunking import Options
 from blobnet.db.runs import nans, plan
 from blobnet.db.runs.listing import Listing, facts_in

@@ -1,82 +1,73 @@
-"""Joins the ranks' states into one, or names the entry on which they disagree."""
+"""Sees that the ranks save the same state, or names the entry on which they disagree."""
 
+import collections
+import copy
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import xxhash
 
-from blobnet.db.boxes import Box, tiling_fault
 from blobnet.db.errors import Error
-from blobnet.db.groups import Group
-from blobnet.db.shards.table import Entry, Piece
+from blobnet.db.ranks.groups import Group
+from blobnet.db.records.chunking import Options
+from blobnet.db.shards import pieces
+from blobnet.db.shards.pieces import Holdings
 from blobnet.db.state import paths, trees
 from blobnet.db.state.flattening import Flat
-
-# By a blob's name and a piece's box, the ranks that hold it. A piece that is not listed, all hold.
-Holders: TypeAlias = dict[tuple[str, Box], list[int]]
+from blobnet.db.state.portions import Portion
 
 _MARK_IT = "Mark it with blobnet.PerRank or blobnet.Slice, or make it the same on every rank."
 
 
-class Agreed(NamedTuple):
-    notes: dict[str, Any]
-    entries: dict[str, Entry]
-    holders: Holders
+def with_unsynced_settled(flat: Flat, group: Group) -> Flat:
+    """Make each unsynced array rank 0's own. Another's that must be kept gets a name of its own."""
+
+    def digests() -> dict[str, tuple[object, ...]]:
+        kept = ((name, flat.blobs[name]) for name, keeps_own in flat.unsynced.items() if keeps_own)
+        return {name: (x.shape, x.dtype.str, pieces.digest_of(x, Options())) for name, x in kept}
+
+    firsts = group.first(digests)
+    blobs, versions = dict(flat.blobs), {}
+    if group.rank:
+        differing = (name for name, digest in digests().items() if digest != firsts.get(name))
+        versions = {name: f"{name}~rank{group.rank}" for name in differing}
+        blobs = {name: blob for name, blob in blobs.items() if name not in flat.unsynced}
+        blobs |= {version: flat.blobs[name] for name, version in versions.items()}
+    own = {*flat.own, *flat.unsynced, *versions.values()}
+    return flat._replace(blobs=blobs, own=own, notes=flat.notes | {"unsynced": versions})
 
 
-class _Offer(NamedTuple):
-    """What a rank tells the others. Of the state that all share, a digest is enough."""
-
-    shared: str
-    entries: dict[str, Entry]
-    nodes: dict[paths.Path, Any]
-    aliases: dict[str, str]
-    random: Any
-
-
-def agree(group: Group, location: str, flat: Flat, entries: dict[str, Entry]) -> Agreed:
-    nodes = dict(trees.walk(flat.notes["tree"][0])) if "tree" in flat.notes else {}
-    facts = functools.cache(functools.partial(_facts, flat, nodes, entries))
-    offers = group.gather(lambda: _offer(flat, nodes, entries, facts() if group.size > 1 else {}))
-    other = next((rank for rank, offer in enumerate(offers) if offer.shared != offers[0].shared), 0)
-    if other:
+def check(group: Group, location: str, flat: Flat, held: Holdings) -> None:
+    """Raise unless the ranks agree on all that is not marked. For that, a digest is enough."""
+    if group.size == 1:
+        return
+    facts = functools.cache(functools.partial(_facts, flat, held))
+    digests = group.gather(lambda: xxhash.xxh3_128_digest(ascii(sorted(facts().items())).encode()))
+    if other := next((rank for rank, digest in enumerate(digests) if digest != digests[0]), 0):
         told = group.gather(lambda: facts() if group.rank in (0, other) else {})
         difference = _difference(told[0], told[other], other)
         raise Error(f"Cannot save to {location}: the ranks disagree about {difference}. {_MARK_IT}")
-    joined, holders = _joined_entries(location, entries, offers)
-    return Agreed(_joined_notes(flat.notes, nodes, offers), joined, holders)
 
 
-def _facts(flat: Flat, nodes: dict[paths.Path, Any], entries: dict[str, Entry]) -> dict[Any, str]:
+def _facts(flat: Flat, held: Holdings) -> dict[Any, str]:
     """Describe all that the ranks must share. The order of a dict's keys is not part of it."""
     facts: dict[Any, str] = {}
-    for path, node in nodes.items():
+    for path, node in _nodes(flat.notes).items():
         # Not `paths.as_code`, whose shortening would let one entry hide another.
         facts[0, "state" + "".join(f"[{key!r}]" for key in path)] = trees.described(node)
-    for name, entry in entries.items():
-        if name in flat.slices:
-            facts[1, repr(name)] = f"a Slice of {entry}"
-        elif name not in flat.own:
-            digests = "".join(piece.digest for piece in entry.pieces).encode()
-            facts[1, repr(name)] = str(entry)
-            facts[2, repr(name)] = f"values with the digest {xxhash.xxh3_64_hexdigest(digests)}"
+    for name, kind in held.kinds.items():
+        if name not in flat.own:
+            facts[1, repr(name)] = "a Slice of " * isinstance(flat.blobs[name], Portion) + str(kind)
+    digests: dict[str, xxhash.xxh3_64] = collections.defaultdict(xxhash.xxh3_64)
+    for cut in held.cuts[: held.shared]:
+        digests[cut.name].update(cut.digest.encode())
+    for name, digest in digests.items():
+        facts[2, repr(name)] = f"values with the digest {digest.hexdigest()}"
     for alias, name in flat.notes.get("aliases", {}).items():
         if name not in flat.own:
             facts[1, repr(alias)] = f"tied to {name!r}"
     return facts
-
-
-def _offer(
-    flat: Flat, nodes: dict[paths.Path, Any], entries: dict[str, Entry], facts: dict[Any, str]
-) -> _Offer:
-    return _Offer(
-        xxhash.xxh3_128_hexdigest(ascii(sorted(facts.items())).encode()),
-        {name: entries[name] for name in (*flat.own, *flat.slices)},
-        {path: node[1] for path, node in nodes.items() if trees.is_per_rank(node)},
-        {alias: name for alias, name in flat.notes.get("aliases", {}).items() if name in flat.own},
-        flat.notes.get("random"),
-    )
 
 
 def _difference(first: dict[Any, str], second: dict[Any, str], rank: int) -> str:
@@ -88,43 +79,57 @@ def _difference(first: dict[Any, str], second: dict[Any, str], rank: int) -> str
     return f"{key[1]:.400}: rank 0 has {ours:.80}, and rank {rank} has {theirs:.80}"
 
 
-def _joined_entries(
-    location: str, entries: dict[str, Entry], offers: Sequence[_Offer]
-) -> tuple[dict[str, Entry], Holders]:
-    def refusal(name: str, cause: str) -> Error:
-        return Error(f"Cannot save {name!r} to {location}: {cause}. Check each rank's Slice.")
-
-    holders: Holders = {}
-    kinds: dict[str, Entry] = {}
-    found: dict[str, dict[Box, Piece]] = {}
-    for rank, offer in enumerate(offers):
-        for name, entry in offer.entries.items():
-            kinds[name], pieces = entry, found.setdefault(name, {})
-            for piece in entry.pieces:
-                ranks = holders.setdefault((name, piece.box), [])
-                if pieces.setdefault(piece.box, piece) != piece:
-                    cause = f"ranks {ranks[0]} and {rank} have different values in {piece.box}"
-                    raise refusal(name, cause)
-                ranks.append(rank)
-    joined = dict(entries)
-    for name, pieces in found.items():
-        boxes = [box for box in pieces if box.size or box.shape == kinds[name].shape]
-        if fault := tiling_fault(boxes, kinds[name].shape or ()):
-            raise refusal(name, f"the ranks' slices do not make up {kinds[name]}: {fault}")
-        joined[name] = kinds[name]._replace(pieces=[pieces[box] for box in boxes])
-    return joined, holders
+def _nodes(notes: dict[str, Any]) -> dict[paths.Path, Any]:
+    return dict(trees.walk(notes["tree"][0])) if "tree" in notes else {}
 
 
-def _joined_notes(
-    notes: dict[str, Any], nodes: dict[paths.Path, Any], offers: Sequence[_Offer]
-) -> dict[str, Any]:
-    for path in offers[0].nodes:
-        nodes[path][1:] = [offer.nodes[path] for offer in offers]
-    notes = notes | {"ranks": len(offers)}
-    for offer in offers:
-        if offer.aliases:
-            notes["aliases"] = notes.get("aliases", {}) | offer.aliases
-    if any(offer.random != offers[0].random for offer in offers):
+class OwnNotes(NamedTuple):
+    """What the notes of one rank say, and those of others need not."""
+
+    nodes: dict[paths.Path, Any]
+    aliases: dict[str, str]
+    random: Any
+    unsynced: dict[str, str]
+
+    @classmethod
+    def of(cls, flat: Flat) -> "OwnNotes":
+        nodes, aliases = _nodes(flat.notes).items(), flat.notes.get("aliases", {}).items()
+        return cls(
+            {path: x for path, x in nodes if trees.is_per_rank(x) or trees.is_spread(x)},
+            {alias: name for alias, name in aliases if name in flat.own},
+            flat.notes.get("random"),
+            flat.notes.get("unsynced", {}),
+        )
+
+
+def joined_notes(location: str, notes: dict[str, Any], own: Sequence[OwnNotes]) -> dict[str, Any]:
+    """Give rank 0's `notes` with what the others add. They stay as they are, for another try."""
+    notes = notes | {"ranks": len(own), "unsynced": [each.unsynced for each in own]}
+    if not any(notes["unsynced"]):
+        del notes["unsynced"]
+    if own[0].nodes:
+        notes["tree"] = copy.deepcopy(notes["tree"])
+        nodes = _nodes(notes)
+        for path in own[0].nodes:
+            nodes[path][:] = _joined_node(location, path, [each.nodes[path] for each in own])
+    if aliases := {alias: name for each in own for alias, name in each.aliases.items()}:
+        notes["aliases"] = notes.get("aliases", {}) | aliases
+    if any(each.random != own[0].random for each in own):
         del notes["random"]
-        notes["random_by_rank"] = [offer.random for offer in offers]
+        notes["random_by_rank"] = [each.random for each in own]
     return notes
+
+
+def _joined_node(location: str, path: paths.Path, nodes: list[Any]) -> list[Any]:
+    if trees.is_per_rank(nodes[0]):
+        return ["ranks", *(node[1] for node in nodes)]
+    entries: dict[Any, tuple[Any, Any]] = {}
+    for rank, node in enumerate(nodes):
+        for key, key_node, child in trees.children(["dict", *node[1:]]):
+            if entries.setdefault(key, (key_node, child))[1] != child:
+                raise Error(
+                    f"Cannot save to {location}: rank {rank} disagrees with an earlier one about "
+                    f"{paths.as_code((*path, key))}. Make it the same on those that have it."
+                )
+    keys = sorted(entries) if all(type(key) is int for key in entries) else entries
+    return ["dict", *(node for key in keys for node in entries[key])]

@@ -99,10 +99,14 @@ class Shards(Inventory):
         return found
 
     def _item(self, name: str, entry: Entry) -> Item:
-        if entry.shape is None:
-            return Item(entry.type, None, None, lambda: self._piece(name, entry.pieces[0]).read())
+        if entry.kind.shape is None:
+            return Item(
+                entry.kind.type, None, None, lambda: self._piece(name, entry.pieces[0]).read()
+            )
         reads = functools.partial(self._reads, name, entry)
-        return Item.in_parts(entry.dtype or dtypes.STRING, entry.shape, reads, self.is_remote)
+        return Item.in_parts(
+            entry.kind.dtype or dtypes.STRING, entry.kind.shape, reads, self.is_remote
+        )
 
     def _reads(self, name: str, entry: Entry, region: Region, out: Tensor | None) -> Iterator[Task]:
         for piece in entry.pieces:
@@ -128,7 +132,7 @@ class Shards(Inventory):
         rest = []
         for name in names:
             entry = self.table.entries[name]
-            is_whole = len(entry.pieces) == 1 and entry.shape is not None
+            is_whole = len(entry.pieces) == 1 and entry.kind.shape is not None
             by_part[entry.pieces[0].part].add(name) if is_whole else rest.append(name)
 
         def load(part: str, wanted: set[str]) -> None:
@@ -137,8 +141,8 @@ class Shards(Inventory):
                 blobs[name], entry = found.get(name), self.table.entries[name]
                 is_array = isinstance(blob := blobs[name], np.ndarray)
                 if not is_array or (blob.dtype, blob.shape) != (
-                    dtypes.named(entry.type),
-                    entry.shape,
+                    dtypes.named(entry.kind.type),
+                    entry.kind.shape,
                 ):
                     raise self._not_as_listed(name, part)
 

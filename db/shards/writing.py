@@ -3,16 +3,18 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from blobnet.db import drivers, locations
 from blobnet.db.errors import Error
-from blobnet.db.groups import Group
+from blobnet.db.ranks.groups import Group
 from blobnet.db.records.catalog import Db
 from blobnet.db.records.chunking import Options
 from blobnet.db.records.writing import Records
 from blobnet.db.shards import agreement, folders, pieces, planning, table
+from blobnet.db.shards.layout import Layout, Offer
 from blobnet.db.shards.reading import Shards, open_part
-from blobnet.db.shards.table import Entry, Table
+from blobnet.db.shards.table import Table
 from blobnet.db.state.flattening import Flat
 
 _NOTHING = Table({}, {})
@@ -28,61 +30,70 @@ def write_shards(
 ) -> None:
     """`previous` gives the checkpoint whose unchanged parts are to be hard-linked, if any."""
     location = locations.absolute(location)
-    total = sum(group.gather(lambda: _share(flat, group.size), f"saving to {location}"))
-    size = planning.part_size(total, group.size, for_reuse=previous is not None)
-
-    def cut() -> dict[str, Entry]:
-        entries = pieces.cut(flat, max(size, planning.SMALLEST_CUT))
-        if group.size > 1 or previous is not None:
-            pieces.add_digests(entries, flat, options)
-        return entries
-
-    agreed = agreement.agree(group, location, flat, group.each(cut))
-    with contextlib.ExitStack() as held:
-        commit = _Commit(location, agreed, held)
-        folder, source, candidates = group.first(lambda: commit.start(previous and previous()))
-        own_candidates = candidates[group.rank :: group.size]
-        kept = group.gather(lambda: _link_whole_parts(source, own_candidates, folder))
-        jobs = group.first(lambda: commit.plan(group.size, size, kept))
-        own_jobs = [job for job in jobs if job.rank == group.rank]
-        group.each(lambda: _write_parts(location, folder, own_jobs, flat, options))
+    for_reuse = previous is not None
+    shares = group.gather(lambda: _share(flat, group.size), f"saving to {location}")
+    size = planning.part_size(sum(share.bytes for share in shares), group.size, for_reuse)
+    if any(share.has_unsynced for share in shares):
+        flat = agreement.with_unsynced_settled(flat, group)
+    most = max(size, planning.SMALLEST_CUT)
+    held = group.each(lambda: pieces.holdings(flat, most, options, for_reuse=for_reuse))
+    agreement.check(group, location, flat, held)
+    with contextlib.ExitStack() as stack:
+        commit = _Commit(location, flat.notes, size, stack)
+        folder, source, candidates = group.confer(
+            lambda: (Offer.of(flat, held, group.rank), agreement.OwnNotes.of(flat)),
+            lambda offers: commit.start(offers, previous and previous()),
+        )
+        jobs = group.confer(lambda: _link_whole_parts(source, candidates, folder), commit.plan)
+        group.each(lambda: _write_parts(location, folder, jobs, held.cuts, options))
         group.first(lambda: commit.finish(before_commit))
 
 
 class _Commit:
     """Rank 0's part in a save."""
 
-    def __init__(self, location: str, agreed: agreement.Agreed, held: contextlib.ExitStack) -> None:
-        self._location, self._agreed, self._held = location, agreed, held
+    def __init__(
+        self, location: str, notes: dict[str, Any], part_size: int, stack: contextlib.ExitStack
+    ) -> None:
+        self._location, self._notes = location, notes
+        self._part_size, self._stack = part_size, stack
 
-    def start(self, source: str | None) -> tuple[str, str | None, list[str]]:
-        """Give the new folder; and the old one, with those of its parts that are worth linking."""
-        self._old = _table_of(source)
+    def start(
+        self, offers: Sequence[tuple[Offer, agreement.OwnNotes]], source: str | None
+    ) -> list[tuple[str, str | None, list[str]]]:
+        """Give each rank the new folder; and the old one, with the parts of it to link."""
+        self._layout = Layout(self._location, [offer for offer, _ in offers])
+        self._notes = agreement.joined_notes(self._location, self._notes, [x for _, x in offers])
+        self._reuse = planning.Reuse(self._layout, _table_of(source))
         with drivers.explaining("save to", self._location):
             folder = folders.new_folder(self._location, lambda: _table_of(self._location).parts)
-            self._folder = self._held.enter_context(folder)
-        return self._folder.path, source, planning.worth_keeping(self._agreed.entries, self._old)
+            self._folder = self._stack.enter_context(folder)
+        parts, ranks = self._reuse.worth_keeping(), len(offers)
+        return [(self._folder.path, source, parts[rank::ranks]) for rank in range(ranks)]
 
-    def plan(self, ranks: int, size: int, kept: list[list[str]]) -> list[planning.Job]:
-        _, entries, holders = self._agreed
-        linked = [part for parts in kept for part in parts]
-        self._table, jobs = planning.plan(entries, holders, ranks, size, self._old, linked)
-        self._folder.parts.update(self._table.parts)
-        return jobs
+    def plan(self, linked: Sequence[list[str]]) -> list[planning.Jobs]:
+        kept = [part for parts in linked for part in parts]
+        self._plan = planning.plan(self._layout, len(linked), self._part_size, self._reuse, kept)
+        self._folder.parts.update(self._plan.parts)
+        return self._plan.jobs
 
     def finish(self, before_commit: Callable[[], None]) -> None:
-        records = Records(self._location, {table.BLOB: self._table.to_bytes()}, self._agreed.notes)
+        records = Records(self._location, {table.BLOB: self._plan.table}, self._notes)
         with drivers.explaining("save to", self._location):
             records.write_to(self._folder.manifest)
             before_commit()
-            self._held.close()
+            self._stack.close()
 
 
-def _share(flat: Flat, ranks: int) -> int:
-    """Give this rank's share of the state's bytes."""
+class _Share(NamedTuple):
+    bytes: int
+    has_unsynced: bool
+
+
+def _share(flat: Flat, ranks: int) -> _Share:
     sizes = {name: pieces.size_of(blob) for name, blob in flat.blobs.items()}
-    alone = sum(sizes[name] for name in (*flat.own, *flat.slices))
-    return alone + (sum(sizes.values()) - alone) // ranks
+    shared = sum(size for name, size in sizes.items() if pieces.is_shared(flat, name))
+    return _Share(sum(sizes.values()) - shared + shared // ranks, bool(flat.unsynced))
 
 
 def _table_of(location: str | None) -> Table:
@@ -111,15 +122,15 @@ def _link_whole_parts(source: str | None, parts: Iterable[str], folder: str) -> 
 def _write_parts(
     location: str,
     folder: str,
-    jobs: Sequence[planning.Job],
-    flat: Flat,
+    jobs: planning.Jobs,
+    cuts: Sequence[pieces.Cut],
     options: Callable[[str], Options],
 ) -> None:
     with drivers.explaining("save to", location):
-        for part, _, boxes in jobs:
-            blobs = {name: pieces.value_of(flat, name, box) for name, box in boxes.items()}
+        for part, places in jobs.items():
+            blobs = {cuts[place].name: cuts[place].value for place in places}
             records = Records(location, blobs, {"part": part}, options)
             with folders.new_part(folder, part, records.size) as writer:
                 records.write_to(writer)
                 writer.commit()
-        folders.sync_parts(folder, (job.part for job in jobs))
+        folders.sync_parts(folder, jobs)

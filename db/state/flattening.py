@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blobnet.db import dtypes
-from blobnet.db.boxes import Box
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error, listed
-from blobnet.db.groups import Group
+from blobnet.db.ranks.groups import Group
 from blobnet.db.records import codecs
 from blobnet.db.records.writing import as_content
 from blobnet.db.snapshot import BlobStore
-from blobnet.db.state import adapters, marks, paths, stores
+from blobnet.db.state import adapters, marks, paths, stores, trees
 from blobnet.db.state.adapters import builtin
 from blobnet.db.state.adapters.base import Holder, Leaf
-from blobnet.db.state.marks import PerRank, Slice
+from blobnet.db.state.marks import PerRank, Slice, Spread, Unsynced
 from blobnet.db.state.paths import Path
+from blobnet.db.state.portions import Portion
 
 _TOO_DEEP = f"it is nested more than {paths.DEEPEST} deep. Flatten it"
 _MOST_REFUSALS = 20
@@ -32,15 +32,17 @@ _MOST_DECIMAL_BITS = 1024
 
 
 class Flat(NamedTuple):
-    """Arrays, which still share the state's memory, and `Content`s; and notes on the whole."""
+    """Arrays, which may share the state's memory, `Portion`s and `Content`s; and notes on all."""
 
     blobs: dict[str, Any]
     notes: dict[str, Any]
-    # For a sharded save: the ranks, the blobs that are this one's own, and those that are its
-    # slices, each with its box and the shape of the whole.
+    # For a sharded save: the ranks, and the blobs that not all of them have.
     group: Group | None = None
     own: Collection[str] = ()
-    slices: Mapping[str, tuple[Box, tuple[int, ...]]] = {}
+    # The arrays that were marked `Unsynced`, each with its `keeps_own`.
+    unsynced: Mapping[str, bool] = {}
+    # The blobs that nothing can change.
+    steady: Collection[str] = ()
 
 
 def flatten(state: object, location: str, group: Group | None = None) -> Flat:
@@ -54,7 +56,8 @@ def flatten(state: object, location: str, group: Group | None = None) -> Flat:
     if group is not None and group.size > 1:
         walk.store_ties_by_least_name()
     aliases = {"aliases": walk.aliases} if walk.aliases else {}
-    return Flat(walk.blobs, {"tree": [tree], **aliases}, group, walk.own, walk.slices)
+    notes = {"tree": [tree], **aliases}
+    return Flat(walk.blobs, notes, group, walk.own, walk.unsynced, walk.steady)
 
 
 def rehearse(state: object, location: str, group: Group | None = None) -> None:
@@ -128,8 +131,10 @@ class _Flattening:
         self.blobs: dict[str, Any] = {}
         self.aliases: dict[str, str] = {}
         self.own: dict[str, None] = {}
-        self.slices: dict[str, tuple[Box, tuple[int, ...]]] = {}
+        self.unsynced: dict[str, bool] = {}
+        self.steady: set[str] = set()
         self._location, self._group = location, group
+        self._is_shared = group is not None and group.size > 1
         self._is_own = False
         self._clashes: collections.Counter[str] = collections.Counter()
         # The arrays are kept as well, so that no other can take their address.
@@ -159,7 +164,7 @@ class _Flattening:
                 return self._constant(value, path)
             if kind is bytes or isinstance(value, np.generic):
                 return self._scalar(value, path)
-            is_builtin = kind in (list, tuple, *paths.MAPPINGS)
+            is_builtin = kind in (list, tuple, Spread, Unsynced, *paths.MAPPINGS)
             adapter = None if is_builtin else stores.adapt(value)
             if isinstance(adapter, Leaf):
                 return self._array(adapter, path)
@@ -185,6 +190,8 @@ class _Flattening:
             if name not in self.own:
                 least[name] = min(alias, least.get(name, name))
         self.blobs = {least.get(name, name): blob for name, blob in self.blobs.items()}
+        self.unsynced = {least.get(name, name): x for name, x in self.unsynced.items()}
+        self.steady = {least.get(name, name) for name in self.steady}
         ties = {alias: least.get(name, name) for alias, name in self.aliases.items()} | least
         self.aliases = {alias: name for alias, name in ties.items() if alias != name}
 
@@ -197,7 +204,9 @@ class _Flattening:
             if hasattr(value, "_metadata"):
                 return ["metadata", node, self._node(value._metadata, (*path, "_metadata"))]
             return node
-        if isinstance(value, PerRank | Slice):
+        if isinstance(value, Unsynced):
+            return self._unsynced(value, path)
+        if isinstance(value, PerRank | Slice | Spread):
             return self._marked(value, path)
         if content := codecs.encode(value) if not isinstance(value, bytes) else None:
             return ["blob", self._store(content, path)]
@@ -208,15 +217,15 @@ class _Flattening:
 
     def _held(self, holder: Holder, path: Path) -> Any:
         state = self._state_of(holder)
-        if isinstance(holder, stores.Store) and self._group is not None and self._group.size > 1:
+        if isinstance(holder, stores.Store) and self._is_shared:
             state = {"blobs": _with_own_marked(state["blobs"]), "random": PerRank(state["random"])}
         node, traits = self._node(state, path), holder.traits(self._names)
         return ["with", node, traits] if traits else node
 
     def _state_of(self, holder: Holder) -> Any:
-        return holder.state()
+        return holder.share() if self._is_shared and not self._is_own else holder.state()
 
-    def _marked(self, mark: PerRank | Slice, path: Path) -> Any:
+    def _marked(self, mark: PerRank | Slice | Spread, path: Path) -> Any:
         if self._group is None:
             raise _RefusalError(f"a {type(mark).__name__} needs db_type='shards'")
         if self._is_own and isinstance(mark, Slice):
@@ -229,6 +238,8 @@ class _Flattening:
             if isinstance(mark, Slice):
                 return self._slice(mark, path)
             self._is_own = True
+            if isinstance(mark, Spread):
+                return ["spread", *self._items(mark.entries.items(), path)]
             return ["ranks", self._node(mark.value, (*path, self._group.rank))]
         finally:
             self._is_own, self._stored = False, outer
@@ -238,8 +249,17 @@ class _Flattening:
         if not isinstance(leaf, Leaf) or leaf.describe().startswith(("key<", "string")):
             raise _RefusalError("a Slice holds only dense arrays of numbers. Use PerRank")
         node = self._array(leaf, path)
-        # Built again, since its array may have been replaced.
-        self.slices[node[1]] = marks.box_of(Slice(part.array, part.start, part.of)), part.of
+        if (array := self.blobs.get(node[1])) is not None:
+            # Built again, since its array may have been replaced.
+            box = marks.box_of(Slice(part.array, part.start, part.of))
+            self.blobs[node[1]] = Portion(array.dtype, part.of, {box: array})
+        return node
+
+    def _unsynced(self, mark: Unsynced, path: Path) -> Any:
+        node = self._node(mark.array, path)
+        for name in trees.blob_names(node):
+            if isinstance(self.blobs.get(name := self.aliases.get(name, name)), np.ndarray):
+                self.unsynced[name] = mark.keeps_own
         return node
 
     def _items(self, items: Iterable[tuple[Any, Any]], path: Path) -> list[Any]:
@@ -281,13 +301,19 @@ class _Flattening:
         return ["bytes", self._store(np.frombuffer(value, np.uint8), path)]
 
     def _array(self, leaf: Leaf, path: Path) -> list[Any]:
+        if self._group is None and leaf.is_distributed():
+            raise _RefusalError(
+                "it belongs to several ranks. Save it on all of them, with db_type='shards'"
+            )
         try:
-            array = leaf.on_host()
+            array = (self._group and leaf.portion()) or leaf.on_host()
         except (RuntimeError, TypeError) as error:
             raise _RefusalError(f"{str(error).rstrip('.')}. Make it a plain array first") from error
-        if not _is_numeric(array.dtype):
+        if not isinstance(array, Portion) and not _is_numeric(array.dtype):
             return self._text(array, path)
         name, traits = self._store(array, path, leaf), leaf.traits()
+        if leaf.is_steady():
+            self.steady.add(name)
         return [leaf.kind, name, traits.get("key", traits)] if traits else [leaf.kind, name]
 
     def _text(self, array: Tensor, path: Path) -> list[Any]:
@@ -321,7 +347,7 @@ class _Rehearsal(_Flattening):
         # An object may be able to give its state only when a step is due, as a sharded optimizer
         # does once it has been consolidated.
         with contextlib.suppress(Exception):
-            return holder.state()
+            return super()._state_of(holder)
 
     def _store(self, blob: object, path: Path, original: Leaf | None = None) -> str:
         """Keep nothing, since an array on a device has just been copied to the host."""

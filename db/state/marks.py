@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,6 +46,22 @@ class PerRank:
 
     def __repr__(self) -> str:
         return f"PerRank({self.value!r})"
+
+
+class Spread(NamedTuple):
+    """For adapters: this rank's entries of a dict. What is stored has those of all the ranks."""
+
+    entries: Mapping[Any, Any]
+
+
+class Unsynced(NamedTuple):
+    """For adapters: an array that may differ by rank. Rank 0's is stored, and serves any job.
+
+    With `keeps_own`, the same number of ranks gets back what each had.
+    """
+
+    array: Any
+    keeps_own: bool
 
 
 # Stands in a loaded state for the own values of another number of ranks.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from blobnet.db.errors import Error
-from blobnet.db.groups import Group
+from blobnet.db.ranks.groups import Group
 from blobnet.db.snapshot import BlobStore
 from blobnet.db.state import adapters, paths, trees
 from blobnet.db.state.adapters.base import Holder
@@ -31,6 +31,8 @@ class Narrowing:
         self._ranks, self._group, self._selection = notes["ranks"], group, selection
         if any(trees.is_per_rank(node) for _, node in trees.walk(tree)):
             self._narrow(tree, template, ())
+        if "unsynced" in notes:
+            self._take_own_versions(tree, notes)
         has_own_streams = isinstance(template, BlobStore) and "random_by_rank" in notes
         if has_own_streams and self._carries_over("the random streams"):
             notes["random"] = notes["random_by_rank"][group().rank]
@@ -41,6 +43,17 @@ class Narrowing:
             f"{self._group().size}. What each rank had as its own does not carry over, and keeps "
             f"its present value: {', '.join(self.left)}."
         )
+
+    def _take_own_versions(self, tree: Any, notes: dict[str, Any]) -> None:
+        """Rank 0's versions serve any other job, and a process that cannot tell its rank."""
+        try:
+            group = self._group()
+        except Error:
+            return
+        own = notes["unsynced"][group.rank] if group.size == self._ranks else {}
+        aliases = notes.get("aliases", {})
+        for leaf in trees.leaves(tree):
+            leaf[1] = own.get(aliases.get(leaf[1], leaf[1]), leaf[1])
 
     def _narrow(self, node: Any, template: Any, path: paths.Path) -> None:
         if not isinstance(node, list) or len(path) > paths.DEEPEST:

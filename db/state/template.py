@@ -13,7 +13,7 @@ import numpy as np
 
 from blobnet.db import interrupts
 from blobnet.db.errors import CorruptDBError, Error, warn
-from blobnet.db.groups import Group
+from blobnet.db.ranks.groups import Group
 from blobnet.db.snapshot import BlobStore
 from blobnet.db.state import adapters, marks, misfits, paths, stores, wrappers
 from blobnet.db.state.adapters.base import TIED, Holder, Leaf, Names, Stage
@@ -152,6 +152,7 @@ class Fit:
         (self._first_writes if first else self._writes).append(change)
 
     def fill(self, leaf: Leaf, saved: Saved) -> bool:
+        saved = leaf.wanted(saved)
         if (identity := leaf.identity()) not in self._claimed:
             self._fills.append((leaf, saved))
         return self._claimed.setdefault(identity, saved).has_bits_of(saved)

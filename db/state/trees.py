@@ -146,6 +146,11 @@ def is_per_rank(node: Any) -> bool:
     return isinstance(node, list) and node[:1] == ["ranks"]
 
 
+def is_spread(node: Any) -> bool:
+    """Such a node is never stored: the ranks' are joined into one dict."""
+    return isinstance(node, list) and node[:1] == ["spread"]
+
+
 def described(node: Any) -> str:
     """Say all that a node does itself, leaving out its children."""
     match node:

@@ -5,13 +5,15 @@ import functools
 from collections.abc import Callable
 from typing import TypeVar
 
-from blobnet.db import drivers, interrupts, mpi
+from blobnet.db import drivers, interrupts
 from blobnet.db.errors import CorruptDBError, Error
-from blobnet.db.groups import Communicator, Group
+from blobnet.db.ranks import jobs
+from blobnet.db.ranks.groups import Communicator, Group
 from blobnet.db.records.catalog import Db
 from blobnet.db.records.chunking import Options
 from blobnet.db.records.inventory import Inventory
 from blobnet.db.records.writing import write_db
+from blobnet.db.state import adapters
 from blobnet.db.state.flattening import Flat
 
 Result = TypeVar("Result")
@@ -22,10 +24,14 @@ _ATTEMPTS = 100
 def group_for(db_type: str, communicator: Communicator | None = None) -> Group | None:
     """Give the ranks that write a db of this type together; None if it is not sharded."""
     if db_type == drivers.SHARDS:
-        return mpi.group_of(communicator)
+        return jobs.group_of(communicator)
     if communicator is not None:
         raise Error(f"Ranks cannot write a {db_type} together. Pass db_type='shards' with `group`.")
     return None
+
+
+def needs_all_ranks(state: object) -> bool:
+    return jobs.of_a_framework() is not None and adapters.is_distributed(state)
 
 
 def write(

@@ -6,7 +6,7 @@ import enum
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ import numpy as np
 from blobnet.db import interrupts, locations, threads
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import warn
-from blobnet.db.groups import ALONE
+from blobnet.db.ranks.groups import ALONE
 from blobnet.db.state.flattening import Flat
+from blobnet.db.state.portions import Portion
 
 _COPY_AT_ONCE = 1 << 23
 
@@ -24,33 +25,38 @@ class Buffers:
     """Copies of arrays, in memory kept for the next copy: fresh pages cost more than copying."""
 
     def __init__(self) -> None:
-        self._spare: dict[str, Any] = {}
+        self._kept: dict[Hashable, Tensor] = {}
 
-    def copy(self, blobs: Mapping[str, Any]) -> dict[str, Any]:
-        """Give a snapshot of `blobs`, valid until the next. All but arrays are immutable."""
+    def copy(self, flat: Flat) -> dict[str, Any]:
+        """Give a snapshot of its blobs, valid until the next. All but arrays are immutable."""
         # Given up meanwhile, so that a copy which is cut short leaves nothing to be used again.
-        spare, self._spare = self._spare, {}
-        copies: dict[str, Any] = {}
-        threads.run(_copying(blobs, spare, copies))
-        self._spare = dict(copies)
-        return copies
+        spare, self._kept = self._kept, {}
+        kept: dict[Hashable, Tensor] = {}
+        tasks: list[Callable[[], None]] = []
 
+        def copy(key: Hashable, array: Tensor) -> Tensor:
+            room = spare.pop(key, None)
+            if room is None or (room.shape, room.dtype) != (array.shape, array.dtype):
+                room = np.empty(array.shape, array.dtype)
+            if array.nbytes < _COPY_AT_ONCE // 64:
+                room[...] = array
+            else:
+                tasks.extend(_copy_in_parts(room, array))
+            kept[key] = room
+            return room
 
-def _copying(
-    blobs: Mapping[str, Any], spare: dict[str, Any], copies: dict[str, Any]
-) -> Iterator[Callable[[], None]]:
-    for name, blob in blobs.items():
-        if not isinstance(blob, np.ndarray):
-            copies[name] = blob
-            continue
-        copy = spare.pop(name, None)
-        if type(copy) is not np.ndarray or (copy.shape, copy.dtype) != (blob.shape, blob.dtype):
-            copy = np.empty(blob.shape, blob.dtype)
-        copies[name] = copy
-        if blob.nbytes < _COPY_AT_ONCE // 64:
-            copy[...] = blob
-        else:
-            yield from _copy_in_parts(copy, blob)
+        snapshot = dict(flat.blobs)
+        for name, blob in flat.blobs.items():
+            if name in flat.steady:
+                continue
+            if isinstance(blob, np.ndarray):
+                snapshot[name] = copy(name, blob)
+            elif isinstance(blob, Portion):
+                boxes = {box: copy((name, box), array) for box, array in blob.boxes.items()}
+                snapshot[name] = blob._replace(boxes=boxes)
+        threads.run(tasks)
+        self._kept = kept
+        return snapshot
 
 
 def _copy_in_parts(copy: Tensor, blob: Tensor) -> Iterator[Callable[[], None]]:
@@ -153,7 +159,7 @@ class Saver:
             _tell(write(flat))
             return
         try:
-            copies = group.each(lambda: self._buffers.copy(flat.blobs), "saving")
+            copies = group.each(lambda: self._buffers.copy(flat), "saving")
         except BaseException:
             twin.close()
             raise

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from blobnet.db import storage
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed, warn
-from blobnet.db.groups import Group
+from blobnet.db.ranks.groups import Group
 from blobnet.db.records.inventory import Inventory
 from blobnet.db.records.reading import no_records
 from blobnet.db.snapshot import BlobStore

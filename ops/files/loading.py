@@ -5,9 +5,10 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from blobnet.db import drivers, dtypes, locations, mpi, storage
+from blobnet.db import drivers, dtypes, locations, storage
 from blobnet.db.cursor import Cursor
 from blobnet.db.errors import MissingBlobError, did_you_mean, listed, warn
+from blobnet.db.ranks import jobs
 from blobnet.db.records.inventory import Inventory, Loaded
 from blobnet.db.records.reading import Load, no_records
 from blobnet.db.state import narrowing, trees
@@ -117,11 +118,11 @@ def _read(wanted: Callable[[str], bool] | None, enough: int | None, source: Inve
     if source.format != drivers.SHARDS:
         return source.load(wanted, enough=enough)
     with trees.checking(location):
-        own = narrowing.blob_names(source.notes, mpi.world)
+        own = narrowing.blob_names(source.notes, jobs.world)
     if own and not any(own.values()):
         warn(
             f"{location} is from a job of size {source.notes['ranks']}. What each rank had as its "
-            f"own, such as {min(own)!r}, does not carry over to size {mpi.world().size}."
+            f"own, such as {min(own)!r}, does not carry over to size {jobs.world().size}."
         )
 
     def is_wanted(stored: str) -> bool:

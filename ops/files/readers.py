@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from blobnet.db import drivers, dtypes, mpi
+from blobnet.db import drivers, dtypes
 from blobnet.db.cursor import Cursor
 from blobnet.db.drivers.base import Buffer
 from blobnet.db.errors import CorruptDBError
 from blobnet.db.format import wire
-from blobnet.db.groups import ALONE
 from blobnet.db.proto.blob_pb2 import DBReaderProto
+from blobnet.db.ranks import jobs
+from blobnet.db.ranks.groups import ALONE
 from blobnet.db.records import codecs, single
 from blobnet.runtime import MANY, Error, Tensor, no_gradient, operator
 
@@ -148,7 +149,7 @@ def tensor_protos_db_input(
     """
     if batch_size < 0:
         raise Error(f"batch_size must be 0 or more, not {batch_size}")
-    ranks = mpi.world() if by_rank else ALONE
+    ranks = jobs.world() if by_rank else ALONE
     records = reader.read(batch_size or 1, ranks.rank, ranks.size)
     rows = [_tensors_in(reader, key, value, outputs) for key, value in records]
     if not batch_size:

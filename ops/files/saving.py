@@ -11,8 +11,8 @@ from google.protobuf.message import DecodeError
 
 from blobnet.db import drivers, interrupts, locations, storage
 from blobnet.db.drivers import local
-from blobnet.db.groups import ALONE, Group
 from blobnet.db.proto.blob_pb2 import BlobSerializationOptions, SerializationOptions
+from blobnet.db.ranks.groups import ALONE, Group
 from blobnet.db.records.chunking import DEFAULT_CHUNK_SIZE, WHOLE, Options
 from blobnet.db.runs.owner import Call, Run
 from blobnet.db.runs.patterns import Pattern

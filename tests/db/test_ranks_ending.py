@@ -54,13 +54,13 @@ def test_a_slow_rank_is_waited_for_though_a_rank_of_another_group_has_ended():
         3,
         """
         import time
-        blobnet.db.mpi._PATIENCE = 0
+        blobnet.db.ranks.mpi._PATIENCE = 0
         pair = MPI.COMM_WORLD.Split(rank > 0)
         if rank:
             time.sleep(rank - 1)
             blobnet.save("db", {"who": blobnet.PerRank(rank)}, "shards", group=pair)
         """,
-        first="import blobnet.db.mpi",
+        first="import blobnet.db.ranks.mpi",
     )
     assert blobnet.load("db") == {"who": [1, 2]}
 
@@ -121,7 +121,7 @@ def test_what_is_too_large_for_one_call_is_exchanged_in_several():
     told = on_ranks(
         3,
         """
-        from blobnet.db import mpi
+        from blobnet.db.ranks import mpi
 
         class Narrow(MPI.Intracomm):
             def allgather(self, value):

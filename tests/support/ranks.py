@@ -1,12 +1,14 @@
-"""Real MPI ranks, on loopback."""
+"""Real ranks on loopback: MPI's, torch.distributed's and jax.distributed's."""
 
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -16,12 +18,29 @@ from support import processes
 _ON_LOOPBACK = ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
 _TRANSPORT = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
 
-_PRELUDE = """
-import json, os, sys, warnings
-import numpy as np
+_MPI = """
 from mpi4py import MPI
 import blobnet
 rank, size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
+"""
+_TORCH = """
+import blobnet, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+rank, size = dist.get_rank(), dist.get_world_size()
+"""
+_JAX = """
+import blobnet, jax
+rank, size = int(os.environ["JAX_RANK"]), int(os.environ["JAX_SIZE"])
+jax.config.update("jax_cpu_collectives_implementation", "gloo")
+if size > 1:
+    jax.distributed.initialize(
+        os.environ["JAX_ADDRESS"], size, rank, cluster_detection_method="deactivate",
+        coordinator_bind_address=os.environ["JAX_ADDRESS"], heartbeat_timeout_seconds=20,
+    )
+"""
+_PRELUDE = """
+import json, os, sys, warnings
+import numpy as np
 
 def tell(value):
     with open(os.path.join(os.environ["TOLD"], str(rank)), "a") as file:
@@ -45,7 +64,7 @@ def on_ranks(count, script, *arguments, check=True, first=""):
     launcher = shutil.which("mpiexec", path=os.path.dirname(sys.executable))
     if launcher is None:
         pytest.skip("this environment has no mpiexec: pip install mpich")
-    command = processes.command(first + _PRELUDE + textwrap.dedent(script), arguments)
+    command = processes.command(first + _PRELUDE + _MPI + textwrap.dedent(script), arguments)
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(
             [launcher, *_ON_LOOPBACK, "-n", str(count), *command],
@@ -56,6 +75,49 @@ def on_ranks(count, script, *arguments, check=True, first=""):
         )
         told = [_told(Path(folder, str(rank))) for rank in range(count)]
     assert not (check and done.returncode), done.stdout + done.stderr
+    return told if check else (told, done)
+
+
+def on_torch(count, script, *arguments, check=True):
+    """As `on_ranks`, on gloo, with `torch` and `dist`. The environment is that of torchrun.
+
+    Unless `check`, the finished processes are given too. No launcher ends those that are left.
+    """
+    pytest.importorskip("torch")
+    job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "OMP_NUM_THREADS": "1"}
+    job |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count), "GLOO_SOCKET_IFNAME": "lo"}
+    each = [job | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(count)]
+    return _side_by_side(each, _TORCH + textwrap.dedent(script), arguments, check)
+
+
+def on_jax(count, script, *arguments, devices=2, check=True):
+    """As `on_torch`, with `jax`. Each process has that many `devices`."""
+    pytest.importorskip("jax")
+    job = {"JAX_ADDRESS": f"127.0.0.1:{free_port()}", "JAX_SIZE": str(count)}
+    job |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    each = [job | {"JAX_RANK": str(rank)} for rank in range(count)]
+    return _side_by_side(each, _JAX + textwrap.dedent(script), arguments, check)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def _side_by_side(environments, script, arguments, check):
+    command = processes.command(_PRELUDE + script, arguments)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(environments)) as pool:
+
+        def run(own):
+            environment = processes.environment() | own | {"TOLD": folder}
+            return subprocess.run(
+                command, capture_output=True, text=True, timeout=400, env=environment
+            )
+
+        done = list(pool.map(run, environments))
+        told = [_told(Path(folder, str(rank))) for rank in range(len(done))]
+    failures = [each.stdout + each.stderr for each in done if each.returncode]
+    assert not (check and failures), "\n".join(failures)
     return told if check else (told, done)
 
 

@@ -14,8 +14,8 @@ from blobnet.db.access import entries, opening
 from blobnet.db.drivers import filesystem
 from blobnet.db.drivers.local import Replacement
 from blobnet.db.errors import Error, listed, warn
-from blobnet.db.groups import ALONE
 from blobnet.db.notebook import counted
+from blobnet.db.ranks.groups import ALONE
 from blobnet.db.records.deferred import Deferred
 from blobnet.db.records.inventory import Inventory, Item
 from blobnet.db.state import pruning, trees

@@ -1,5 +1,6 @@
 """One adapter for each framework. A framework counts only if the caller has imported it."""
 
+import contextlib
 import importlib
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -48,6 +49,26 @@ def entries(value: Any, of_holder: Callable[[Holder], Mapping[Any, Any]]) -> Map
     if type(value) is not dict and isinstance(holder := adapt(value), Holder):
         return of_holder(holder)
     return value if isinstance(value, Mapping) else {}
+
+
+def is_distributed(value: Any, depth: int = 0, seen: dict[int, Any] | None = None) -> bool:
+    """Tell whether a state holds an array that belongs to several processes."""
+    seen = {} if seen is None else seen
+    if id(value) in seen or depth > paths.DEEPEST or type(value) in (bool, int, float, str):
+        return False
+    seen[id(value)] = value
+    adapter = None if type(value) in (dict, list, tuple) else adapt(value)
+    if adapter is not None and adapter.is_distributed():
+        return True
+    held = entries(value, _held_by).values()
+    return any(is_distributed(member, depth + 1, seen) for member in held)
+
+
+def _held_by(holder: Holder) -> Mapping[Any, Any]:
+    # If an object cannot give its state, the save or the restore will say so.
+    with contextlib.suppress(Exception):
+        return holder.members() or {"state": holder.state()}
+    return {}
 
 
 def new_audit() -> Callable[[Any, Mapping[str, Any]], Iterable[str]]:

@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeAlias
 
 from blobnet.db.dtypes import Tensor
 from blobnet.db.state.paths import Path
+from blobnet.db.state.portions import Portion
 from blobnet.db.state.saved import Saved
 
 # JSON data that is stored beside a value, and must come back with it.
@@ -99,6 +100,18 @@ class Leaf(abc.ABC):
     def on_host(self) -> Tensor:
         """Give its elements, without a copy if they are on the host. Raises `TypeError`."""
 
+    def is_distributed(self) -> bool:
+        """Whether it belongs to several processes, which must then save it together."""
+        return False
+
+    def portion(self) -> Portion | None:
+        """For a sharded save: give the boxes that lie here, if it is not in one piece."""
+        return None
+
+    def is_steady(self) -> bool:
+        """Whether what `on_host` and `portion` give never changes, and so need not be copied."""
+        return False
+
     def traits(self) -> Traits:
         return {}
 
@@ -108,6 +121,10 @@ class Leaf(abc.ABC):
 
     def is_writable(self) -> bool:
         return False
+
+    def wanted(self, saved: Saved) -> Saved:
+        """Give the part of a stored array that `write` takes. No other part of it is read."""
+        return saved
 
     def write(self, saved: Saved) -> None:
         raise NotImplementedError
@@ -130,6 +147,14 @@ class Holder(abc.ABC):
     @abc.abstractmethod
     def state(self) -> Any:
         """Give what it holds, which may be anything that a state can."""
+
+    def share(self) -> Any:
+        """As `state`, when several ranks save together. This may use any of `marks`."""
+        return self.state()
+
+    def is_distributed(self) -> bool:
+        """Whether it holds a distributed array that is not among its `members`."""
+        return False
 
     def describe(self) -> str:
         return f"a {type(self.value).__name__}"

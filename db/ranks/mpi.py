@@ -11,12 +11,12 @@ from collections.abc import Iterator, Sequence
 from types import TracebackType
 from typing import Any
 
-from blobnet.db import exits
 from blobnet.db.errors import Error
-from blobnet.db.groups import ALONE, BrokenGroupError, Communicator, Group, exited
+from blobnet.db.ranks import exits
+from blobnet.db.ranks.groups import ALONE, BrokenGroupError, Communicator, Group, RankGoneError
 
-# How many processes each launcher says that it started: MPICH, Open MPI, Slurm and torchrun.
-_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "WORLD_SIZE")
+# How many processes each launcher says that it started: MPICH, Open MPI and Slurm.
+_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 # The bytes in one call. Before MPI 4, which Open MPI 5 lacks, counts and offsets have 31 bits.
 _LARGEST_CALL = 1 << 30
 # In seconds: how long a rank waits before it asks whether another has exited, and its longest nap.
@@ -57,6 +57,12 @@ class MPIGroup(Group):
                 join_bytes(self.communicator, memoryview(data), sizes, joined)
                 parts = _cut(joined, sizes)
         return list(map(pickle.loads, parts))
+
+    def _collect(self, offer: Any) -> Sequence[Any]:
+        return self.communicator.gather(offer) or ()
+
+    def _deal(self, answers: Sequence[Any]) -> Any:
+        return self.communicator.scatter(answers)
 
     def _attendance(self) -> contextlib.AbstractContextManager[None]:
         return _all_present(self.communicator)
@@ -128,7 +134,7 @@ def _wait(request: Any, communicator: Any) -> None:
         waited = time.monotonic() - start
         if waited > patience:
             if (rank := exits.ended_rank(communicator)) is not None:
-                raise BrokenGroupError(exited(rank))
+                raise RankGoneError(rank)
             # Less and less often, since all ranks ask the one launcher.
             patience = 1.5 * waited
         time.sleep(min(waited / 50, _LONGEST_NAP))
@@ -162,33 +168,41 @@ def _refuse_if_finalized() -> None:
         raise BrokenGroupError(_FINALIZED)
 
 
-def group_of(communicator: Communicator | None) -> Group:
-    """Give the group of a caller's communicator, or by default of the whole job."""
-    if communicator is None:
-        return world()
+def group_of(communicator: Any) -> Group | None:
+    """Give the group of an mpi4py communicator, and None for anything else."""
     mpi: Any = sys.modules.get("mpi4py.MPI")
-    if is_mpi := isinstance(communicator, getattr(mpi, "Comm", ())):
-        _refuse_if_finalized()
-        if communicator == mpi.COMM_NULL:
-            raise Error("The group is MPI.COMM_NULL. Only the ranks of a group may make its calls.")
-    if not all(hasattr(communicator, name) for name in ("rank", "size", "allgather")):
-        raise Error(
-            f"A {type(communicator).__name__} cannot be a group. Pass an mpi4py communicator, "
-            "or an object that has `rank`, `size` and `allgather`."
-        )
-    if communicator.size == 1 or not is_mpi:
+    if mpi is None or not isinstance(communicator, mpi.Comm):
+        return None
+    _refuse_if_finalized()
+    if communicator == mpi.COMM_NULL:
+        raise Error("The group is MPI.COMM_NULL. Only the ranks of a group may make its calls.")
+    if communicator.size == 1:
         return Group(communicator)
     # Joined for any communicator, since that is what looks after a rank's end.
     everyone = world()
     return everyone if communicator == mpi.COMM_WORLD else MPIGroup(communicator)
 
 
+def is_started() -> bool:
+    """Whether the program itself uses MPI, on several ranks."""
+    return (mpi := exits.running()) is not None and mpi.COMM_WORLD.size > 1
+
+
+def is_launched() -> bool:
+    return _launched(*_SIZES) > 1 or "PMIX_RANK" in os.environ
+
+
 def world() -> Group:
     """Give all the ranks of this job. A forked child is not one of them."""
-    sizes = (os.environ.get(name, "") for name in _SIZES)
-    launched = max(map(int, filter(str.isdecimal, sizes)), default=1)
-    may_be_a_rank = launched > 1 or "PMIX_RANK" in os.environ or "mpi4py.MPI" in sys.modules
+    # torchrun's count too, or each of its processes would take itself for the whole job.
+    launched = _launched(*_SIZES, "WORLD_SIZE")
+    may_be_a_rank = launched > 1 or is_launched() or "mpi4py.MPI" in sys.modules
     return _join(launched) if may_be_a_rank and not exits.is_forked() else ALONE
+
+
+def _launched(*variables: str) -> int:
+    sizes = (os.environ.get(name, "") for name in variables)
+    return max(map(int, filter(str.isdecimal, sizes)), default=1)
 
 
 @functools.cache
@@ -198,7 +212,8 @@ def _join(launched: int) -> Group:
     except (ImportError, RuntimeError) as error:
         raise Error(
             f"This process is one of several, and working with the others needs MPI ({error}). "
-            "Run `pip install 'blobnet[mpi]'`."
+            "Run `pip install 'blobnet[mpi]'`; or, in a job of torch.distributed or "
+            "jax.distributed, initialize that first."
         ) from error
     if MPI.Is_finalized() and launched == 1 and "PMIX_RANK" not in os.environ:
         return ALONE

@@ -42,7 +42,7 @@ def watch() -> None:
 
 def watch_finalize() -> None:
     global _is_watched
-    if not _is_watched and (mpi := _running()):
+    if not _is_watched and (mpi := running()):
         _is_watched = True
         # MPI.Finalize starts by deleting these attributes, which is MPI's way to give warning.
         mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=_before_finalize), None)
@@ -72,7 +72,7 @@ class _AfterImport:
         watch_finalize()
 
 
-def _running() -> Any:
+def running() -> Any:
     mpi: Any = sys.modules.get(_MPI)
     return (
         mpi if mpi and not is_forked() and mpi.Is_initialized() and not mpi.Is_finalized() else None
@@ -89,7 +89,7 @@ def _before_finalize(*_: object) -> None:
 
 def _give_notice() -> None:
     global _has_given_notice
-    if _has_given_notice or not (mpi := _running()) or mpi.COMM_WORLD.size == 1:
+    if _has_given_notice or not (mpi := running()) or mpi.COMM_WORLD.size == 1:
         return
     _has_given_notice = True
     rank = mpi.COMM_WORLD.rank
@@ -102,7 +102,7 @@ def _give_notice() -> None:
 
 def ended_rank(communicator: Any) -> int | None:
     """Give a rank of `communicator` that has given notice, if there is one."""
-    mpi = _running()
+    mpi = running()
     if (first := _look_up(mpi, _FIRST)) is None:
         return None
     members, everyone = communicator.Get_group(), mpi.COMM_WORLD.Get_group()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from blobnet.db.errors import Error
 
 Result = TypeVar("Result")
+Answer = TypeVar("Answer")
 
 
 class Communicator(Protocol):
@@ -31,8 +32,10 @@ class BrokenGroupError(Error):
     """The ranks can never meet again."""
 
 
-def exited(rank: int) -> str:
-    return f"Rank {rank} has exited. Every rank must make the same calls."
+class RankGoneError(BrokenGroupError):
+    def __init__(self, rank: int, is_silent: bool = False) -> None:
+        what = "has stopped answering" if is_silent else "has exited"
+        super().__init__(f"Rank {rank} {what}. Every rank must make the same calls.")
 
 
 class Group:
@@ -77,9 +80,33 @@ class Group:
         result: Result = results[0]
         return result
 
+    def confer(
+        self,
+        work: Callable[[], Result],
+        decide: Callable[[Sequence[Result]], Sequence[Answer]],
+        doing: str = "",
+    ) -> Answer:
+        """Run `work` on every rank. From the results, rank 0 must `decide` an answer for each.
+
+        No other rank need hear them all, which would cost the square of their number.
+        """
+        offer = self.each(work, doing)
+        if self.size == 1:
+            return decide([offer])[0]
+
+        def hear() -> Sequence[Answer]:
+            offers = self._collect(offer)
+            return () if self.rank else decide(offers)
+
+        answer: Answer = self._deal(self.each(hear, doing))
+        return answer
+
+    def call_roll(self, doing: str) -> None:
+        """Begin a user's call. Raise, and do not wait, if rank 0 seems to be making it alone."""
+
     def leave(self) -> None:
         """Tell the others, who would otherwise wait for ever, that this rank is exiting."""
-        self._exchange(_Report(_LEAVING))
+        self._exchange(LEAVING)
 
     def twin(self) -> "Group | None":
         """Give a group of the same ranks for another thread to use and `close`, if that can be."""
@@ -98,6 +125,13 @@ class Group:
         reports: Sequence[Any] = self.communicator.allgather(report)
         return reports
 
+    def _collect(self, offer: Any) -> Sequence[Any]:
+        """Give rank 0 every rank's offer. This and `_deal` come right after an exchange."""
+        return self.gather(lambda: offer)
+
+    def _deal(self, answers: Sequence[Any]) -> Any:
+        return self.first(lambda: answers)[self.rank]
+
     def _exchange(self, report: _Report) -> Sequence[_Report]:
         self._exchanges += 1
         try:
@@ -105,8 +139,8 @@ class Group:
         except BrokenGroupError as error:
             reports, self._left = [], str(error)
         for rank, other in enumerate(reports):
-            if other.doing == _LEAVING:
-                self._left = exited(rank)
+            if other.doing == LEAVING.doing:
+                self._left = str(RankGoneError(rank))
         problem = self._left or _mismatch(reports)
         if problem and not any(other.failure for other in reports):
             reports = [_Report("", failure=(Error, problem))]
@@ -115,7 +149,7 @@ class Group:
         return reports
 
 
-_LEAVING = "exiting"
+LEAVING = _Report("exiting")
 
 
 def _mismatch(reports: Sequence[_Report]) -> str | None:
