@@ -141,6 +141,8 @@ class Group:
         for rank, other in enumerate(reports):
             if other.doing == LEAVING.doing:
                 self._left = str(RankGoneError(rank))
+        if any(other.doing == GONE_ON.doing for other in reports):
+            self._left = _mismatch(reports)
         problem = self._left or _mismatch(reports)
         if problem and not any(other.failure for other in reports):
             reports = [_Report("", failure=(Error, problem))]
@@ -150,6 +152,7 @@ class Group:
 
 
 LEAVING = _Report("exiting")
+GONE_ON = _Report("further on in the training")
 
 
 def _mismatch(reports: Sequence[_Report]) -> str | None:

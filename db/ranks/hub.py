@@ -2,14 +2,17 @@
 
 import contextlib
 import itertools
+import json
 import pickle
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from blobnet.db import interrupts
 from blobnet.db.errors import Error
-from blobnet.db.ranks.groups import LEAVING, BrokenGroupError, Group, RankGoneError
+from blobnet.db.ranks import lookout
+from blobnet.db.ranks.groups import GONE_ON, LEAVING, BrokenGroupError, Group, RankGoneError
 
 # In seconds: how long rank 0 waits for a first other rank to make a call, and its longest nap.
 _PATIENCE, _LONGEST_NAP = 30.0, 0.02
@@ -26,6 +29,9 @@ class Engine(Protocol):
     rank: int
     size: int
 
+    def connect(self, patience: float) -> bool:
+        """Be ready for messages; or on rank 0, give false if no other came in so many seconds."""
+
     def send(self, rank: int, channel: int, data: bytes) -> None: ...
 
     def receive(self, rank: int, channel: int) -> bytes: ...
@@ -33,7 +39,19 @@ class Engine(Protocol):
     def post(self, key: str, value: str) -> str:
         """Set a key unless it is set, and give the value that it then has."""
 
-    def is_posted(self, key: str) -> bool: ...
+    def read(self, key: str) -> str | None: ...
+
+    def collectives(self) -> Mapping[str, int]:
+        """Count the training's own collectives that this rank has begun, by group, if it can."""
+
+
+def comes_true(condition: Callable[[], object], seconds: float) -> bool:
+    start = time.monotonic()
+    while not condition():
+        if (waited := time.monotonic() - start) > seconds:
+            return False
+        time.sleep(min(waited / 20, _LONGEST_NAP))
+    return True
 
 
 class HubGroup(Group):
@@ -41,27 +59,64 @@ class HubGroup(Group):
         super().__init__()
         self.engine, self.rank, self.size = engine, engine.rank, engine.size
         self._channel, self._twins = channel, itertools.count(1)
+        # Held during an exchange, which the lookout's thread may make too.
+        self._speaking = threading.RLock()
+        self._last_seen: object = None
 
     def twin(self) -> Group | None:
         return None if self._left else HubGroup(self.engine, next(self._twins))
 
     def call_roll(self, doing: str) -> None:
-        key, start = f"came/{self._exchanges}", time.monotonic()
+        if not (self._left or self._is_joined()):
+            raise Error(
+                f"Rank 0 is {doing}, but no other of the {self.size} ranks has joined it in "
+                f"{_PATIENCE:.0f} s. Make the call on every rank, after a barrier if they may "
+                "be that late. Rank 0 alone can load anything with blobnet.load, and can save "
+                "a state that has no distributed tensors, without db_type='shards'."
+            )
+
+    def _is_joined(self) -> bool:
+        if not self.engine.connect(_PATIENCE):
+            return False
+        key = f"came/{self._exchanges}"
         if self.rank:
-            self.engine.post(key, "here")
-        while not (self.rank or self._left or self.engine.is_posted(key)):
-            if (waited := time.monotonic() - start) > _PATIENCE:
-                raise Error(
-                    f"Rank 0 is {doing}, but no other of the {self.size} ranks has joined it in "
-                    f"{_PATIENCE:.0f} s. Make the call on every rank, after a barrier if they may "
-                    "be that late. Rank 0 alone can load anything with blobnet.load, and can save "
-                    "a state that has no distributed tensors, without db_type='shards'."
-                )
-            time.sleep(min(waited / 20, _LONGEST_NAP))
+            return bool(self.engine.post(key, "here"))
+        return comes_true(lambda: self.engine.read(key), _PATIENCE)
+
+    def look_around(self) -> None:
+        """Undo a deadlock: some ranks wait in a call, and this one for them in a later collective.
+
+        Those that wait post their counts of collectives. A rank with a higher count has gone past
+        the call, and answers for itself, as do all that see it do so.
+        """
+        counts, exchanges = self.engine.collectives(), self._exchanges
+        before, self._last_seen = self._last_seen, (exchanges, counts)
+        if before != self._last_seen or self._left or not counts:
+            return
+        if not self._speaking.acquire(blocking=False):
+            self.engine.post(f"waiting/{exchanges}", json.dumps(counts))
+            return
+        try:
+            turn = self._exchanges + 1
+            theirs = json.loads(self.engine.read(f"waiting/{turn}") or "{}")
+            is_past = any(counts.get(name, 0) > count for name, count in theirs.items())
+            if is_past or (theirs and self.engine.read(f"missed/{turn}")):
+                self.engine.post(f"missed/{turn}", "by some")
+                self._exchange(GONE_ON)
+        finally:
+            self._speaking.release()
+
+    def _exchange(self, report: Any) -> Sequence[Any]:
+        with self._speaking:
+            if not (self._exchanges or self._channel):
+                lookout.watch(self)
+            return super()._exchange(report)
 
     def _allgather(self, report: Any) -> Sequence[Any]:
         data = _pickled(report)
         with self._in_step():
+            if not self.engine.connect(LONGEST_WAIT):
+                raise RankGoneError(1, is_silent=True)
             if self.rank:
                 self.engine.send(0, self._channel, data)
                 parts = pickle.loads(self.engine.receive(0, self._channel))

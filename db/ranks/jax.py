@@ -5,7 +5,7 @@ import collections
 import contextlib
 import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -49,6 +49,9 @@ class _Coordinator:
         self._counts[route := f"blobnet/{channel}/{sender}/{receiver}"] += 1
         return f"{route}/{self._counts[route]}"
 
+    def connect(self, patience: float) -> bool:
+        return True
+
     def send(self, rank: int, channel: int, data: bytes) -> None:
         with _reaching_the_coordinator():
             self._client.key_value_set_bytes(self._next_key(self.rank, rank, channel), data)
@@ -63,7 +66,7 @@ class _Coordinator:
             # Only after one more try, since it may have sent the message just before it exited.
             if has_exited:
                 break
-            has_exited = self.is_posted(f"exited/{rank}")
+            has_exited = self.read(f"exited/{rank}") is not None
         raise RankGoneError(rank, is_silent=not has_exited)
 
     def post(self, key: str, value: str) -> str:
@@ -73,11 +76,13 @@ class _Coordinator:
         with _reaching_the_coordinator():
             return str(self._client.key_value_try_get(f"blobnet/{key}"))
 
-    def is_posted(self, key: str) -> bool:
+    def read(self, key: str) -> str | None:
         with _reaching_the_coordinator(expecting="NOT_FOUND"):
-            self._client.key_value_try_get(f"blobnet/{key}")
-            return True
-        return False
+            return str(self._client.key_value_try_get(f"blobnet/{key}"))
+        return None
+
+    def collectives(self) -> Mapping[str, int]:
+        return {}
 
 
 @contextlib.contextmanager
