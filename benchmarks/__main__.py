@@ -10,7 +10,17 @@ import sys
 import warnings
 from pathlib import Path
 
-from benchmarks import formats, growth, inference, ranks, resume, states, storage_at_scale, training
+from benchmarks import (
+    formats,
+    growth,
+    inference,
+    planning,
+    ranks,
+    resume,
+    states,
+    storage_at_scale,
+    training,
+)
 from benchmarks.racing import Row, report
 
 RACES = {
@@ -28,6 +38,7 @@ RACES = {
         training.first_use,
         ranks.ranks,
         storage_at_scale.shards_and_s3,
+        planning.planning_at_scale,
         growth.growth,
     )
 }

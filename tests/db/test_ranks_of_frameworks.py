@@ -12,6 +12,7 @@ import pytest
 
 import blobnet
 from support import processes
+from support.hosts import two_hosts
 from support.ranks import free_port, on_jax, on_torch
 from support.storage import assert_same
 
@@ -206,21 +207,40 @@ def test_a_rank_that_exits_leaves_none_waiting(on_job):
     assert blobnet.Checkpointer("run").steps() == [1, 2]
 
 
-@pytest.mark.parametrize("victim", [0, 1])
-def test_a_rank_that_is_killed_in_mid_save_leaves_the_last_step_whole(victim):
-    script = f"""
+def save_until_killed(victim):
+    return f"""
         from blobnet.db.shards import writing
+        write = writing._write_parts
+        state = {{"w": blobnet.Slice(np.zeros(2), 2 * rank, 4)}}
         with blobnet.Checkpointer("run", db_type="shards") as run:
-            for step in (1, 2):
-                run.save(step, {{"w": blobnet.Slice(np.full(2, step), 2 * rank, 4)}})
+            found = run.restore(state)
+            for _ in range(2):
+                state["w"].array += 1
+                run.save(int(state["w"].array[0]), state)
                 tell(failure_of(run.wait))
-                if rank == {victim}:
-                    writing._write_parts = lambda *_: os.kill(os.getpid(), 9)
+                if rank == {victim} and not found:
+                    writing._write_parts = lambda *job: write(*job) or os.kill(os.getpid(), 9)
         """
-    told, done = on_torch(2, script, check=False)
-    assert done[victim].returncode == -signal.SIGKILL
-    assert f"Rank {victim} has exited" in told[1 - victim][1]
-    assert_same(blobnet.Checkpointer("run").restore().state, {"w": np.full(4, 1)})
+
+
+def test_rank_0_is_killed_in_mid_save_and_the_last_step_is_whole():
+    told, done = on_torch(2, save_until_killed(0), check=False)
+    assert done[0].returncode == -signal.SIGKILL
+    assert "Rank 0 has exited" in told[1][1]
+    assert_same(blobnet.load("run"), {"w": np.full(4, 1.0)})
+
+
+@ENGINES
+def test_a_rank_on_another_host_is_killed_in_mid_save_and_the_job_resumes(on_job):
+    with two_hosts() as hosts:
+        told, done = on_job(2, save_until_killed(1), check=False, hosts=hosts)
+        assert done[1].returncode == -signal.SIGKILL
+        # JAX ends the processes that are left once it misses a heartbeat.
+        assert done[0].returncode if on_job is on_jax else "Rank 1 has exited" in told[0][1]
+        assert blobnet.Checkpointer("run").steps() == [1]
+        on_job(2, save_until_killed(1), hosts=hosts)
+    assert len(os.listdir("run")) == 3
+    assert_same(blobnet.load("run"), {"w": np.full(4, 3.0)})
 
 
 def test_a_rank_that_skips_a_save_and_goes_on_to_a_collective_is_no_deadlock():

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from support import processes
+from support.hosts import LOOPBACK
 
 _ON_LOOPBACK = ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
 _TRANSPORT = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
@@ -78,25 +79,28 @@ def on_ranks(count, script, *arguments, check=True, first=""):
     return told if check else (told, done)
 
 
-def on_torch(count, script, *arguments, check=True):
+def on_torch(count, script, *arguments, check=True, hosts=None):
     """As `on_ranks`, on gloo, with `torch` and `dist`. The environment is that of torchrun.
 
     Unless `check`, the finished processes are given too. No launcher ends those that are left.
     """
     pytest.importorskip("torch")
-    job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "OMP_NUM_THREADS": "1"}
-    job |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count), "GLOO_SOCKET_IFNAME": "lo"}
+    first = (hosts := hosts or [LOOPBACK] * count)[0]
+    job = {"MASTER_ADDR": first.address, "MASTER_PORT": str(free_port()), "OMP_NUM_THREADS": "1"}
+    job |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count)}
+    job |= {"GLOO_SOCKET_IFNAME": first.interface}
     each = [job | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(count)]
-    return _side_by_side(each, _TORCH + textwrap.dedent(script), arguments, check)
+    return _side_by_side(hosts, each, _TORCH + textwrap.dedent(script), arguments, check)
 
 
-def on_jax(count, script, *arguments, devices=2, check=True):
+def on_jax(count, script, *arguments, devices=2, check=True, hosts=None):
     """As `on_torch`, with `jax`. Each process has that many `devices`."""
     pytest.importorskip("jax")
-    job = {"JAX_ADDRESS": f"127.0.0.1:{free_port()}", "JAX_SIZE": str(count)}
+    first = (hosts := hosts or [LOOPBACK] * count)[0]
+    job = {"JAX_ADDRESS": f"{first.address}:{free_port()}", "JAX_SIZE": str(count)}
     job |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
     each = [job | {"JAX_RANK": str(rank)} for rank in range(count)]
-    return _side_by_side(each, _JAX + textwrap.dedent(script), arguments, check)
+    return _side_by_side(hosts, each, _JAX + textwrap.dedent(script), arguments, check)
 
 
 def free_port():
@@ -104,17 +108,21 @@ def free_port():
         return server.getsockname()[1]
 
 
-def _side_by_side(environments, script, arguments, check):
+def _side_by_side(hosts, environments, script, arguments, check):
     command = processes.command(_PRELUDE + script, arguments)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(environments)) as pool:
 
-        def run(own):
+        def run(host, own):
             environment = processes.environment() | own | {"TOLD": folder}
             return subprocess.run(
-                command, capture_output=True, text=True, timeout=400, env=environment
+                [*host.entry, *command],
+                capture_output=True,
+                text=True,
+                timeout=400,
+                env=environment,
             )
 
-        done = list(pool.map(run, environments))
+        done = list(pool.map(run, hosts, environments))
         told = [_told(Path(folder, str(rank))) for rank in range(len(done))]
     failures = [each.stdout + each.stderr for each in done if each.returncode]
     assert not (check and failures), "\n".join(failures)
