@@ -123,9 +123,14 @@ def joined_notes(location: str, notes: dict[str, Any], own: Sequence[OwnNotes]) 
 def _joined_node(location: str, path: paths.Path, nodes: list[Any]) -> list[Any]:
     if trees.is_per_rank(nodes[0]):
         return ["ranks", *(node[1] for node in nodes)]
+    if (found := len({node[1] for node in nodes})) < (parts := nodes[0][2]):
+        raise Error(
+            f"Cannot save to {location}: {paths.as_code(path)} is spread over {parts} ranks, and "
+            f"only {found} of those are saving. Put them all in the group."
+        )
     entries: dict[Any, tuple[Any, Any]] = {}
     for rank, node in enumerate(nodes):
-        for key, key_node, child in trees.children(["dict", *node[1:]]):
+        for key, key_node, child in trees.children(["dict", *node[3:]]):
             if entries.setdefault(key, (key_node, child))[1] != child:
                 raise Error(
                     f"Cannot save to {location}: rank {rank} disagrees with an earlier one about "

@@ -239,7 +239,7 @@ class _Flattening:
                 return self._slice(mark, path)
             self._is_own = True
             if isinstance(mark, Spread):
-                return ["spread", *self._items(mark.entries.items(), path)]
+                return ["spread", mark.part, mark.parts, *self._items(mark.entries.items(), path)]
             return ["ranks", self._node(mark.value, (*path, self._group.rank))]
         finally:
             self._is_own, self._stored = False, outer

@@ -49,19 +49,26 @@ class PerRank:
 
 
 class Spread(NamedTuple):
-    """For adapters: this rank's entries of a dict. What is stored has those of all the ranks."""
+    """For adapters: this rank's entries of a dict. What is stored has those of all the ranks.
+
+    They are number `part` of `parts`, each of which some rank of the save must have.
+    """
 
     entries: Mapping[Any, Any]
+    part: int
+    parts: int
 
 
 class Unsynced(NamedTuple):
-    """For adapters: an array that may differ by rank. Rank 0's is stored, and serves any job.
+    """For adapters: an array that may differ by rank. Rank 0's is stored under its name.
 
-    With `keeps_own`, the same number of ranks gets back what each had.
+    With `keeps_own`, the same number of ranks gets back what each had. Another number gets rank
+    0's if that `serves_others` or all were alike, and otherwise `LEFT_BEHIND`.
     """
 
     array: Any
     keeps_own: bool
+    serves_others: bool = True
 
 
 # Stands in a loaded state for the own values of another number of ranks.

@@ -8,7 +8,7 @@ from blobnet.db.ranks.groups import Group
 from blobnet.db.snapshot import BlobStore
 from blobnet.db.state import adapters, paths, trees
 from blobnet.db.state.adapters.base import Holder
-from blobnet.db.state.marks import PerRank
+from blobnet.db.state.marks import PerRank, Unsynced
 from blobnet.db.state.selection import Selection
 
 
@@ -29,7 +29,8 @@ class Narrowing:
     ) -> None:
         self.left: list[str] = []
         self._ranks, self._group, self._selection = notes["ranks"], group, selection
-        if any(trees.is_per_rank(node) for _, node in trees.walk(tree)):
+        self._differing = {name for versions in notes.get("unsynced", ()) for name in versions}
+        if self._differing or any(trees.is_per_rank(node) for _, node in trees.walk(tree)):
             self._narrow(tree, template, ())
         if "unsynced" in notes:
             self._take_own_versions(tree, notes)
@@ -63,6 +64,10 @@ class Narrowing:
                 if trees.is_per_rank(found) and self._is_asked_for(inner):
                     carries = self._carries_over(paths.as_code(inner))
                     found[:] = ["own", found[1 + self._group().rank]] if carries else ["left"]
+        elif node[0] in trees.ARRAYS:
+            is_own = node[1] in self._differing and _serves_no_other(template)
+            if is_own and self._is_asked_for(path) and not self._carries_over(paths.as_code(path)):
+                node[:] = ["left"]
         elif children := trees.children(node):
             entries = _entries(template, path)
             for key, _, child in children:
@@ -89,10 +94,16 @@ def blob_names(notes: dict[str, Any], group: Callable[[], Group]) -> dict[str, s
     return names
 
 
+def _serves_no_other(template: Any) -> bool:
+    holder = adapters.adapt(template)
+    mark = holder.share() if isinstance(holder, Holder) else template
+    return isinstance(mark, Unsynced) and not mark.serves_others
+
+
 def _entries(template: Any, path: paths.Path) -> Mapping[Any, Any]:
     def held(holder: Holder) -> Mapping[Any, Any]:
         try:
-            state = holder.state()
+            state = holder.share()
         except Exception as error:
             # An object's own failure must not be taken for damage in the tree.
             raise Error(f"{paths.as_code(path)} cannot give its state: {error!r}") from error

@@ -5,26 +5,26 @@ from typing import Any
 import torch
 
 from blobnet.db.state.adapters.base import Holder, Leaf
-from blobnet.db.state.adapters.builtin import Generator
-from blobnet.db.state.adapters.pytorch import composites, loaders
+from blobnet.db.state.adapters.pytorch import composites, dtensors, loaders, zero
 from blobnet.db.state.adapters.pytorch.audit import Audit
 from blobnet.db.state.adapters.pytorch.composites import revive
+from blobnet.db.state.adapters.pytorch.generators import Generator
 from blobnet.db.state.adapters.pytorch.modules import Module
 from blobnet.db.state.adapters.pytorch.optimizers import Optimizer
-from blobnet.db.state.adapters.pytorch.tensors import Dense, build
+from blobnet.db.state.adapters.pytorch.tensors import build
 
 __all__ = ["Audit", "adapt", "build", "revive"]
 
 
 def adapt(value: Any) -> Leaf | Holder | None:
     if isinstance(value, torch.Tensor):
-        return composites.adapt(value) or Dense(value)
+        return composites.adapt(value) or dtensors.leaf_of(value)
     if isinstance(value, torch.nn.Module):
         return Module(value)
     if isinstance(value, torch.optim.Optimizer):
-        return Optimizer(value)
+        return zero.Zero(value) if zero.is_zero(value) else Optimizer(value)
     if loaders.is_stateful(value):
         return loaders.Loader(value)
     if isinstance(value, torch.Generator):
-        return Generator(value, value.get_state, value.set_state)
+        return Generator(value)
     return composites.ElementType(value) if isinstance(value, torch.dtype) else None

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import functools
 import re
 from collections.abc import Hashable, Iterator, Mapping
@@ -10,21 +11,38 @@ from typing import Any
 import torch
 
 from blobnet.db.state import wrappers
-from blobnet.db.state.adapters.base import TIED, Fit, Holder, Stage
-from blobnet.db.state.adapters.pytorch import composites, rollback, tensors
+from blobnet.db.state.adapters.base import TIED, Fit, Holder, Leaf, Stage
+from blobnet.db.state.adapters.pytorch import composites, dtensors, parallelism, rollback, tensors
+from blobnet.db.state.adapters.pytorch.dtensors import leaf_of
 from blobnet.db.state.adapters.pytorch.tensors import Dense
+from blobnet.db.state.marks import Unsynced
 from blobnet.db.state.paths import Path
 from blobnet.db.state.saved import Saved
 
 _LOADERS = ("load_state_dict", "_load_from_state_dict", "set_extra_state")
+# The wrapper for activation checkpointing, which keeps this out of its state's names.
+_UNLISTED = "_checkpoint_wrapped_module."
 _META = "is on the meta device, which holds no values. Call `to_empty` on its module"
 
 
 class Module(Holder):
     def state(self) -> Any:
+        parallelism.refuse_old_fsdp(self.value)
         return self.value.state_dict()
 
+    def share(self) -> Any:
+        """Buffers, such as batch norm's statistics, follow each rank's own batches."""
+        state, buffers = copy.copy(self.state()), parallelism.buffers(self.value)
+        for name, value in state.items() if buffers and isinstance(state, dict) else ():
+            if torch.is_tensor(value) and (identity := Dense(value).identity()) in buffers:
+                state[name] = Unsynced(value, keeps_own=buffers[identity])
+        return state
+
+    def is_distributed(self) -> bool:
+        return any(leaf_of(buffer).is_distributed() for buffer in self.value.buffers())
+
     def members(self) -> Mapping[Any, Any]:
+        parallelism.reshard(self.value)
         return dict(self.value.named_parameters(remove_duplicate=False))
 
     def fit(self, new: Any, path: Path, fit: Fit, *, in_place: bool) -> Any:
@@ -38,8 +56,21 @@ class Module(Holder):
 def _has_hooks(module: Any) -> bool:
     own = (getattr(getattr(module, name), "__func__", None) for name in _LOADERS)
     usual = (getattr(torch.nn.Module, name) for name in _LOADERS)
-    registered = module._load_state_dict_pre_hooks or module._load_state_dict_post_hooks
-    return bool(registered) or any(a is not b for a, b in zip(own, usual, strict=True))
+    registered = module._load_state_dict_pre_hooks, module._load_state_dict_post_hooks
+    is_overridden = any(a is not b for a, b in zip(own, usual, strict=True))
+    return is_overridden or any(map(_may_change_values, registered))
+
+
+def _may_change_values(hooks: Mapping[Any, Any]) -> bool:
+    return not all(parallelism.is_fsdps(hook) or _only_renames(hook) for hook in hooks.values())
+
+
+def _only_renames(hook: Any) -> bool:
+    return getattr(hook, "__qualname__", "") == "ActivationWrapper._pre_load_state_dict_hook"
+
+
+def _listed(name: str) -> str:
+    return name.replace(_UNLISTED, "")
 
 
 def _tensors_of(module: Any, prefix: str) -> Iterator[tuple[str, Any]]:
@@ -56,12 +87,12 @@ class _Load:
 
     def __init__(self, root: Any, path: Path, fit: Fit) -> None:
         self._root, self._path, self._fit = root, path, fit
-        self._live = root.state_dict()
+        self._live = Module(root).state()
         every = root.named_modules(remove_duplicate=False)
         self._modules = {name + "." * bool(name): module for name, module in every}
-        hooked = [prefix for prefix, module in self._modules.items() if _has_hooks(module)]
+        hooked = [_listed(prefix) for prefix, module in self._modules.items() if _has_hooks(module)]
         # A hook that runs after loading is there to look at the result, and may look anywhere.
-        if any(module._load_state_dict_post_hooks for module in self._modules.values()):
+        if any(_may_change_values(x._load_state_dict_post_hooks) for x in self._modules.values()):
             hooked = [""]
         self._hooked = tuple(hooked)
         self._plain = self._plain_tensors()
@@ -70,12 +101,15 @@ class _Load:
     def _is_hooked(self, name: Any) -> bool:
         return isinstance(name, str) and name.startswith(self._hooked)
 
-    def _plain_tensors(self) -> dict[str, Dense]:
-        plain, exposed = {}, set()
+    def _plain_tensors(self) -> dict[str, Leaf]:
+        plain: dict[str, Leaf] = {}
+        exposed = set()
         for prefix, module in self._modules.items():
-            for name, tensor in _tensors_of(module, prefix):
-                leaf, listed = Dense(tensor), self._live.get(name)
-                is_itself = torch.is_tensor(listed) and Dense(listed).identity() == leaf.identity()
+            for name, tensor in _tensors_of(module, _listed(prefix)):
+                leaf, listed = leaf_of(tensor), self._live.get(name)
+                is_itself = (
+                    torch.is_tensor(listed) and leaf_of(listed).identity() == leaf.identity()
+                )
                 if (
                     is_itself
                     and leaf.is_plain()
@@ -150,12 +184,12 @@ class _Load:
             if new is None and torch.nn.parameter.is_lazy(old):
                 given[name] = old
             else:
-                given[name] = tensors.build(new) if is_tensor else self._fit.value(new)
+                given[name] = _built(new, old) if is_tensor else self._fit.value(new)
         exposed = {
             id(module): module
             for prefix, module in self._modules.items()
-            if self._is_hooked(prefix)
-            or any(name not in self._plain for name, _ in _tensors_of(module, prefix))
+            if self._is_hooked(_listed(prefix))
+            or any(name not in self._plain for name, _ in _tensors_of(module, _listed(prefix)))
         }
         for module in exposed.values():
             rollback.remember(module, self._fit.undo, elements=True)
@@ -169,32 +203,40 @@ class _Load:
 
     def _check_arrivals(self, module: Any, state: dict[str, Any], prefix: str, *_: object) -> None:
         """See what the module's own hooks leave for PyTorch to copy, which would cast silently."""
-        for name, old in _tensors_of(module, prefix):
-            if name not in state or name in self._plain or state[name] is self._live.get(name):
+        for key, old in _tensors_of(module, prefix):
+            name = _listed(key)
+            if key not in state or name in self._plain or state[key] is self._live.get(name):
                 continue
-            new, path = state[name], (*self._path, name)
+            new, path = state[key], (*self._path, name)
             if not _can_take(old, new):
                 self._fit.mismatch(old, new, path)
             elif old.is_meta:
                 self._fit.misfit(path, _META)
-            elif not _same_bits(self._arrivals.setdefault(Dense(old).identity(), new), new):
+            elif not _same_bits(self._arrivals.setdefault(leaf_of(old).identity(), new), new):
                 self._fit.misfit(path, TIED)
             elif composites.adapt(new):
                 # PyTorch's own copy refuses another number of elements, or other scales.
                 composites.overwrite(old, new)
             else:
+                state[key] = dtensors.cut_like(old, new)
                 continue
-            state[name] = old
+            state[key] = old
 
     def _report(self, module: Any, keys: Any) -> None:
-        for name in keys.missing_keys:
+        for name in map(_listed, keys.missing_keys):
             old = self._live.get(name)
-            if not (torch.is_tensor(old) and Dense(old).identity() in self._arrivals):
+            if not (torch.is_tensor(old) and leaf_of(old).identity() in self._arrivals):
                 self._fit.missing((*self._path, name))
-        for name in keys.unexpected_keys:
+        for name in map(_listed, keys.unexpected_keys):
             self._fit.extra((*self._path, name))
         keys.missing_keys.clear()
         keys.unexpected_keys.clear()
+
+
+def _built(saved: Saved, old: Any) -> Any:
+    if dtensors.is_dtensor(old) and saved.shape == old.shape:
+        return leaf_of(old).replacement(saved)
+    return tensors.build(saved)
 
 
 def _can_take(old: Any, new: Any) -> bool:
@@ -204,6 +246,7 @@ def _can_take(old: Any, new: Any) -> bool:
 
 
 def _same_bits(first: Any, second: Any) -> bool:
+    first, second = dtensors.local(first), dtensors.local(second)
     if first is second or not Dense(first).is_plain():
         return True
     return Saved(Dense(first).on_host()).has_bits_of(Saved(Dense(second).on_host()))

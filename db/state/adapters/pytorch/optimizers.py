@@ -7,21 +7,27 @@ from typing import Any
 import torch
 
 from blobnet.db.state.adapters.base import Fit, Holder, Names, Stage, Traits
-from blobnet.db.state.adapters.pytorch import rollback, tensors
+from blobnet.db.state.adapters.pytorch import dtensors, parallelism, rollback, tensors
+from blobnet.db.state.adapters.pytorch.dtensors import leaf_of
 from blobnet.db.state.adapters.pytorch.slots import MOMENTS, MisfitError, Slot, pair
-from blobnet.db.state.adapters.pytorch.tensors import Dense
 from blobnet.db.state.paths import Path
-from blobnet.db.state.saved import Saved
+from blobnet.db.state.saved import Saved, together
+
+_ANOTHERS = "has in the db only what rank {} of {} held under FullyShardedDataParallel"
 
 
 class Optimizer(Holder):
     def state(self) -> Any:
         return self.value.state_dict()
 
+    def is_distributed(self) -> bool:
+        groups = getattr(self.value, "param_groups", ())
+        return any(leaf_of(p).is_distributed() for group in groups for p in group["params"])
+
     def traits(self, names: Callable[[], Names]) -> Traits:
         """For each parameter: its name in the state, if it is there, and its type and shape."""
-        known = names()
-        return {
+        known, shard = names(), parallelism.flat_shard(self.value)
+        return ({"shard": shard} if shard else {}) | {
             "parameters": [
                 [min(known.get(id(p), ()), default=None), tensors.type_name(p.dtype), _shape(p)]
                 for group in self.value.param_groups
@@ -30,17 +36,18 @@ class Optimizer(Holder):
         }
 
     def fit(self, new: Any, path: Path, fit: Fit, *, in_place: bool) -> Any:
-        fit.attempt(
-            Stage.OPTIMIZERS, path, functools.partial(_Load(self.value, path, fit).run, new)
-        )
+        fit.attempt(Stage.OPTIMIZERS, path, functools.partial(self.load(path, fit).run, new))
         return self.value
+
+    def load(self, path: Path, fit: Fit) -> "Load":
+        return Load(self.value, path, fit)
 
 
 def _shape(parameter: Any) -> list[int] | None:
     return None if torch.nn.parameter.is_lazy(parameter) else list(parameter.shape)
 
 
-class _Load:
+class Load:
     def __init__(self, optimizer: Any, path: Path, fit: Fit) -> None:
         self._optimizer, self._path, self._fit = optimizer, path, fit
         self._is_torchs = type(optimizer).step.__module__.startswith("torch.")
@@ -51,10 +58,15 @@ class _Load:
         )
 
     def run(self, saved: Any) -> None:
+        shard = getattr(saved, "traits", {}).get("shard")
+        if shard and shard != parallelism.flat_shard(self._optimizer):
+            self._fit.misfit(self._path, _ANOTHERS.format(*shard))
+            return
         is_usual = isinstance(saved, Mapping) and isinstance(saved.get("state"), Mapping)
         if isinstance(saved, Mapping) and self._has_hooks and not is_usual:
             # A wrapper, whose state has a form of its own.
             self._load(self._fit.value(saved))
+            _cut_whole_moments(self._optimizer)
             return
         try:
             slots = pair(self._optimizer, saved, self._fit.names)
@@ -63,7 +75,7 @@ class _Load:
             return
         fitting = [slot for slot in slots if self._fits(slot, saved["state"])]
         if len(fitting) == len(slots) and not self._fit.is_refused:
-            self._restore(slots, saved)
+            self.restore(slots, saved)
 
     def _fits(self, slot: Slot, entries: Mapping[Any, Any]) -> bool:
         if (shape := _shape(slot.parameter)) is None or slot.shape == shape:
@@ -80,12 +92,13 @@ class _Load:
             self._fit.misfit(where, f"{cause}, but its parameter is {ours}")
         return not causes
 
-    def _restore(self, slots: list[Slot], saved: Mapping[str, Any]) -> None:
+    def restore(self, slots: list[Slot], saved: Mapping[str, Any]) -> None:
         optimizer, by_number = self._optimizer, {slot.number: slot for slot in slots}
         state = self._fit.value({key: {} if key == "state" else x for key, x in saved.items()})
-        for number, entry in saved["state"].items():
-            slot = by_number.get(number)
-            state["state"][number if slot is None else slot.place] = self._entry(entry, slot)
+        with together():
+            for number, entry in saved["state"].items():
+                slot = by_number.get(number)
+                state["state"][number if slot is None else slot.place] = self._entry(entry, slot)
         has_moved = any(slot.number != slot.place for slot in slots)
         for group, own in zip(state["param_groups"], optimizer.param_groups, strict=True):
             if "param_names" in own or has_moved:
@@ -102,14 +115,35 @@ class _Load:
         if slot is None or not isinstance(saved, dict):
             return self._fit.value(saved)
         live = {} if self._has_hooks else self._optimizer.state.get(slot.parameter, {})
+        was_distributed = any(dtensors.CUT_AXES in getattr(x, "traits", ()) for x in saved.values())
         return {
-            key: live[key] if self._fills(live.get(key), new, slot) else self._fit.value(new)
+            key: live[key]
+            if self._fills(live.get(key), new, slot)
+            else self._built(key, new, slot.parameter, was_distributed)
             for key, new in saved.items()
         }
 
+    def _built(self, key: Any, new: Any, parameter: Any, was_distributed: bool) -> Any:
+        """Beside a DTensor, an entry is one too, unless it is a count or was plain beside one."""
+        if not dtensors.is_dtensor(parameter):
+            return self._fit.value(new)
+        if type(new) in (list, tuple):
+            return type(new)(self._built(key, x, parameter, was_distributed) for x in new)
+        if type(new) is dict:
+            return {k: self._built(k, x, parameter, was_distributed) for k, x in new.items()}
+        if not isinstance(new, Saved) or new.kind != "torch":
+            return self._fit.value(new)
+        axes, dimensions = new.traits.get(dtensors.CUT_AXES), parameter.device_mesh.ndim
+        if axes is None and (was_distributed or not (new.ndim or key in MOMENTS)):
+            return self._fit.value(new)
+        if new.shape == parameter.shape:
+            return dtensors.build(new, parameter)
+        is_same_mesh = axes is not None and len(axes) == dimensions
+        return dtensors.build(new, parameter, axes if is_same_mesh else [None] * dimensions)
+
     def _fills(self, old: Any, new: Any, slot: Slot) -> bool:
         if not (
-            isinstance(new, Saved) and torch.is_tensor(old) and (leaf := Dense(old)).is_plain()
+            isinstance(new, Saved) and torch.is_tensor(old) and (leaf := leaf_of(old)).is_plain()
         ):
             return False
         is_alike = leaf.is_writable() and leaf.describe() == str(new)
@@ -153,13 +187,21 @@ class _Load:
 def _outlasts_a_load(entry: Any, slot: Slot) -> bool:
     """An entry that is moved, cast or laid out anew as it is loaded would be filled in vain."""
     parameter = slot.parameter
-    if not Dense(parameter).is_plain() or entry.device != parameter.device:
+    if not leaf_of(parameter).is_plain() or entry.device != parameter.device:
         return False
     if entry.shape == parameter.shape and entry.stride() != parameter.stride():
         return False
     # A count of steps is cast as the saved settings say.
     keeps_its_type = entry.ndim > 0 and slot.dtype == tensors.type_name(parameter.dtype)
     return bool(keeps_its_type or (entry.dtype, entry.ndim) == (parameter.dtype, parameter.ndim))
+
+
+def _cut_whole_moments(optimizer: Any) -> None:
+    for each in (optimizer, *inner_optimizers(optimizer).values()):
+        for parameter, entry in getattr(each, "state", {}).items():
+            for key, x in entry.items() if dtensors.is_dtensor(parameter) else ():
+                if torch.is_tensor(x) and x.shape == parameter.shape and (x.ndim or key in MOMENTS):
+                    entry[key] = dtensors.cut_like(parameter, x)
 
 
 def inner_optimizers(optimizer: Any) -> dict[str, Any]:

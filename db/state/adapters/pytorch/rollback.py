@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from blobnet.db.state.adapters.pytorch import composites
+from blobnet.db.state.adapters.pytorch import composites, dtensors
 
 # An optimizer's `state` is a dict of dicts, which may hold lists of tensors.
 _DEEPEST = 4
@@ -23,7 +23,7 @@ def remember(value: object, undo: contextlib.ExitStack, *, elements: bool) -> No
 def _remember(value: Any, undo: contextlib.ExitStack, elements: bool, depth: int) -> None:
     if isinstance(value, torch.Tensor):
         if elements:
-            _remember_tensor(value, undo)
+            _remember_tensor(dtensors.local(value), undo)
         return
     if isinstance(value, dict | list | set):
         undo.callback(_refill, value, list(value.items() if isinstance(value, dict) else value))

@@ -112,6 +112,9 @@ class Dense(Leaf):
         is_strided = tensor.layout == torch.strided and not tensor.is_nested
         return type(tensor) in PLAIN_TYPES and is_strided and not tensor.is_quantized
 
+    def is_steady(self) -> bool:
+        return not self.value.is_cpu
+
     def traits(self) -> Traits:
         traits: Traits = {}
         if dtypes.named(name := type_name(self.value.dtype)) is None:
