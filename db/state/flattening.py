@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import enum
 import functools
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -16,19 +15,17 @@ from blobnet.db.ranks.groups import Group
 from blobnet.db.records import codecs
 from blobnet.db.records.writing import as_content
 from blobnet.db.snapshot import BlobStore
-from blobnet.db.state import adapters, marks, paths, stores, trees
+from blobnet.db.state import adapters, constants, marks, paths, stores, trees, values
 from blobnet.db.state.adapters import builtin
 from blobnet.db.state.adapters.base import Holder, Leaf
 from blobnet.db.state.marks import PerRank, Slice, Spread, Unsynced
 from blobnet.db.state.paths import Path
 from blobnet.db.state.portions import Portion
+from blobnet.db.state.values.base import Kind, RefusalError
 
-_TOO_DEEP = f"it is nested more than {paths.DEEPEST} deep. Flatten it"
 _MOST_REFUSALS = 20
 # Longer bytes go as a tensor, which can be cut into chunks.
 _LONGEST_STRING = 1 << 22
-# Python refuses to read very long decimal numbers.
-_MOST_DECIMAL_BITS = 1024
 
 
 class Flat(NamedTuple):
@@ -119,10 +116,6 @@ def _is_numeric(dtype: dtypes.DType) -> bool:
     return dtype.kind not in "OSUT" and dtypes.stored_as(dtype) is not None
 
 
-class _RefusalError(Exception):
-    """The text says why the entry at hand cannot be saved, and what to do."""
-
-
 class _Flattening:
     def __init__(self, state: object, location: str, group: Group | None) -> None:
         self._state = state
@@ -143,8 +136,10 @@ class _Flattening:
 
     def run(self) -> Any:
         """Give the tree, or raise an error that names everything that cannot be saved."""
-        state = self._state
-        if isinstance(state, Mapping) and not isinstance(state, dict) and not stores.adapt(state):
+        state: Any = self._state
+        is_other_mapping = isinstance(state, Mapping) and not isinstance(state, dict)
+        is_config = (kind := values.kind_of(state)) is not None and kind.is_untyped
+        if is_other_mapping and not is_config and not stores.adapt(state):
             state = dict(state)
         tree = self._node(state, ())
         lines = [
@@ -161,17 +156,17 @@ class _Flattening:
         try:
             kind = type(value)
             if value is None or kind in (bool, int, float, complex, str):
-                return self._constant(value, path)
-            if kind is bytes or isinstance(value, np.generic):
+                return constants.node_of(value)
+            if kind is bytes or (isinstance(value, np.generic) and value.dtype.kind not in "mM"):
                 return self._scalar(value, path)
             is_builtin = kind in (list, tuple, Spread, Unsynced, *paths.MAPPINGS)
             adapter = None if is_builtin else stores.adapt(value)
             if isinstance(adapter, Leaf):
                 return self._array(adapter, path)
             if id(value) in self._open:
-                raise _RefusalError("it contains itself. Break the cycle")
+                raise RefusalError("it contains itself. Break the cycle")
             if len(path) >= paths.DEEPEST or len(self._open) > 2 * paths.DEEPEST:
-                raise _RefusalError(_TOO_DEEP)
+                raise RefusalError(constants.TOO_DEEP)
             self._open.add(id(value))
             try:
                 return (
@@ -179,7 +174,7 @@ class _Flattening:
                 )
             finally:
                 self._open.remove(id(value))
-        except _RefusalError as refusal:
+        except RefusalError as refusal:
             self._refusals.append((path, str(refusal)))
             return None
 
@@ -210,7 +205,9 @@ class _Flattening:
             return self._marked(value, path)
         if content := codecs.encode(value) if not isinstance(value, bytes) else None:
             return ["blob", self._store(content, path)]
-        raise _RefusalError(
+        if everyday := values.kind_of(value):
+            return self._everyday(everyday, value, path)
+        raise RefusalError(
             f"a {kind.__name__} cannot be stored. Use dicts, lists, tuples, arrays, numbers, "
             "strings, bytes and None, or give its class `state_dict` and `load_state_dict`"
         )
@@ -227,9 +224,9 @@ class _Flattening:
 
     def _marked(self, mark: PerRank | Slice | Spread, path: Path) -> Any:
         if self._group is None:
-            raise _RefusalError(f"a {type(mark).__name__} needs db_type='shards'")
+            raise RefusalError(f"a {type(mark).__name__} needs db_type='shards'")
         if self._is_own and isinstance(mark, Slice):
-            raise _RefusalError("a PerRank cannot hold a Slice. Put the two side by side")
+            raise RefusalError("a PerRank cannot hold a Slice. Put the two side by side")
         if self._is_own and isinstance(mark, PerRank):
             return self._node(mark.value, path)
         # What a mark holds is never tied to anything outside it.
@@ -247,7 +244,7 @@ class _Flattening:
     def _slice(self, part: Slice, path: Path) -> Any:
         leaf = adapters.adapt(part.array)
         if not isinstance(leaf, Leaf) or leaf.describe().startswith(("key<", "string")):
-            raise _RefusalError("a Slice holds only dense arrays of numbers. Use PerRank")
+            raise RefusalError("a Slice holds only dense arrays of numbers. Use PerRank")
         node = self._array(leaf, path)
         if (array := self.blobs.get(node[1])) is not None:
             # Built again, since its array may have been replaced.
@@ -262,36 +259,24 @@ class _Flattening:
                 self.unsynced[name] = mark.keeps_own
         return node
 
+    def _everyday(self, kind: Kind, value: Any, path: Path) -> Any:
+        if not (kind.is_container or kind.form is bytes):
+            return constants.node_of(value, len(path))
+        contents = self._node(kind.contents(value), path)
+        return ["as", kind.name, contents, *(self._node(x, path) for x in kind.parts(value))]
+
     def _items(self, items: Iterable[tuple[Any, Any]], path: Path) -> list[Any]:
         nodes: list[Any] = []
         for key, item in items:
             try:
-                nodes += self._constant(key, (*path, key)), self._node(item, (*path, key))
-            except _RefusalError as refusal:
+                node = key if type(key) is str else constants.node_of(key, len(path) + 1)
+                label = trees.label(node) if type(node) is list else key
+                nodes += node, self._node(item, (*path, label))
+            except RefusalError as refusal:
                 self._refusals.append(((*path, key), str(refusal)))
+        if list in map(type, keys := nodes[::2]) and len({*map(trees.label, keys)}) < len(keys):
+            raise RefusalError("two of its keys would be stored under one name. Change one")
         return nodes
-
-    def _constant(self, value: Any, path: Path, depth: int = 0) -> Any:
-        """Give the node of a key or a scalar, which stands in the tree itself."""
-        kind = type(value)
-        if kind is int and value.bit_length() > _MOST_DECIMAL_BITS:
-            return ["int", hex(value)]
-        if value is None or kind in (bool, int, float, str):
-            return value
-        if isinstance(value, str) and not isinstance(value, enum.Enum):  # A blob's reference, say.
-            return str(value)
-        if isinstance(value, np.integer):
-            return int(value)
-        if kind is complex:
-            return ["complex", value.real, value.imag]
-        if kind is bytes:
-            return ["hex", value.hex()]
-        if kind is not tuple:
-            advice = "Use numbers, strings, bytes, None or tuples of those"
-            raise _RefusalError(f"a key cannot be a {kind.__name__}. {advice}")
-        if len(path) + depth >= paths.DEEPEST:
-            raise _RefusalError(_TOO_DEEP)
-        return ["tuple", *(self._constant(part, path, depth + 1) for part in value)]
 
     def _scalar(self, value: bytes | np.generic, path: Path) -> list[Any]:
         if isinstance(value, np.generic):
@@ -302,13 +287,13 @@ class _Flattening:
 
     def _array(self, leaf: Leaf, path: Path) -> list[Any]:
         if self._group is None and leaf.is_distributed():
-            raise _RefusalError(
+            raise RefusalError(
                 "it belongs to several ranks. Save it on all of them, with db_type='shards'"
             )
         try:
             array = (self._group and leaf.portion()) or leaf.on_host()
         except (RuntimeError, TypeError) as error:
-            raise _RefusalError(f"{str(error).rstrip('.')}. Make it a plain array first") from error
+            raise RefusalError(f"{str(error).rstrip('.')}. Make it a plain array first") from error
         if not isinstance(array, Portion) and not _is_numeric(array.dtype):
             return self._text(array, path)
         name, traits = self._store(array, path, leaf), leaf.traits()
@@ -320,7 +305,7 @@ class _Flattening:
         kinds = set(map(type, array.flat)) if array.dtype == object else {str}
         if dtypes.stored_as(array.dtype) is None or not (kinds <= {bytes} or kinds == {str}):
             held = f"{array.dtype}" if array.dtype != object else "objects other than all strings"
-            raise _RefusalError(f"an array of {held} cannot be stored. Convert it first")
+            raise RefusalError(f"an array of {held} cannot be stored. Convert it first")
         name = self._store(dtypes.as_strings(array), path)
         form = array.dtype.str[1:] if array.dtype.kind in "SU" else array.dtype.kind
         return ["text", name, form] if kinds == {str} else ["blob", name]

@@ -69,7 +69,7 @@ class Narrowing:
             if is_own and self._is_asked_for(path) and not self._carries_over(paths.as_code(path)):
                 node[:] = ["left"]
         elif children := trees.children(node):
-            entries = _entries(template, path)
+            entries = {trees.label_of(key): x for key, x in _entries(template, path).items()}
             for key, _, child in children:
                 self._narrow(child, entries.get(key), (*path, key))
 

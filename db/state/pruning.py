@@ -79,6 +79,9 @@ def _container(like: Any, built: dict[Any, tuple[Any, Any]], is_whole: bool) -> 
     match like:
         case ["metadata" | "with" as kind, inner, about] if built:
             return [kind, _container(inner, built, is_whole), about]
+        case ["as", name, ["dict" | "list" as form, *_] as inner, *details] if built:
+            kept = _container(inner, built, is_whole)
+            return ["as", name, kept, *details] if kept[0] == form else kept
         case ["list" | "tuple" | "ranks" as kind, *items] if is_whole and list(built) == [
             *range(len(items))
         ]:
@@ -94,6 +97,10 @@ def keeping(node: Any, present: Collection[str]) -> Any:
             return ["metadata", keeping(mapping, present), keeping(metadata, present)]
         case ["with", state, traits]:
             return ["with", kept, traits] if (kept := keeping(state, present)) == state else kept
+        case ["as", name, ["dict" | "list", *_] as inner, *details]:
+            return (
+                ["as", name, kept, *details] if (kept := keeping(inner, present)) == inner else kept
+            )
         case ["list" | "tuple" | "ranks" as kind, *items]:
             return ["list" if kind == "ranks" else kind, *(keeping(x, present) for x in items)]
         case [kind, *_] if children := trees.children(node):

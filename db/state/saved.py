@@ -16,6 +16,7 @@ from blobnet.db.dtypes import Tensor
 from blobnet.db.records import inventory
 from blobnet.db.records.inventory import Item
 from blobnet.db.regions import Region
+from blobnet.db.state.values.base import Kind
 
 _BYTES_AT_ONCE = 1 << 24
 _MOST_HELD = 1 << 25
@@ -138,6 +139,47 @@ class Annotated(dict[Any, Any]):
     def __init__(self, entries: Mapping[Any, Any], traits: Mapping[str, Any]) -> None:
         super().__init__(entries)
         self.traits = traits
+
+
+class Pending:
+    """A stored everyday value, before the template has had its say. See `Kind`."""
+
+    kind: Kind
+    contents: Any
+    # For a class of the user's, its name comes first.
+    parts: tuple[Any, ...]
+
+    @property
+    def class_name(self) -> str:
+        return str(self.parts[0]) if self.kind.is_users else self.kind.name
+
+    @property
+    def details(self) -> tuple[Any, ...]:
+        return self.parts[self.kind.is_users :]
+
+
+class _PendingDict(Pending, dict[Any, Any]):
+    pass
+
+
+class _PendingList(Pending, list[Any]):
+    pass
+
+
+class _PendingConstant(Pending):
+    def __repr__(self) -> str:
+        return f"{self.class_name}({self.contents!r})"
+
+
+_PENDING_CONTAINERS: dict[type, type] = {dict: _PendingDict, list: _PendingList}
+
+
+def pending(kind: Kind, contents: Any, parts: tuple[Any, ...]) -> Pending:
+    """A container is also a dict or a list, and so fits whatever one of those would."""
+    cls = _PENDING_CONTAINERS.get(type(contents))
+    made: Pending = _PendingConstant() if cls is None else cls(contents)
+    made.kind, made.contents, made.parts = kind, contents, parts
+    return made
 
 
 def are_equal(first: Any, second: Any) -> bool:

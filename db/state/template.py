@@ -1,4 +1,4 @@
-"""Puts a loaded state into a live one: all of it, or none."""
+"""Walks a live state and a loaded one side by side, and plans how the one takes the other."""
 
 import collections
 import contextlib
@@ -6,34 +6,31 @@ import copy
 import functools
 import numbers
 import operator
-from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from blobnet.db import interrupts
-from blobnet.db.errors import CorruptDBError, Error, warn
+from blobnet.db.errors import Error, listed, warn
 from blobnet.db.ranks.groups import Group
 from blobnet.db.snapshot import BlobStore
-from blobnet.db.state import adapters, marks, misfits, paths, stores, wrappers
+from blobnet.db.state import adapters, marks, paths, plainness, stores, trees, values
 from blobnet.db.state.adapters.base import TIED, Holder, Leaf, Names, Stage
 from blobnet.db.state.marks import PerRank, Slice
-from blobnet.db.state.misfits import Misfit
 from blobnet.db.state.paths import Path
-from blobnet.db.state.saved import Annotated, Saved, are_equal, secure, together
+from blobnet.db.state.plan import Plan
+from blobnet.db.state.regrouping import Regrouped, regroup
+from blobnet.db.state.revival import Revival, assign, like
+from blobnet.db.state.saved import Pending, Saved, are_equal
 from blobnet.db.state.selection import Selection
+from blobnet.db.state.values.base import Kind
 
 
-def report(error: Error, strict: bool) -> None:
-    if strict:
-        raise error
-    warn(str(error))
-
-
-class Fit:
+class Fit(Plan):
     """How a loaded state fits a template. See `adapters.base.Fit` for what adapters may call.
 
-    What the template cannot know yet, None or an empty container, takes whatever was saved.
+    What the template cannot know yet, None or an empty container, takes whatever was saved. So
+    does a container of plain values, such as metrics, whose entries come and go as a run does.
     """
 
     def __init__(
@@ -44,23 +41,12 @@ class Fit:
         strict: bool,
         selection: Selection | None,
     ) -> None:
-        self.undo = undo
-        self._template, self._location = template, location
-        self._strict, self._selection = strict, selection
-        self._problems: list[Misfit] = []
-        # The template's entries that get nothing, whether or not they were asked for.
-        self._unfilled: dict[Path, Any] = {}
-        self._ignored: set[str] = set()
-        self._unless_tied: dict[int, Hashable] = {}
-        self._fills: list[tuple[Leaf, Saved]] = []
-        self._attempts: dict[Stage, list[tuple[Path, Callable[[], object]]]] = {
-            s: [] for s in Stage
-        }
-        self._first_writes: list[Callable[[], object]] = []
-        self._writes: list[Callable[[], object]] = []
-        self._claimed: dict[Hashable, Saved] = {}
+        super().__init__(location, undo, strict, selection)
+        self._template, self._revival = template, Revival(template, location)
         self._met: dict[int, tuple[Any, Any]] = {}
-        self._built: dict[Hashable, Any] = {}
+        # Where the state and its objects' states start. The script relies on their keys.
+        self._roots: set[Path] = {()}
+        self._dropped: list[Path] = []
 
     def check(self, state: Any) -> Any:
         """Give the template, or its replacement if it is immutable. `make` then fills it."""
@@ -69,163 +55,34 @@ class Fit:
             result = self._template
         else:
             result = self.match(self._template, state, ())
-        self._drop_tied()
-        self._miss_what_globs_ask_for()
-        self._make_attempts(Stage.MODULES, Stage.OPTIMIZERS)
-        if self._problems:
-            advice = "\nNothing was changed. To load what fits, pass strict=False." * self._strict
-            text = misfits.described(self._location, self._problems, self._sides(state))
-            report(Error(text + advice), self._strict)
-        secure({saved: None for _, saved in self._fills})
+        self._settle(state)
         return result
 
     def make(self, group: Group) -> None:
-        """If one rank's objects refuse their state, no rank changes anything."""
-        group.each(lambda: self._make_attempts(Stage.OBJECTS, Stage.GENERATORS), "loading")
-        with interrupts.deferred():
-            group.each(self._make_writes, "loading")
-
-    def _sides(self, state: Any) -> misfits.Sides:
-        unfilled = [name for entry in self._unfilled.items() for name in _names_under(*entry)]
-        is_renamed = self._selection is not None and self._selection.rename is not None
-        stored = [name for name in misfits.names_in(state) if name not in self._ignored]
-        return misfits.Sides(stored, unfilled, is_renamed)
-
-    def _miss_what_globs_ask_for(self) -> None:
-        """A glob may stand for the inside of an entry that is absent, and not for the entry."""
-        if not (self._selection and self._selection.has_globs):
-            return
-        for path, value in self._unfilled.items():
-            inside = (tuple(name.split("/")) for name in _names_under(path, value))
-            if not self.selects(path) and any(
-                len(x) > len(path) and self.selects(x) for x in inside
-            ):
-                self._problems.append(Misfit("missing", path, "is not in the db"))
-
-    def _drop_tied(self) -> None:
-        filled = {n for n, identity in self._unless_tied.items() if identity in self._claimed}
-        self._problems = [misfit for n, misfit in enumerate(self._problems) if n not in filled]
-
-    def _make_attempts(self, *stages: Stage) -> None:
-        for path, change in (attempt for stage in stages for attempt in self._attempts[stage]):
-            try:
-                change()
-            except CorruptDBError:
-                raise
-            except Exception as error:
-                others = "".join(f"\n  {misfit}" for misfit in self._problems[:5] if self._strict)
-                raise Error(
-                    f"{self._location} does not fit the state: "
-                    f"{paths.as_code(path)} refused what was saved: {error}{others}"
-                ) from error
-
-    def _make_writes(self) -> None:
-        for write in self._first_writes:
-            write()
-        try:
-            with together():
-                for leaf, saved in self._fills:
-                    leaf.write(saved)
-        except Error as error:
-            raise type(error)(
-                f"{error} That happened after it had been checked, as the arrays were being "
-                "filled, so they now hold a mix of values. Restore them again before any use."
-            ) from error
-        self.undo.pop_all()
-        for write in self._writes:
-            write()
-
-    # For adapters
+        super().make(group)
+        if dropped := ", ".join(map(paths.as_code, self._dropped[:5])):
+            text = "which the state has now lost too. To keep what is new, pass strict=False."
+            warn(f"{self._location} has no {dropped}, {text}", RuntimeWarning)
+        if self._revival.strangers and not isinstance(self._template, BlobStore):
+            warn(
+                f"{self._location} holds instances of {listed(self._revival.strangers):.400}, "
+                "which have come back as plain values, since the state shows no such class. Put "
+                "an instance in the state before the restore, or annotate a dataclass's field.",
+                RuntimeWarning,
+            )
 
     @functools.cached_property
     def names(self) -> Names:
         return adapters.names_in(self._template)
 
-    @property
-    def is_refused(self) -> bool:
-        return self._strict and bool(self._problems)
-
-    def attempt(self, stage: Stage, path: Path, change: Callable[[], object]) -> None:
-        self._attempts[stage].append((path, change))
-
-    def write(self, change: Callable[[], object], *, first: bool = False) -> None:
-        (self._first_writes if first else self._writes).append(change)
-
-    def fill(self, leaf: Leaf, saved: Saved) -> bool:
-        saved = leaf.wanted(saved)
-        if (identity := leaf.identity()) not in self._claimed:
-            self._fills.append((leaf, saved))
-        return self._claimed.setdefault(identity, saved).has_bits_of(saved)
-
-    def selects(self, path: Path) -> bool:
-        return self._selection is None or self._selection.covers(path)
-
-    def missing(self, path: Path, leaf: Leaf | None = None) -> None:
-        self._unfilled[path] = None
-        if self.selects(path):
-            if leaf is not None:
-                self._unless_tied[len(self._problems)] = leaf.identity()
-            self._problems.append(Misfit("missing", path, "is not in the db"))
-
-    def extra(self, path: Path) -> None:
-        self._problems.append(Misfit("extra", path, "is only in the db"))
-
-    def ignore(self, path: Path) -> None:
-        self._ignored.update(misfits.names_in(None, path))
-
-    def misfit(self, path: Path, cause: str) -> None:
-        self._problems.append(Misfit("mismatched", path, cause))
-
-    def mismatch(self, old: Any, new: Any, path: Path) -> None:
-        ours, theirs = forms = _describe(old), _describe(new)
-        self._problems.append(
-            Misfit("mismatched", path, f"is {ours}, but {theirs} in the db", forms)
-        )
-
     def value(self, new: Any) -> Any:
-        if not isinstance(new, Saved | dict | list | tuple | PerRank):
-            return new
-        with together():
-            return self._value(new)
-
-    def _value(self, new: Any) -> Any:
-        if isinstance(new, Saved):
-            # Once, so that tied entries become one object.
-            return self._once(new, new.kind, lambda: adapters.build(new))
-        if isinstance(new, dict):
-            return _like(new, {key: self._value(item) for key, item in new.items()})
-        if isinstance(new, PerRank) and new is not marks.LEFT_BEHIND:
-            return PerRank(self._value(new.value))
-        return type(new)(map(self._value, new)) if type(new) in (list, tuple) else new
-
-    def entries(
-        self, old: Mapping[Any, Any], new: Mapping[Any, Any], path: Path, *, in_place: bool
-    ) -> dict[Any, Any]:
-        fitted = dict(old)
-        if not all(key in new for key in old):
-            new = _regrouped(new, old)
-        for key, value in old.items():
-            if key in new:
-                fitted[key] = self.match(value, new[key], (*path, key), in_place=in_place)
-            else:
-                leaf = adapters.adapt(value) if in_place and hasattr(value, "shape") else None
-                self.missing((*path, key), leaf if isinstance(leaf, Leaf) else None)
-                self._unfilled[*path, key] = value
-        for key in new:
-            if key not in old and in_place:
-                self.extra((*path, key))
-            elif key not in old:
-                # An object may gain entries as it works.
-                fitted[key] = self.value(new[key])
-        return fitted
-
-    # The walk
+        return self._revival.value(new)
 
     def match(self, old: Any, new: Any, path: Path, *, in_place: bool = True) -> Any:
         if old is None:
             return self.value(new)
-        if _is_scalar(old):
-            return self.value(new) if _scalars_agree(old, new) else self._kept(old, new, path)
+        if plainness.is_scalar(old):
+            return self._constant(values.kind_of(old), old, new, path, in_place)
         if len(path) > paths.DEEPEST:
             return self._kept(old, new, path)
         if isinstance(old, PerRank):
@@ -239,6 +96,9 @@ class Fit:
             return self._array(adapter, new, path, in_place)
         if isinstance(adapter, Holder):
             return self._object(adapter, new, path, in_place)
+        if type(old) not in paths.MAPPINGS and (kind := values.kind_of(old)) is not None:
+            fit = self._container if kind.is_container else self._constant
+            return fit(kind, old, new, path, in_place)
         if isinstance(old, MutableMapping):
             return self._mapping(self._unshared(old, new, in_place), new, path, in_place)
         return new if type(new) is type(old) else self._kept(old, new, path)
@@ -256,6 +116,7 @@ class Fit:
         if in_place and holder.changes_in_place() and self._is_taken(holder.value, new):
             self.misfit(path, TIED)
             return holder.value
+        self._roots.add(path)
         try:
             return holder.fit(new, path, self, in_place=in_place)
         except Error:
@@ -287,34 +148,6 @@ class Fit:
         self.write(functools.partial(setattr, old, "array", array))
         return old
 
-    def _mapping(self, old: Any, new: Any, path: Path, in_place: bool) -> Any:
-        if not isinstance(new, Mapping):
-            return self._kept(old, new, path)
-        is_open = not old or (isinstance(old, collections.Counter) and self.selects(path))
-        fitted = self.value(new) if is_open else self.entries(old, new, path, in_place=in_place)
-        if not in_place:
-            # The saved container, since its type and `_metadata` are what the object expects.
-            return _like(new, fitted)
-        self._writes += [old.clear] * is_open + [functools.partial(_assign, old, fitted)]
-        return old
-
-    def _sequence(self, old: Any, new: Any, path: Path, in_place: bool) -> Any:
-        is_partial = self._selection is not None and not self._selection.takes_whole(path)
-        by_position = isinstance(new, _Regrouped) or (is_partial and isinstance(new, dict))
-        if not (isinstance(new, list | tuple) or by_position):
-            return self._kept(old, new, path)
-        if not by_position and (not old or (_is_plain(old) and _is_plain(new))):
-            # A history of losses, say, which is as long as the run was.
-            items = list(self.value(new))
-        else:
-            given = new if by_position else dict(enumerate(new))
-            fitted = self.entries(dict(enumerate(old)), given, path, in_place=in_place)
-            items = list(fitted.values())
-        if in_place and type(old) is list:
-            self.write(functools.partial(operator.setitem, old, slice(None), items))
-            return old
-        return type(old)(items)
-
     def _array(self, leaf: Leaf, new: Any, path: Path, in_place: bool) -> Any:
         old = leaf.value
         if isinstance(new, numbers.Number | np.generic) and old.shape == ():
@@ -329,80 +162,214 @@ class Fit:
         if in_place and leaf.is_writable() and self.fill(leaf, new):
             return old
         try:
-            return self._once(new, leaf.place(), lambda: leaf.replacement(new))
+            return self._revival.once(new, leaf.place(), lambda: leaf.replacement(new))
         except (TypeError, ValueError) as error:
             self.misfit(path, f"cannot be made: {error}")
             return old
 
-    def _once(self, saved: Saved, place: Hashable, build: Callable[[], Any]) -> Any:
-        if (key := (saved, place)) not in self._built:
-            self._built[key] = build()
-        return self._built[key]
+    # Everyday values
+
+    def _constant(self, kind: Kind | None, old: Any, new: Any, path: Path, in_place: bool) -> Any:
+        is_tagged = isinstance(new, Pending) and new.kind is kind
+        if kind is not None and kind.is_users and is_tagged:
+            cls = type(old) if new.class_name == type(old).__name__ else self._revival.class_of(new)
+            return self._made(old, path, kind, cls or type(old), new.contents, *new.details)
+        if kind is not None and kind.is_users and new is not None and plainness.is_scalar(new):
+            # It was saved as its plain value.
+            with contextlib.suppress(ValueError):
+                return kind.made(type(old), new) if isinstance(new, kind.form) else new
+        if not plainness.can_replace(old, new):
+            return self._kept(old, new, path)
+        made = self.value(new)
+        if kind is None or made is None or not kind.changes_in_place(old):
+            return made
+        if not in_place or self._is_taken(old, new):
+            return made
+        return self._put(kind, old, path, made, ())
+
+    def _made(self, old: Any, path: Path, kind: Kind, cls: type, *parts: Any) -> Any:
+        try:
+            return kind.made(cls, *self.value(parts))
+        except ValueError as error:
+            self.misfit(path, f"cannot be made: {error}")
+            return old
+
+    def _container(self, kind: Kind, old: Any, new: Any, path: Path, in_place: bool) -> Any:
+        if type(new) is type(old) and not isinstance(new, Mapping | Sequence):
+            return new  # Its class has a codec.
+        before, is_tagged = kind.contents(old), isinstance(new, Pending) and new.kind is kind
+        if kind.fields and type(new) in (list, tuple) and len(new) == len(before):
+            new = dict(zip(before, new, strict=True))
+        if not (isinstance(new, Mapping) if kind.form is dict else self._is_sequence(new, path)):
+            return None if new is None and plainness.is_plain(old) else self._kept(old, new, path)
+        is_changed = in_place and kind.changes_in_place(old) and not self._is_taken(old, new)
+        contents: Any
+        if kind.is_untyped:
+            contents = self.value(new.contents if isinstance(new, Pending) else new)
+            contents = contents if self._is_whole(path) else _overlaid(before, contents)
+        elif kind.fields:
+            contents = self._fields(kind.fields(type(old)), before, new, path, in_place)
+        elif kind.form is dict:
+            contents = self._dict(old, before, new, path, in_place)
+        else:
+            contents = self._list(old, before, new, path, in_place)
+        details = self.value(new.details) if is_tagged and not kind.fields else kind.details(old)
+        if is_changed:
+            return self._put(kind, old, path, contents, details)
+        try:
+            return kind.remade(old, contents, *details)
+        except ValueError as error:
+            self.misfit(path, f"cannot be made: {error}")
+            return old
+
+    def _put(self, kind: Kind, old: Any, path: Path, contents: Any, details: Sequence[Any]) -> Any:
+        def change() -> None:
+            assert kind.put is not None
+            self.undo.callback(kind.put, old, kind.contents(old), *kind.details(old))
+            kind.put(old, contents, *details)
+
+        self.attempt(Stage.OBJECTS, path, change)
+        return old
+
+    def _fields(
+        self, fields: Sequence[str], old: dict[str, Any], new: Any, path: Path, in_place: bool
+    ) -> dict[str, Any]:
+        """Other attributes than a class's fields may come and go."""
+        stored = new.details[0] if isinstance(new, Pending) and new.details else tuple(new)
+        if not all(key in new for key in old):
+            new = regroup(new, old)
+        wanted = {key: value for key, value in old.items() if key in fields or key in new}
+        fitted = self._matched(wanted, new, path, in_place)
+        for key in [key for key in new if key not in fitted]:
+            if key in fields or (isinstance(key, str) and key not in tuple(stored)):
+                fitted[key] = self.value(new[key])
+            else:
+                self.extra((*path, key))
+        return old | fitted
+
+    # Mappings and sequences
+
+    def entries(
+        self, old: Mapping[Any, Any], new: Mapping[Any, Any], path: Path, *, in_place: bool
+    ) -> dict[Any, Any]:
+        new = self._rekeyed(new, old)
+        fitted = self._matched(old, new, path, in_place)
+        for key in new:
+            if key not in old and in_place:
+                self.extra((*path, trees.label_of(key)))
+            elif key not in old:
+                # An object may gain entries as it works.
+                fitted[key] = self.value(new[key])
+        return fitted
+
+    def _rekeyed(self, new: Mapping[Any, Any], old: Mapping[Any, Any]) -> Mapping[Any, Any]:
+        if len(new) == len(old) and all(key in new for key in old):
+            return new
+        new = {self.value(key): value for key, value in new.items()}
+        return new if all(key in new for key in old) else regroup(new, old)
+
+    def _matched(
+        self, old: Mapping[Any, Any], new: Mapping[Any, Any], path: Path, in_place: bool
+    ) -> dict[Any, Any]:
+        """Give what should stand under each key of `old`, whatever else `new` has."""
+        fitted = dict(old)
+        for key, value in old.items():
+            inner = (*path, trees.label_of(key))
+            if key in new:
+                fitted[key] = self.match(value, new[key], inner, in_place=in_place)
+            else:
+                leaf = adapters.adapt(value) if in_place and hasattr(type(value), "shape") else None
+                self.missing(inner, leaf if isinstance(leaf, Leaf) else None)
+                self._unfilled[inner] = value
+        return fitted
+
+    def _is_whole(self, path: Path) -> bool:
+        return self._selection is None or self._selection.takes_whole(path)
+
+    def _mapping(self, old: Any, new: Any, path: Path, in_place: bool) -> Any:
+        if not isinstance(new, Mapping):
+            return self._kept(old, new, path)
+        fitted = self._dict(old, old, new, path, in_place)
+        if not in_place:
+            # The saved container, since its type and `_metadata` are what the object expects.
+            return like(new, fitted)
+        if list(fitted)[: len(old)] != list(old):
+            self.write(old.clear)
+        self.write(functools.partial(assign, old, fitted))
+        return old
+
+    def _dict(self, owner: Any, old: Any, new: Any, path: Path, in_place: bool) -> dict[Any, Any]:
+        """Give the entries that `owner`, which has `old`, is to have."""
+        if isinstance(owner, collections.Counter) and self.selects(path):
+            old = {}
+        is_root, is_tally = path in self._roots, isinstance(owner, collections.defaultdict)
+        is_saved_plain = plainness.is_plain if is_root else plainness.is_record
+        is_open = is_tally or not old
+        if not (is_open or (plainness.is_plain(dict(old)) and is_saved_plain(dict(new)))):
+            return self.entries(old, new, path, in_place=in_place)
+        if not old and not is_tally:
+            return dict(self.value(dict(new)))
+        new = self._rekeyed(new, old)
+        may_lose = self._is_whole(path) and (is_tally or (self._strict and not is_root))
+        absent = (key for key in old if may_lose and key not in new)
+        lost = dict.fromkeys(key for key in absent if plainness.is_plain(old[key]))
+        if not is_tally:
+            self._dropped += [(*path, trees.label_of(key)) for key in lost]
+        kept = {key: value for key, value in old.items() if key not in lost}
+        fitted = self._matched(kept, new, path, in_place)
+        gained = {key: self._gained(owner, new[key], (*path, key)) for key in new if key not in old}
+        order = new if self._is_whole(path) and not is_root else ()
+        return dict.fromkeys(order) | fitted | gained
+
+    def _gained(self, owner: Any, new: Any, path: Path) -> Any:
+        """A `defaultdict` knows what its entries are, which may be objects of the user's."""
+        factory = owner.default_factory if isinstance(owner, collections.defaultdict) else None
+        is_object = factory is not None and isinstance(new, Mapping)
+        blank = factory() if factory is not None and is_object else None
+        return self.match(None if plainness.is_scalar(blank) else blank, new, path)
+
+    def _is_sequence(self, new: Any, path: Path) -> bool:
+        """Items that were chosen one by one, or read from a flat file, are a dict by position."""
+        is_partial = isinstance(new, dict) and not self._is_whole(path)
+        return isinstance(new, list | tuple | Regrouped) or is_partial
+
+    def _sequence(self, old: Any, new: Any, path: Path, in_place: bool) -> Any:
+        if not self._is_sequence(new, path):
+            return self._kept(old, new, path)
+        items = self._list(old, old, new, path, in_place)
+        if in_place and type(old) is list:
+            self.write(functools.partial(operator.setitem, old, slice(None), items))
+            return old
+        return type(old)(items)
+
+    def _list(self, owner: Any, old: Any, new: Any, path: Path, in_place: bool) -> list[Any]:
+        """Give the items that `owner`, which has `old`, is to have."""
+        if not isinstance(new, dict):
+            is_window = isinstance(owner, collections.deque) and plainness.is_data(old)
+            # A history of losses, say, which is as long as the run was.
+            if not old or is_window or (plainness.is_plain(old) and plainness.is_record(new)):
+                return self._history(old, new, path, in_place)
+            new = dict(enumerate(new))
+        return list(self.entries(dict(enumerate(old)), new, path, in_place=in_place).values())
+
+    def _history(self, old: Any, new: Any, path: Path, in_place: bool) -> list[Any]:
+        items = self.value(list(new))
+        for n, (was, saved) in enumerate(zip(old, new, strict=False)):
+            kind = saved.kind if isinstance(saved, Pending) else None
+            if kind and type(was) is type(items[n]) and kind.changes_in_place(was):
+                items[n] = self.match(was, saved, (*path, n), in_place=in_place)
+        # While JAX is imported, a named tuple is stored as any pytree is: without its class.
+        if old and (fields := getattr(type(old[0]), "_fields", None)):
+            is_one = [type(item) is dict and tuple(item) == fields for item in items]
+            pairs = zip(items, is_one, strict=True)
+            return [old[0]._make(item.values()) if fits else item for item, fits in pairs]
+        return list(items)
 
 
-class _Regrouped(dict[str, Any]):
-    """Entries of a flat file, such as safetensors, whose joined names start with the same key."""
-
-
-def _regrouped(new: Mapping[Any, Any], old: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Give the saved entries under the template's keys, if only joining or wrappers differ."""
-    absent = {str(key): key for key in old if key not in new}
-    spelling, regrouped = wrappers.respelled(new, old), dict[Any, Any]()
-    for key, value in new.items():
-        first, _, rest = key.partition("/") if isinstance(key, str) else (None, "", "")
-        if key in old or key in spelling or first not in absent:
-            regrouped[spelling.get(key, key)] = value
-        elif not rest:
-            regrouped[absent[first]] = value
-        elif isinstance(group := regrouped.setdefault(absent[first], _Regrouped()), _Regrouped):
-            group[rest] = value
-    return regrouped
-
-
-def _names_under(path: Path, value: Any) -> Iterator[str]:
-    holder = None if _is_scalar(value) else adapters.adapt(value)
-    return misfits.names_in(holder.members() if isinstance(holder, Holder) else value, path)
-
-
-def _like(mapping: Any, entries: Mapping[Any, Any]) -> Any:
-    made = {} if isinstance(mapping, Annotated | _Regrouped) else copy.copy(mapping)
-    made.clear()
-    _assign(made, entries)
-    return made
-
-
-def _assign(mapping: MutableMapping[Any, Any], entries: Mapping[Any, Any]) -> None:
-    # Not `update`, which a Counter takes for addition.
-    for key, value in entries.items():
-        mapping[key] = value
-
-
-def _is_scalar(value: object) -> bool:
-    return value is None or isinstance(value, numbers.Number | str | bytes | np.generic)
-
-
-def _scalars_agree(old: object, new: Any) -> bool:
-    if new is None:
-        return True
-    if isinstance(old, str | bytes):
-        return isinstance(new, str if isinstance(old, str) else bytes)
-    if isinstance(new, Saved):
-        return new.shape == ()
-    return _is_scalar(new) and not isinstance(new, str | bytes)
-
-
-def _is_plain(value: Any, depth: int = 0) -> bool:
-    """Whether a value holds nothing that is restored in place."""
-    if type(value) not in (list, tuple, dict) or depth > paths.DEEPEST:
-        return _is_scalar(value)
-    return all(_is_plain(x, depth + 1) for x in (value.values() if type(value) is dict else value))
-
-
-def _describe(value: Any) -> str:
-    if isinstance(value, Slice):
-        return f"a Slice of {_describe(value.array).partition('[')[0]}{list(value.of)}"
-    if value is None or isinstance(value, Saved):
-        return str(value)
-    adapter = None if isinstance(value, Annotated) else adapters.adapt(value)
-    kind = "dict" if isinstance(value, Annotated) else type(value).__name__
-    return f"a {kind}" if adapter is None else adapter.describe()
+def _overlaid(old: Any, new: Any) -> Any:
+    """Give `old` with the entries of `new`, which are only those that were asked for."""
+    if not (isinstance(old, dict | list) and isinstance(new, dict)):
+        return new
+    entries = dict(old) if isinstance(old, dict) else dict(enumerate(old))
+    entries |= {key: _overlaid(entries.get(key), value) for key, value in new.items()}
+    return entries if isinstance(old, dict) else list(entries.values())

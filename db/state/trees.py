@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 
 from blobnet.db.errors import Error, damage
 from blobnet.db.records.inventory import Item
-from blobnet.db.state import adapters, marks, paths
+from blobnet.db.state import adapters, constants, marks, paths, values
 from blobnet.db.state.paths import Path
-from blobnet.db.state.saved import Annotated, Saved, together
+from blobnet.db.state.saved import Annotated, Saved, pending, together
+from blobnet.db.state.values.base import RefusalError
 
 _MAPPINGS = {kind.__name__: kind for kind in paths.MAPPINGS}
 ARRAYS = ("blob", "torch", "jax")
@@ -20,6 +22,12 @@ _CONSTANTS = ("int", "complex", "hex")
 _LEAVES = (*ARRAYS, "bytes", "text")
 # What a detail says, where it is a string and not the traits themselves.
 _DETAILS = {"jax": "key", "text": "form"}
+_KINDS = {*_MAPPINGS, *_CONSTANTS, *_LEAVES, "list", "tuple", "metadata", "with", "scalar", "as"}
+_KINDS |= {"ranks", "own", "left", "spread"}
+
+
+class _UnknownKindError(Exception):
+    """A node is well formed, and of a kind that this version does not have."""
 
 
 @contextlib.contextmanager
@@ -29,6 +37,11 @@ def checking(location: str) -> Iterator[None]:
         yield
     except Error:
         raise
+    except _UnknownKindError as error:
+        raise Error(
+            f"Cannot load {location}: it holds a value of the kind {str(error)!r:.80}, so a newer "
+            "blobnet wrote it. Upgrade blobnet, or load only the other entries, with `names`."
+        ) from None
     except (
         ArithmeticError,
         AttributeError,
@@ -45,7 +58,8 @@ def checking(location: str) -> Iterator[None]:
 class Builder:
     """Builds states from nodes, and from blobs that are values or unread tensors.
 
-    With `for_template`, each array is left as a `Saved`.
+    With `for_template`, each array is left as a `Saved`, and each everyday value that may hold one,
+    or needs a class of the user's, as a `Pending`.
     """
 
     def __init__(self, blobs: Mapping[str, Any], *, for_template: bool = False) -> None:
@@ -90,7 +104,29 @@ class Builder:
                 return bytes.fromhex(digits)
             case ["scalar", array]:
                 return self._revived(array, depth, operator.itemgetter(()))
+            case ["as", str(name), contents, *details]:
+                return self._everyday(name, contents, details, depth)
+            case [str(kind), *_] if kind not in _KINDS and re.fullmatch(r"\w+", kind):
+                raise _UnknownKindError(kind)
         raise ValueError(f"{node!r:.80} is not a node")
+
+    def _everyday(self, name: str, node: Any, details: list[Any], depth: int) -> Any:
+        contents = self.build(node, depth + 1)
+        if values.is_out_of_reach(name):
+            return contents
+        if (kind := values.named(name)) is None:
+            raise _UnknownKindError(name)
+        parts = tuple(self.build(detail, depth + 1) for detail in details)
+        is_fields = kind.fields is not None and type(contents) is tuple
+        if kind.form not in (object, type(contents)) and not is_fields:
+            raise ValueError(f"a {name} is not made of a {type(contents).__name__}")
+        if kind.is_users and not isinstance(parts[0], str):
+            raise ValueError(f"a {name} has no class")
+        if self._for_template and (kind.is_users or kind.is_container):
+            # So that a fault in the details is found now, while it is known to be the file's.
+            kind.is_users or kind.made(kind.form(), *parts)
+            return pending(kind, contents, parts)
+        return contents if kind.is_users else kind.made(contents, *parts)
 
     def _revived(self, node: Any, depth: int, make: Callable[[Any], Any]) -> Any:
         """Give what is made of arrays, and so needs their elements at once."""
@@ -123,10 +159,28 @@ class _Checker(Builder):
         is_array = self._blobs[name].shape is not None
         if not (is_array or kind == "blob"):
             raise ValueError(f"{name!r} is not an array")
-        return None
+        return b""
 
     def _revived(self, node: Any, depth: int, make: Callable[[Any], Any]) -> Any:
         return self.build(node, depth + 1)
+
+
+class _Labeller(Builder):
+    def _everyday(self, name: str, node: Any, details: list[Any], depth: int) -> Any:
+        return self.build(node, depth + 1)
+
+
+def label(key: Any) -> Any:
+    """Give what stands for a key's node in paths and names, which is the same in every process."""
+    return _Labeller({}).build(key) if isinstance(key, list) else key
+
+
+def label_of(key: Any) -> Any:
+    """As `label`, for a live key."""
+    try:
+        return key if type(key) in (str, int) else label(constants.node_of(key))
+    except RefusalError:
+        return key
 
 
 def children(node: Any) -> list[tuple[Any, Any, Any]]:
@@ -134,11 +188,13 @@ def children(node: Any) -> list[tuple[Any, Any, Any]]:
     match node:
         case ["metadata" | "with", mapping, _]:
             return children(mapping)
+        case ["as", _, ["dict" | "list", *_] as contents, *_]:
+            return children(contents)
         case ["list" | "tuple" | "ranks", *items]:
             return [(n, n, item) for n, item in enumerate(items)]
         case [str(kind), *items] if kind in _MAPPINGS:
-            pairs, build = zip(items[::2], items[1::2], strict=True), Builder({}).build
-            return [(build(key), key, item) for key, item in pairs]
+            pairs = zip(items[::2], items[1::2], strict=True)
+            return [(label(key), key, item) for key, item in pairs]
     return []
 
 
@@ -158,6 +214,10 @@ def described(node: Any) -> str:
             return "a PerRank"
         case ["with", inner, _]:
             return described(inner)
+        case ["as", name, ["dict" | "list", *_], *details]:
+            return f"a {name} {details!r}"
+        case ["as", name, *parts]:
+            return f"the {name} {' '.join(map(repr, parts))}"
         case ["scalar" | "metadata", inner, *_]:
             return f"{described(inner)} ({node[0]})"
         case [kind, *details] if kind in _LEAVES:

@@ -13,8 +13,9 @@ from blobnet.db.records.reading import no_records
 from blobnet.db.snapshot import BlobStore
 from blobnet.db.state import paths, pruning, saved, trees
 from blobnet.db.state.narrowing import Narrowing
+from blobnet.db.state.plan import report
 from blobnet.db.state.selection import Selection
-from blobnet.db.state.template import Fit, report
+from blobnet.db.state.template import Fit
 
 
 class Ready(NamedTuple):

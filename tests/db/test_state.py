@@ -89,13 +89,13 @@ def cycle():
 @pytest.mark.parametrize(
     ("value", "words"),
     [
-        ({1, 2}, "['a'][0] to db: a set"),
-        (collections.defaultdict(list), "defaultdict"),
+        (object(), "['a'][0] to db: a object"),
+        (len, "builtin_function_or_method"),
         (np.ma.array([1]), "MaskedArray"),
         (random.SystemRandom(), "SystemRandom"),
         (np.array([None]), "objects"),
         (np.zeros(1, "datetime64[s]"), "datetime64"),
-        ({frozenset(): 1}, "a key cannot be a frozenset"),
+        ({object(): 1}, "a key cannot be a object"),
         (cycle(), "['a'][0]['again'] to db: it contains itself"),
         (nested(100_000), "more than 100 deep"),
     ],

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from blobnet.db.state import paths
+from blobnet.db.state import paths, values
 from blobnet.db.state.adapters import builtin
 from blobnet.db.state.adapters.base import Holder, Leaf, Names
 from blobnet.db.state.saved import Saved
@@ -48,6 +48,8 @@ def entries(value: Any, of_holder: Callable[[Holder], Mapping[Any, Any]]) -> Map
         return dict(enumerate(value))
     if type(value) is not dict and isinstance(holder := adapt(value), Holder):
         return of_holder(holder)
+    if (kind := values.kind_of(value)) is not None and kind.is_container:
+        return entries(kind.contents(value), of_holder)
     return value if isinstance(value, Mapping) else {}
 
 

@@ -1,0 +1,88 @@
+"""What blobnet knows of one kind of value: how to take it apart, and how to put it together."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+class RefusalError(Exception):
+    """The text says why the entry at hand cannot be saved, and what to do."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Kind:
+    """A value is stored as its contents, which stand in for it wherever it cannot be made.
+
+    If the contents are a dict or a list, the value is a container: they may hold anything that a
+    state can, and their entries have names. Details hold no arrays and no objects.
+    """
+
+    # As stored. What comes before a dot is the framework that has to be imported.
+    name: str
+    # The one class whose instances are of this kind, or a test of a class.
+    of: type | Callable[[type], bool]
+    # The type of the contents.
+    form: type
+    contents: Callable[[Any], Any]
+    # Gives a value from the contents and the details. A user's class is passed before them.
+    make: Callable[..., Any]
+    details: Callable[[Any], tuple[Any, ...]] = lambda value: ()
+    # Has a value take contents and details in place, if `is_mutable` says that it can.
+    put: Callable[..., object] | None = None
+    is_mutable: Callable[[Any], bool] = lambda value: True
+    # Gives a live value's like with other contents and details, where `make` would lose something.
+    remake: Callable[..., Any] | None = None
+    # Whether its class is the user's, and so known only from a template. Its name is stored.
+    is_users: bool = False
+    # Gives the keys that a container's class calls for.
+    fields: Callable[[type], tuple[str, ...]] | None = None
+    # Whether a live value's entries have no say in what fits, as a config's "???" has none.
+    is_untyped: bool = False
+    # For a kind whose values are themselves classes: all of them, by name.
+    classes: Callable[[], Mapping[str, type]] = dict
+
+    @property
+    def is_container(self) -> bool:
+        return self.form in (dict, list)
+
+    def parts(self, value: Any) -> tuple[Any, ...]:
+        """Give what is stored beside the contents."""
+        return (*[type(value).__name__] * self.is_users, *self.details(value))
+
+    def made(self, *parts: Any) -> Any:
+        """As `make`, but whatever is wrong with the parts, it raises `ValueError`."""
+        return _checked(self.make, *parts)
+
+    def remade(self, like: Any, *parts: Any) -> Any:
+        """Give a value like a live one, of other contents and details. Raises `ValueError`."""
+        if self.remake is not None:
+            return _checked(self.remake, like, *parts)
+        return self.made(*[type(like)] * self.is_users, *parts)
+
+    def takes(self, cls: type) -> bool:
+        return cls is self.of if isinstance(self.of, type) else self.of(cls)
+
+    def changes_in_place(self, value: Any) -> bool:
+        return self.put is not None and self.is_mutable(value)
+
+
+def _checked(make: Callable[..., Any], *parts: Any) -> Any:
+    try:
+        return make(*parts)
+    except ValueError:
+        raise
+    except Exception as error:
+        raise ValueError(f"{error!r:.200}.") from error
+
+
+def class_kind(name: str, classes: Callable[[], Mapping[str, type]]) -> Kind:
+    """Give the kind of some classes that are used as values, such as `numpy.float32`."""
+
+    def name_of(cls: type) -> str:
+        return next(label for label, each in classes().items() if each is cls)
+
+    def make(label: str) -> type | str:
+        # Another version of the framework may lack it.
+        return classes().get(label, label)
+
+    return Kind(name, lambda cls: False, str, name_of, make, classes=classes)
