@@ -32,6 +32,9 @@ class Box(NamedTuple):
     def __str__(self) -> str:
         return f"[{', '.join(f'{a}:{b}' for a, b in zip(self.start, self.stop, strict=True))}]"
 
+    def moved(self, by: tuple[int, ...]) -> "Box":
+        return Box(tuple(a + b for a, b in zip(self.start, by, strict=True)), self.shape)
+
     def overlap(self, other: "Box") -> "Box":
         start, stop = tuple(map(max, self.start, other.start)), map(min, self.stop, other.stop)
         return Box(start, tuple(max(0, b - a) for a, b in zip(start, stop, strict=True)))

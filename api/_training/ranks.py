@@ -12,6 +12,7 @@ from blobnet.db.ranks.groups import ALONE, Group
 from blobnet.db.runs.checkpointer import Checkpointer, writers_of
 from blobnet.db.state.flattening import flatten
 from blobnet.db.state.marks import PerRank
+from blobnet.db.state.portions import arrays_in
 from blobnet.db.state.stores import is_object
 from blobnet.ops.collectives import COLLECTIVE_TYPES
 from blobnet.runtime.building import dataflow
@@ -59,5 +60,5 @@ def _digest(blob: object) -> object:
     if not is_object(blob):
         return fingerprint(blob)
     flat = flatten({"state": blob}, "a checkpoint")
-    parts = (x if isinstance(x, np.ndarray) else x.data for x in flat.blobs.values())
+    parts = (part for blob in flat.blobs.values() for part in arrays_in(blob) or [blob.data])
     return repr(flat.notes), list(map(fingerprint, parts))

@@ -11,6 +11,7 @@ from blobnet.db.dtypes import Tensor
 from blobnet.db.records import encodings, headers
 from blobnet.db.records.deferred import Deferred
 from blobnet.db.records.headers import Chunk
+from blobnet.db.records.mosaics import Mosaic
 
 DEFAULT_CHUNK_SIZE = 1_000_000
 WHOLE = 2**63
@@ -31,12 +32,12 @@ class Options(NamedTuple):
     refuses_nan: bool = False
 
 
-def cut(array: Tensor | Deferred, options: Options) -> list[Chunk]:
+def cut(array: Tensor | Deferred | Mosaic, options: Options) -> list[Chunk]:
     """Give the chunks of a tensor, whose type must be one that is stored. An empty one has one."""
     dtype, shape, size = dtypes.stored_as(array.dtype), array.shape, math.prod(array.shape)
     assert dtype is not None
     if dtype == dtypes.STRING:
-        assert not isinstance(array, Deferred)
+        assert isinstance(array, np.ndarray)
         return _cut_strings(array, options)
     if options.bfloat16 and dtype == np.float32:
         encoding: encodings.Encoding = encodings.BFLOAT16
@@ -65,8 +66,10 @@ def _cut_strings(strings: Tensor, options: Options) -> list[Chunk]:
     return [Chunk(dtypes.STRING, strings.shape, *span, encodings.STRINGS) for span in spans]
 
 
-def elements(array: Tensor, chunk: Chunk) -> Tensor:
+def elements(array: Tensor | Mosaic, chunk: Chunk) -> Tensor:
     """Give a chunk's elements, flat and in native order: a view if possible, and else a copy."""
+    if isinstance(array, Mosaic):
+        return array.elements(chunk.begin, chunk.end)
     if array.flags.c_contiguous and array.flags.aligned and array.dtype == chunk.dtype:
         return array.reshape(-1)[chunk.begin : chunk.end]
     out = np.empty(chunk.end - chunk.begin, chunk.dtype)

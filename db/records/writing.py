@@ -21,6 +21,7 @@ from blobnet.db.records import chunking, codecs, encodings, floats, headers
 from blobnet.db.records.chunking import Options
 from blobnet.db.records.deferred import Deferred
 from blobnet.db.records.headers import Chunk, Content
+from blobnet.db.records.mosaics import Mosaic
 
 PLACEHOLDER = "__blobnet__"
 
@@ -30,7 +31,7 @@ _SMALL = 1 << 14
 # Threads are limited so that the chunks being encoded stay within this.
 _SCRATCH_BYTES = 40 << 20
 _MOST_THREADS = 8
-_TENSORS = (np.ndarray, Deferred)
+_TENSORS = (np.ndarray, Deferred, Mosaic)
 
 
 class _Piece:
@@ -52,10 +53,11 @@ class _Piece:
         is_batched = self._refuses_nan and self._is_small and is_raw
         self.screened_as = chunk.dtype if is_batched else None
 
-    def encode(self, array: Tensor) -> tuple[bytes, Buffer]:
+    def encode(self, array: Tensor | Mosaic) -> tuple[bytes, Buffer]:
         chunk = self._chunk
         if self._header and self._is_small and array.dtype is chunk.dtype:
-            return self._header, array.tobytes()
+            whole = array.elements(0, chunk.end) if isinstance(array, Mosaic) else array
+            return self._header, whole.tobytes()
         elements = chunking.elements(array, chunk)
         if self._refuses_nan:
             _refuse_nan(elements)

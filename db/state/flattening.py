@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blobnet.db import dtypes
+from blobnet.db.boxes import Box
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error, listed
 from blobnet.db.ranks.groups import Group
 from blobnet.db.records import codecs
 from blobnet.db.records.writing import as_content
 from blobnet.db.snapshot import BlobStore
-from blobnet.db.state import adapters, constants, marks, paths, stores, trees, values
+from blobnet.db.state import adapters, constants, paths, stores, trees, values
 from blobnet.db.state.adapters import builtin
 from blobnet.db.state.adapters.base import Holder, Leaf
 from blobnet.db.state.marks import PerRank, Slice, Spread, Unsynced
@@ -248,8 +249,10 @@ class _Flattening:
         node = self._array(leaf, path)
         if (array := self.blobs.get(node[1])) is not None:
             # Built again, since its array may have been replaced.
-            box = marks.box_of(Slice(part.array, part.start, part.of))
-            self.blobs[node[1]] = Portion(array.dtype, part.of, {box: array})
+            start = Slice(part.array, part.start, part.of).start
+            boxes = array.boxes if isinstance(array, Portion) else {Box.whole(array.shape): array}
+            moved = {box.moved(start): elements for box, elements in boxes.items()}
+            self.blobs[node[1]] = Portion(array.dtype, part.of, moved)
         return node
 
     def _unsynced(self, mark: Unsynced, path: Path) -> Any:
@@ -291,9 +294,14 @@ class _Flattening:
                 "it belongs to several ranks. Save it on all of them, with db_type='shards'"
             )
         try:
-            array = (self._group and leaf.portion()) or leaf.on_host()
+            array = leaf.portion() or leaf.on_host()
         except (RuntimeError, TypeError) as error:
             raise RefusalError(f"{str(error).rstrip('.')}. Make it a plain array first") from error
+        if isinstance(array, Portion) and not (self._group or array.boxes or 0 in array.shape):
+            raise RefusalError(
+                "none of it lies in this process. Save it where it lies, or on all ranks with "
+                "db_type='shards'"
+            )
         if not isinstance(array, Portion) and not _is_numeric(array.dtype):
             return self._text(array, path)
         name, traits = self._store(array, path, leaf), leaf.traits()

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from blobnet.db import drivers, interrupts
 from blobnet.db.errors import CorruptDBError, Error
@@ -12,9 +12,11 @@ from blobnet.db.ranks.groups import Communicator, Group
 from blobnet.db.records.catalog import Db
 from blobnet.db.records.chunking import Options
 from blobnet.db.records.inventory import Inventory
+from blobnet.db.records.mosaics import Mosaic
 from blobnet.db.records.writing import write_db
 from blobnet.db.state import adapters
 from blobnet.db.state.flattening import Flat
+from blobnet.db.state.portions import Portion
 
 Result = TypeVar("Result")
 
@@ -46,12 +48,20 @@ def write(
     """Replace what is at `location`. Of the ranks of a sharded save, only the first makes calls."""
     with interrupts.at_safe_points():
         if flat.group is None:
-            write_db(location, db_type, flat.blobs, flat.notes, options, before_commit)
+            write_db(location, db_type, _as_wholes(flat.blobs), flat.notes, options, before_commit)
             return
         from blobnet.db.shards.writing import write_shards
 
         chosen = (lambda name: options) if isinstance(options, Options) else options
         write_shards(location, flat, flat.group, chosen, before_commit, previous)
+
+
+def _as_wholes(blobs: dict[str, Any]) -> dict[str, Any]:
+    """In a save that is not sharded, each portion has all the boxes of its array."""
+    if Portion not in set(map(type, blobs.values())):
+        return blobs
+    portions = ((name, x) for name, x in blobs.items() if isinstance(x, Portion))
+    return blobs | {name: Mosaic(x.dtype, x.shape, x.boxes) for name, x in portions}
 
 
 def open_db(location: str, db_type: str | None, held: contextlib.ExitStack) -> Inventory:

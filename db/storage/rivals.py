@@ -15,6 +15,7 @@ from blobnet.db import locations
 from blobnet.db.errors import Error, warn
 from blobnet.db.ranks import jobs
 from blobnet.db.state.flattening import Flat
+from blobnet.db.state.portions import arrays_in
 
 FIX = "Save on rank 0 alone, or give every rank db_type='shards' so that they save together."
 _SAMPLE = 1024
@@ -60,7 +61,7 @@ def _fingerprint(flat: Flat) -> str:
     for blob in flat.blobs.values():
         if not isinstance(blob, np.ndarray):
             digest.update(getattr(blob, "data", b""))
-            continue
-        for end in (blob.flat[:_SAMPLE], blob.flat[max(0, blob.size - _SAMPLE) :]):
-            digest.update(ascii(end.tolist()).encode() if end.dtype.hasobject else end.tobytes())
+        for array in arrays_in(blob):
+            for x in (array.flat[:_SAMPLE], array.flat[max(0, array.size - _SAMPLE) :]):
+                digest.update(ascii(x.tolist()).encode() if x.dtype.hasobject else x.tobytes())
     return digest.hexdigest()

@@ -105,7 +105,7 @@ class Leaf(abc.ABC):
         return False
 
     def portion(self) -> Portion | None:
-        """For a sharded save: give the boxes that lie here, if it is not in one piece."""
+        """Give the boxes that lie here, if it is not in one piece. Raises `TypeError`."""
         return None
 
     def is_steady(self) -> bool:
