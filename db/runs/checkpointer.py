@@ -176,6 +176,8 @@ class Checkpointer:
         """
 
         def ask() -> Call:
+            if self._unread:
+                _tell_of_unread(self._unread.pop(), state)
             return Call(
                 whole_number("step", step, least=0),
                 None if epoch is None else whole_number("epoch", epoch, least=0),
@@ -184,11 +186,6 @@ class Checkpointer:
                 is_last=self._preemption is not None and self._preemption.requested,
             )
 
-        if self._unread:
-            warn(
-                f"A {self._unread.pop()} cannot be filled in place, so training has gone on "
-                "without the restored step. Take what restore gives, as in state = found.state."
-            )
         call, was_due = self._run.reach(step, ask, _Subject(state, self._omissions))
         self.should_stop = call.is_last
         return was_due
@@ -241,6 +238,17 @@ class Checkpointer:
         is_replaced = state is not None and loaded is not state
         self._unread = vars(restored)["_unread"] = [type(state).__name__] * is_replaced
         return restored
+
+
+def _tell_of_unread(kind: str, state: Any) -> None:
+    text = (
+        f"A {kind} cannot be filled in place, so training has gone on without the restored step. "
+        "Take what restore gives, as in state = found.state."
+    )
+    # Nobody watches a job's output, and its next saves would prune the steps that it left behind.
+    if storage.needs_all_ranks(state):
+        raise Error(text)
+    warn(text)
 
 
 def step_held_by(state: Any, run: Checkpointer) -> int | None:

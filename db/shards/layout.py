@@ -110,7 +110,8 @@ class Layout:
             name, kind = list(self.kinds.items())[self.blobs[piece]]
             box = Box(*map(tuple, self.boxes_of(kind, range(piece, piece + 1))[0].tolist()))
             first, second = self.ranks[copy : copy + 2]
-            raise self._refusal(name, f"ranks {first} and {second} have different values in {box}")
+            cause = f"ranks {first} and {second} have different values in {box}"
+            raise self._refusal(name, f"{cause}. If each has its own, mark it with blobnet.PerRank")
 
     def _check_tilings(self) -> None:
         holders = self.ranks[self.copies[:-1]].tolist()
