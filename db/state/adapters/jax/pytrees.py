@@ -1,111 +1,17 @@
-"""JAX's arrays and pytrees, and Flax's objects, which are pytrees that change in place."""
+"""Pytrees, and Flax's objects, which are pytrees that change in place."""
 
-import collections
 import dataclasses
 import functools
 import inspect
 import itertools
-import sys
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import numpy as np
 
-from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import warn
-from blobnet.db.state import paths
-from blobnet.db.state.adapters.base import Fit, Holder, Leaf, Names, Stage, Traits
+from blobnet.db.state.adapters.base import Fit, Holder, Names, Stage, Traits
 from blobnet.db.state.paths import Path
-from blobnet.db.state.saved import Saved
-
-
-def adapt(value: Any) -> Leaf | Holder | None:
-    if isinstance(value, jax.Array | jax.ShapeDtypeStruct):
-        return Array(value)
-    if isinstance(value, getattr(jax, "Ref", ())):
-        return Reference(value)
-    # These are pytrees too, but must not be saved in another way for JAX's being imported.
-    if value is None or type(value) in (list, tuple, collections.defaultdict, *paths.MAPPINGS):
-        return None
-    nnx: Any = sys.modules.get("flax.nnx")
-    if jax.tree_util.all_leaves([value]):
-        is_flaxs = nnx and isinstance(value, getattr(nnx, "Pytree", nnx.Object))
-        return Graph(value, nnx) if is_flaxs else None
-    return (Variable if nnx and isinstance(value, nnx.Variable) else Node)(value)
-
-
-def build(saved: Saved, sharding: Any = None) -> Any:
-    """Give a JAX array; or NumPy's, if JAX would narrow it to 32 bits."""
-    if jax.dtypes.canonicalize_dtype(saved.dtype) != saved.dtype:
-        return saved.read()
-    if "key" in saved.traits:
-        keys = jax.random.wrap_key_data(saved.read(), impl=saved.traits["key"])
-        return keys if sharding is None else jax.device_put(keys, sharding)
-    array = jax.device_put(saved.read(), sharding)
-    if not saved.traits.get("weak"):
-        return array
-    weaken = jax.lax.convert_element_type_p.bind
-    return weaken(array, new_dtype=array.dtype, weak_type=True, sharding=None)
-
-
-class Array(Leaf):
-    """An array, or the outline of one that `jax.eval_shape` gives."""
-
-    kind = "jax"
-
-    @functools.cached_property
-    def _key_kind(self) -> str | None:
-        if not jax.dtypes.issubdtype(self.value.dtype, jax.dtypes.prng_key):
-            return None
-        if isinstance(self.value, jax.Array):
-            return str(jax.random.key_impl(self.value))
-        kinds: list[object] = []
-        jax.eval_shape(lambda key: kinds.append(jax.random.key_impl(key)), self.value)
-        return str(kinds[0])
-
-    def describe(self) -> str:
-        name = f"key<{self._key_kind}>" if self._key_kind else self.value.dtype.name
-        return f"{name}{list(self.value.shape)}"
-
-    def on_host(self) -> Tensor:
-        if not isinstance(self.value, jax.Array):
-            raise TypeError("a ShapeDtypeStruct holds no values")
-        return np.asarray(jax.random.key_data(self.value) if self._key_kind else self.value)
-
-    def traits(self) -> Traits:
-        if self._key_kind:
-            return {"key": self._key_kind}
-        return {"weak": True} if self.value.weak_type else {}
-
-    @property
-    def _sharding(self) -> Any:
-        return self.value.sharding if getattr(self.value, "committed", True) else None
-
-    def place(self) -> Hashable:
-        # Never shared, since an array that stands in two places cannot be donated.
-        return self
-
-    def replacement(self, saved: Saved) -> Any:
-        if jax.dtypes.canonicalize_dtype(saved.dtype) != saved.dtype:
-            raise TypeError(f"JAX would narrow its {saved.dtype}. Turn on jax_enable_x64")
-        sharding = self._sharding
-        if isinstance(mesh := getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
-            # An outline that was made under `jax.set_mesh` names the mesh's axes, not its devices.
-            sharding = None if mesh.empty else sharding.spec
-        return build(saved, sharding)
-
-
-class Reference(Holder):
-    """A `jax.Ref`, the one array of JAX's that can change."""
-
-    def state(self) -> Any:
-        return self.value[...]
-
-    def fit(self, new: Any, path: Path, fit: Fit, *, in_place: bool) -> Any:
-        array = fit.match(self.state(), new, path, in_place=False)
-        fit.write(lambda: self.value.__setitem__(..., array))
-        return self.value
 
 
 class Node(Holder):
