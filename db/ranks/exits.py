@@ -25,6 +25,18 @@ _PID = os.getpid()
 in_use: weakref.WeakSet[object] = weakref.WeakSet()
 # Called once the notice is out, while MPI still works.
 farewells: list[Callable[[], None]] = []
+# The frameworks whose jobs were running when this process was forked, as a loader's worker is.
+# Ranks may be forked too, as from a notebook, but they start their job afterwards.
+inherited_jobs: set[str] = set()
+
+
+def _note_inherited_jobs() -> None:
+    for framework in ("torch.distributed", "jax.distributed"):
+        if getattr(sys.modules.get(framework), "is_initialized", bool)():
+            inherited_jobs.add(framework)
+
+
+os.register_at_fork(after_in_child=_note_inherited_jobs)
 
 
 def is_forked() -> bool:

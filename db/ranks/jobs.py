@@ -15,7 +15,7 @@ _ENGINES = {"torch.distributed": "pytorch", "jax.distributed": "jax"}
 
 
 def _engine(framework: str) -> Any:
-    if sys.modules.get(framework) is None or exits.is_forked():
+    if sys.modules.get(framework) is None or framework in exits.inherited_jobs:
         return None
     return importlib.import_module(f"{__package__}.{_ENGINES[framework]}")
 
