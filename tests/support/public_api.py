@@ -2,6 +2,7 @@
 
 import ast
 import enum
+import importlib.util
 import inspect
 import re
 import textwrap
@@ -159,12 +160,21 @@ def commands():
             yield f"    {usage}"
 
 
+def names_in_source(module):
+    for node in ast.parse(importlib.util.find_spec(module).loader.get_source(module)).body:
+        match node:
+            case ast.Assign([ast.Name("__all__")], names):
+                yield from (f"{module}.{name}" for name in ast.literal_eval(names))
+
+
 def listing():
     found = Listing()
     found.add("blobnet", blobnet)
     found.add("blobnet.db", db)
     # Its tests may grow, so only the name is pinned.
     found.lines += [f"class blobnet.db.contract.{DriverContract.__name__}", ""]
+    # Its signatures are those of transformers, without which it cannot be imported.
+    found.lines += [*names_in_source("blobnet.transformers"), ""]
     for name in sorted(_aliases.SHORT_NAMES):
         found.add(f"blobnet.{name}", getattr(blobnet, name))
     found.lines.append("# Handed to users, but not importable by these names")
