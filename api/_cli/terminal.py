@@ -7,6 +7,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePath
 
 from blobnet.db.errors import printable
 
@@ -49,6 +50,10 @@ def _as_json(value: object) -> object:
             return {key: _as_json(item) for key, item in value.items()}
         case list() | tuple():
             return list(map(_as_json, value))
+        case range() | slice() | PurePath():
+            return str(value)
+        case set() | frozenset():
+            return sorted(map(_as_json, value), key=repr)
     return str(value).strip("()")
 
 

@@ -1,7 +1,6 @@
 """A state as its user sees it: the stored blobs, the other names of tied ones, and the scalars."""
 
 from collections.abc import Iterator
-from types import NoneType
 from typing import Any
 
 from blobnet.db.dtypes import Tensor
@@ -11,7 +10,6 @@ from blobnet.db.state import paths, trees
 
 # The notes that say where a run had come to.
 PROGRESS = ("step", "epoch", "score", "best_score")
-_SCALARS = {kind.__name__ for kind in (NoneType, bool, int, float, complex, str, list, tuple)}
 
 
 def blobs_of(inventory: Inventory) -> dict[str, Item]:
@@ -54,6 +52,7 @@ def scalars_of(inventory: Inventory) -> dict[str, Any]:
 
 
 def _constants(node: Any, path: paths.Path) -> Iterator[tuple[paths.Path, Any]]:
+    node = trees.unwrapped(node)
     below = [(key, child) for key, _, child in trees.children(node)]
     is_sequence = bool(below) and node[0] in ("list", "tuple")
     if not below or (is_sequence and not any(isinstance(child, list) for _, child in below)):
@@ -70,12 +69,16 @@ def entries_of(inventory: Inventory) -> dict[str, Item]:
     return blobs_of(inventory) | scalars
 
 
+class _Scalar(Item):
+    pass
+
+
 def _scalar(value: Any) -> Item:
-    return Item(type(value).__name__, None, None, lambda: value)
+    return _Scalar(type(value).__name__, None, None, lambda: value)
 
 
 def is_scalar(item: Item) -> bool:
-    return item.shape is None and item.is_readable and item.type in _SCALARS
+    return isinstance(item, _Scalar)
 
 
 def entry(inventory: Inventory, name: str) -> Item:

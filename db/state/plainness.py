@@ -3,7 +3,7 @@
 import numbers
 import os
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -43,6 +43,13 @@ def _family(value: object) -> object:
     return "number" if is_scalar(value) else type(value)
 
 
+def is_basic(value: Any, depth: int = 0) -> bool:
+    """Whether a value is made of nothing but Python's scalars, dicts, lists and tuples."""
+    if type(value) not in (list, tuple, dict) or depth > paths.DEEPEST:
+        return is_scalar(value)
+    return all(is_basic(x, depth + 1) for x in (value.values() if type(value) is dict else value))
+
+
 def is_plain(value: Any) -> bool:
     """Whether a live or a stored value holds no array, and no object with a state."""
     return _holds_only(value, lambda other: False, 0)
@@ -75,13 +82,16 @@ def _held_by(value: Any) -> Iterable[Any] | None:
     if isinstance(value, Pending):
         return _held_by(value.contents) or ()
     if type(value) in (list, tuple):
-        return list(value)
+        return cast(Iterable[Any], value)
     if type(value) in paths.MAPPINGS:
-        return list(value.values())
+        return cast(Iterable[Any], value.values())
     if isinstance(value, Saved | Annotated) or (kind := values.kind_of(value)) is None:
         return None
     if not kind.is_container or kind.is_untyped:
         return ()
     # To JAX a named tuple is a pytree, and one without fields is a part of an optimizer.
     is_object = not value if isinstance(value, tuple) else adapters.adapt(value) is not None
-    return None if is_object else _held_by(kind.contents(value))
+    if is_object or kind.fields is None:
+        return None if is_object else _held_by(kind.contents(value))
+    # Not its contents, which depend on this very test of its other attributes.
+    return [getattr(value, name, None) for name in kind.fields(type(value))]

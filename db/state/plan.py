@@ -1,5 +1,6 @@
 """What a restore will change, and what stands in its way. It makes every change, or none."""
 
+import abc
 import contextlib
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -12,8 +13,10 @@ from blobnet.db.state.adapters.base import Holder, Leaf, Stage
 from blobnet.db.state.marks import Slice
 from blobnet.db.state.misfits import Misfit
 from blobnet.db.state.paths import Path
-from blobnet.db.state.saved import Annotated, Pending, Saved, secure, together
+from blobnet.db.state.saved import Annotated, Pending, Saved, are_equal, secure, together
 from blobnet.db.state.selection import Selection
+
+_LATE_STAGES = (Stage.VALUES, Stage.OBJECTS, Stage.GENERATORS)
 
 
 def report(error: Error, strict: bool) -> None:
@@ -22,14 +25,14 @@ def report(error: Error, strict: bool) -> None:
     warn(str(error))
 
 
-class Plan:
+class Plan(abc.ABC):
     """See `adapters.base.Fit` for what the public methods mean."""
 
     def __init__(
         self, location: str, undo: contextlib.ExitStack, strict: bool, selection: Selection | None
     ) -> None:
         self.undo = undo
-        self._location, self._strict, self._selection = location, strict, selection
+        self._location, self.is_strict, self._selection = location, strict, selection
         self._problems: list[Misfit] = []
         # The template's entries that get nothing, whether or not they were asked for.
         self._unfilled: dict[Path, Any] = {}
@@ -42,6 +45,13 @@ class Plan:
         self._first_writes: list[Callable[[], object]] = []
         self._writes: list[Callable[[], object]] = []
         self._claimed: dict[Hashable, Saved] = {}
+        self._met: dict[int, tuple[Any, Any]] = {}
+
+    @abc.abstractmethod
+    def match(self, old: Any, new: Any, path: Path, *, in_place: bool = True) -> Any: ...
+
+    @abc.abstractmethod
+    def value(self, new: Any) -> Any: ...
 
     def _settle(self, state: Any) -> None:
         """Raise, or warn, unless all of the stored `state` has found its place and is sound."""
@@ -49,14 +59,14 @@ class Plan:
         self._miss_what_globs_ask_for()
         self._make_attempts(Stage.MODULES, Stage.OPTIMIZERS)
         if self._problems:
-            advice = "\nNothing was changed. To load what fits, pass strict=False." * self._strict
+            advice = "\nNothing was changed. To load what fits, pass strict=False." * self.is_strict
             text = misfits.described(self._location, self._problems, self._sides(state))
-            report(Error(text + advice), self._strict)
+            report(Error(text + advice), self.is_strict)
         secure({saved: None for _, saved in self._fills})
 
     def make(self, group: Group) -> None:
         """If one rank's objects refuse their state, no rank changes anything."""
-        group.each(lambda: self._make_attempts(Stage.OBJECTS, Stage.GENERATORS), "loading")
+        group.each(lambda: self._make_attempts(*_LATE_STAGES), "loading")
         with interrupts.deferred():
             group.each(self._make_writes, "loading")
 
@@ -88,7 +98,7 @@ class Plan:
             except CorruptDBError:
                 raise
             except Exception as error:
-                others = "".join(f"\n  {misfit}" for misfit in self._problems[:5] if self._strict)
+                others = "".join(f"\n  {misfit}" for misfit in self._problems[:5] if self.is_strict)
                 raise Error(
                     f"{self._location} does not fit the state: "
                     f"{paths.as_code(path)} refused what was saved: {error}{others}"
@@ -112,7 +122,7 @@ class Plan:
 
     @property
     def is_refused(self) -> bool:
-        return self._strict and bool(self._problems)
+        return self.is_strict and bool(self._problems)
 
     def attempt(self, stage: Stage, path: Path, change: Callable[[], object]) -> None:
         self._attempts[stage].append((path, change))
@@ -129,8 +139,21 @@ class Plan:
     def selects(self, path: Path) -> bool:
         return self._selection is None or self._selection.covers(path)
 
-    def missing(self, path: Path, leaf: Leaf | None = None) -> None:
-        self._unfilled[path] = None
+    def takes_whole(self, path: Path) -> bool:
+        """Tell whether all that was saved under this entry has arrived, under its own names."""
+        return self._selection is None or self._selection.takes_whole(path)
+
+    def is_taken(self, old: Any, new: Any) -> bool:
+        """Tell whether `old` stands in another place too, where it is to hold something else."""
+        _, first = self._met.setdefault(id(old), (old, new))
+        return first is not new and not are_equal(first, new)
+
+    def kept(self, old: Any, new: Any, path: Path) -> Any:
+        self.mismatch(old, new, path)
+        return old
+
+    def missing(self, path: Path, leaf: Leaf | None = None, value: Any = None) -> None:
+        self._unfilled[path] = value
         if self.selects(path):
             if leaf is not None:
                 self._unless_tied[len(self._problems)] = leaf.identity()

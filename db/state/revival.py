@@ -60,8 +60,8 @@ class Revival:
         kind, contents, details = new.kind, self._value(new.contents), self._value(new.details)
         cls = self.class_of(new) if kind.is_users else None
         if kind.is_users and cls is None:
-            # An enum that is also a number or a text is equal to its plain value, and so on.
-            if kind.fields or kind.form in (dict, object):
+            # A subclass of a number or of a list mostly serves as well without its class.
+            if kind.form in (dict, object):
                 self.strangers[new.class_name] = None
             return contents
         try:

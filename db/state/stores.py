@@ -9,12 +9,12 @@ import numpy as np
 from blobnet.db import dtypes
 from blobnet.db.errors import Error
 from blobnet.db.snapshot import BlobStore
-from blobnet.db.state import adapters, marks, paths
+from blobnet.db.state import adapters, marks, paths, values
 from blobnet.db.state.adapters import builtin
 from blobnet.db.state.adapters.base import Fit, Holder, Leaf, Stage
 from blobnet.db.state.marks import PerRank
 from blobnet.db.state.paths import Path
-from blobnet.db.state.saved import Saved
+from blobnet.db.state.saved import Pending, Saved
 
 
 def adapt(value: object) -> Leaf | Holder | None:
@@ -119,6 +119,10 @@ def _as_blobs(state: Any, path: Path) -> Iterator[tuple[str, object]]:
     elif isinstance(state, Mapping | list | tuple):
         for key, item in state.items() if isinstance(state, Mapping) else enumerate(state):
             yield from _as_blobs(item, (*path, key))
+    elif isinstance(state, Pending):
+        yield from _as_blobs(state.contents, path)
+    elif (kind := values.kind_of(state)) is not None and not kind.is_users:
+        yield from _as_blobs(kind.contents(state), path)
     elif isinstance(state, str):
         yield paths.as_name(path), dtypes.as_bytes(state)
     elif isinstance(state, int | float | complex | np.generic):

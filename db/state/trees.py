@@ -117,14 +117,8 @@ class Builder:
         if (kind := values.named(name)) is None:
             raise _UnknownKindError(name)
         parts = tuple(self.build(detail, depth + 1) for detail in details)
-        is_fields = kind.fields is not None and type(contents) is tuple
-        if kind.form not in (object, type(contents)) and not is_fields:
-            raise ValueError(f"a {name} is not made of a {type(contents).__name__}")
-        if kind.is_users and not isinstance(parts[0], str):
-            raise ValueError(f"a {name} has no class")
+        kind.check(contents, parts)
         if self._for_template and (kind.is_users or kind.is_container):
-            # So that a fault in the details is found now, while it is known to be the file's.
-            kind.is_users or kind.made(kind.form(), *parts)
             return pending(kind, contents, parts)
         return contents if kind.is_users else kind.made(contents, *parts)
 
@@ -196,6 +190,14 @@ def children(node: Any) -> list[tuple[Any, Any, Any]]:
             pairs = zip(items[::2], items[1::2], strict=True)
             return [(label(key), key, item) for key, item in pairs]
     return []
+
+
+def unwrapped(node: Any) -> Any:
+    """Give the node of an everyday container's dict or list, and any other node as it is."""
+    match node:
+        case ["as", _, ["dict" | "list", *_] as contents, *_]:
+            return contents
+    return node
 
 
 def is_per_rank(node: Any) -> bool:

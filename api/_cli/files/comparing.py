@@ -1,6 +1,8 @@
 """`diff`."""
 
 import math
+from datetime import datetime, time
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -96,6 +98,9 @@ def _gap(a: Any, b: Any, tolerance: Tolerance) -> _Gap:
     if isinstance(a, np.ndarray) and a.dtype == b.dtype:
         as_bytes = a.dtype if a.dtype == dtypes.STRING else np.dtype((np.void, a.itemsize))
         return _Gap(int(np.count_nonzero(a.ravel().view(as_bytes) != b.ravel().view(as_bytes))))
+    if isinstance(a, Decimal | datetime | time | np.datetime64 | np.timedelta64):
+        # To `==`, NaN differs from itself, and two time zones are alike.
+        return _Gap(int(repr(a) != repr(b)))
     return _Gap() if isinstance(a, np.ndarray) else _Gap(int(type(a) is not type(b) or a != b))
 
 

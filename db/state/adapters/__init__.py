@@ -48,8 +48,8 @@ def entries(value: Any, of_holder: Callable[[Holder], Mapping[Any, Any]]) -> Map
         return dict(enumerate(value))
     if type(value) is not dict and isinstance(holder := adapt(value), Holder):
         return of_holder(holder)
-    if (kind := values.kind_of(value)) is not None and kind.is_container:
-        return entries(kind.contents(value), of_holder)
+    if (contents := values.unwrapped(value)) is not value:
+        return entries(contents, of_holder)
     return value if isinstance(value, Mapping) else {}
 
 

@@ -29,6 +29,8 @@ class Stage(enum.IntEnum):
     # These two can be undone exactly, so they run even when a misfit is known, to list their own.
     MODULES = enum.auto()
     OPTIMIZERS = enum.auto()
+    # Before objects, which may look at a config as they load.
+    VALUES = enum.auto()
     OBJECTS = enum.auto()
     # Last, since the others may draw random numbers as they load.
     GENERATORS = enum.auto()

@@ -10,7 +10,7 @@ import numpy as np
 
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import warn
-from blobnet.db.state import paths
+from blobnet.db.state import paths, values
 from blobnet.db.state.adapters.base import Fit, Holder, Leaf, Names, Stage, Traits
 from blobnet.db.state.paths import Path
 from blobnet.db.state.saved import Saved, type_name
@@ -151,6 +151,7 @@ class Stateful(Holder):
 
 
 def _leaves(state: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    state = state if isinstance(adapt(state), Holder) else values.unwrapped(state)
     if isinstance(state, Mapping | list | tuple) and len(path) < paths.DEEPEST:
         for key, item in state.items() if isinstance(state, Mapping) else enumerate(state):
             yield from _leaves(item, (*path, key))

@@ -7,6 +7,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 from blobnet.db.state.values.base import Kind
 
@@ -37,6 +38,12 @@ def kind_of(value: object) -> Kind | None:
 @functools.lru_cache(maxsize=1024)
 def kind_of_instances(cls: type) -> Kind | None:
     return None if cls in _BASIC else next((kind for kind in _kinds() if kind.takes(cls)), None)
+
+
+def unwrapped(value: Any) -> Any:
+    """Give an everyday container as its dict or list, which can be walked without side effects."""
+    kind = kind_of(value)
+    return kind.contents(value) if kind is not None and kind.is_container else value
 
 
 def is_out_of_reach(name: str) -> bool:

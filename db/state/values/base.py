@@ -34,6 +34,8 @@ class Kind:
     remake: Callable[..., Any] | None = None
     # Whether its class is the user's, and so known only from a template. Its name is stored.
     is_users: bool = False
+    # For a class of the user's: the details' types. Those of others are checked by making one.
+    detail_forms: tuple[Any, ...] = ()
     # Gives the keys that a container's class calls for.
     fields: Callable[[type], tuple[str, ...]] | None = None
     # Whether a live value's entries have no say in what fits, as a config's "???" has none.
@@ -48,6 +50,18 @@ class Kind:
     def parts(self, value: Any) -> tuple[Any, ...]:
         """Give what is stored beside the contents."""
         return (*[type(value).__name__] * self.is_users, *self.details(value))
+
+    def check(self, contents: Any, parts: tuple[Any, ...]) -> None:
+        """Raise `ValueError` if what was stored cannot be of this kind."""
+        # As a key, a value with fields is a tuple, and the fields' names come last.
+        is_key = self.fields is not None and type(contents) is tuple
+        forms = (str, *self.detail_forms, *[tuple] * is_key)
+        if self.form not in (object, type(contents)) and not is_key:
+            raise ValueError(f"a {self.name} is not made of a {type(contents).__name__}")
+        if self.is_users and (len(parts) != len(forms) or not all(map(isinstance, parts, forms))):
+            raise ValueError(f"a {self.name} has the wrong details")
+        if self.is_container and not self.is_users:
+            self.made(self.form(), *parts)
 
     def made(self, *parts: Any) -> Any:
         """As `make`, but whatever is wrong with the parts, it raises `ValueError`."""

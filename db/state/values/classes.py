@@ -143,14 +143,18 @@ def _filled(put: Callable[..., None]) -> Callable[..., Any]:
     return make
 
 
-def _subclass_kind(base: Any, contents: Callable[[Any], Any]) -> Kind:
-    """For immutable bases. Such a value has often been only a number or a text to its user."""
+def _immutable_subclass(base: Any, contents: Callable[[Any], Any]) -> Kind:
+    def remake(like: Any, plain: Any) -> Any:
+        _set_attributes(made := base.__new__(type(like), plain), _attributes(like))
+        return made
+
     return Kind(
         f"{base.__name__} subclass",
         lambda cls: issubclass(cls, base) and cls.__module__ != "numpy",
         list if base is tuple else base,
         contents,
         base.__new__,
+        remake=remake,
         is_users=True,
     )
 
@@ -163,6 +167,7 @@ KINDS = (
         _value_of,
         _member,
         lambda member: (member.name,),
+        detail_forms=(str | None,),
         is_users=True,
     ),
     Kind(
@@ -181,6 +186,7 @@ KINDS = (
         lambda value: dict(value.items()),
         _filled(_put_in_mapping),
         _plain_attributes,
+        detail_forms=(dict,),
         put=_put_in_mapping,
         remake=_filled(_put_in_mapping),
         is_users=True,
@@ -192,6 +198,7 @@ KINDS = (
         list,
         _filled(_put_in_list),
         _plain_attributes,
+        detail_forms=(dict,),
         put=_put_in_list,
         remake=_filled(_put_in_list),
         is_users=True,
@@ -203,14 +210,15 @@ KINDS = (
         _dataclass_entries,
         _dataclass,
         lambda value: (_field_names(type(value)),),
+        detail_forms=(tuple,),
         put=_put_in_dataclass,
         is_mutable=lambda value: not value.__dataclass_params__.frozen,
         remake=_filled(_put_in_dataclass),
         is_users=True,
         fields=_field_names,
     ),
-    _subclass_kind(tuple, list),
-    _subclass_kind(str, str.__str__),
-    _subclass_kind(int, int.__int__),
-    _subclass_kind(float, float.__float__),
+    _immutable_subclass(tuple, list),
+    _immutable_subclass(str, str.__str__),
+    _immutable_subclass(int, int.__int__),
+    _immutable_subclass(float, float.__float__),
 )

@@ -1,11 +1,19 @@
-"""PyTorch's sizes, devices and element types."""
+"""PyTorch's sizes, devices, layouts and element types."""
 
 import torch
 
 from blobnet.db.state.adapters.pytorch import tensors
 from blobnet.db.state.values.base import Kind
 
+
+def _constant_kind(cls: type) -> Kind:
+    known = {str(value): value for value in vars(torch).values() if type(value) is cls}
+    return Kind(f"torch.{cls.__name__}", cls, str, str, lambda name: known.get(name, name))
+
+
 KINDS = (
+    _constant_kind(torch.layout),
+    _constant_kind(torch.memory_format),
     Kind("torch.Size", torch.Size, tuple, tuple, torch.Size),
     Kind("torch.device", torch.device, str, str, torch.device),
     # Only as a key or in a set. Elsewhere it keeps the node that its adapter has always given it.
