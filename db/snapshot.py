@@ -1,7 +1,7 @@
 """How storage sees a workspace: as named values that it can take and put back."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeGuard, runtime_checkable
 
 
 @runtime_checkable
@@ -17,3 +17,9 @@ class BlobStore(Protocol):
 
     def restore_random_state(self, state: Mapping[str, Any]) -> None:
         """Put the streams back where `random_state` found them; on bad data, change nothing."""
+
+
+def is_store(value: object) -> TypeGuard[BlobStore]:
+    """A mapping whose keys serve as attributes is not asked for any, since that may add them."""
+    is_data = isinstance(value, Mapping) and not hasattr(type(value), "snapshot")
+    return not is_data and isinstance(value, BlobStore)

@@ -18,7 +18,7 @@ from blobnet.db.runs.owner import Call, Run
 from blobnet.db.runs.plan import Policy
 from blobnet.db.runs.preemption import Preemption
 from blobnet.db.runs.series import Series
-from blobnet.db.snapshot import BlobStore
+from blobnet.db.snapshot import is_store
 from blobnet.db.state import flattening
 from blobnet.db.state.selection import Rename, Selection
 from blobnet.db.storage import files
@@ -48,7 +48,7 @@ class _Subject(NamedTuple):
     def flatten(self, location: str, ranks: Group | None) -> flattening.Flat:
         flat = flattening.flatten(self.state, location, ranks)
         self.omissions.warn_of_any(self.state, flat, location)
-        if isinstance(self.state, BlobStore):
+        if is_store(self.state):
             flat.notes["random"] = self.state.random_state()
             if hasattr(self.state, "notes"):
                 flat.notes["store"] = self.state.notes()
@@ -230,7 +230,7 @@ class Checkpointer:
             if found is None:
                 return None
             source, notes, loaded = found.step, found.ready.notes, found.ready.finish(run.group)
-        if isinstance(state, BlobStore) and "random" in notes and names is None:
+        if is_store(state) and "random" in notes and names is None:
             state.restore_random_state(notes["random"])
         epoch, score, best_score = map(notes.get, ("epoch", "score", "best_score"))
         run.note_restored(source.number, score, state)

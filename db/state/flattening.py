@@ -15,7 +15,7 @@ from blobnet.db.errors import Error, listed
 from blobnet.db.ranks.groups import Group
 from blobnet.db.records import codecs
 from blobnet.db.records.writing import as_content
-from blobnet.db.snapshot import BlobStore
+from blobnet.db.snapshot import is_store
 from blobnet.db.state import adapters, constants, paths, stores, trees, values
 from blobnet.db.state.adapters import builtin
 from blobnet.db.state.adapters.base import Holder, Leaf
@@ -45,7 +45,7 @@ class Flat(NamedTuple):
 
 def flatten(state: object, location: str, group: Group | None = None) -> Flat:
     """Without a `group`, the save is not sharded, and marks are refused."""
-    if isinstance(state, BlobStore):
+    if is_store(state):
         return flatten_blobs(state.snapshot(), location, group)
     if type(state) is dict and _is_flat(state):
         return Flat(dict(state), {}, group)
@@ -60,7 +60,7 @@ def flatten(state: object, location: str, group: Group | None = None) -> Flat:
 
 def rehearse(state: object, location: str, group: Group | None = None) -> None:
     """Raise if a save would refuse any of this state, without keeping any of it."""
-    if isinstance(state, BlobStore):
+    if is_store(state):
         flatten(state, location, group)
     elif not (type(state) is dict and _is_flat(state)):
         _Rehearsal(state, location, group).run()

@@ -5,7 +5,7 @@ from typing import Any
 
 from blobnet.db.errors import Error
 from blobnet.db.ranks.groups import Group
-from blobnet.db.snapshot import BlobStore
+from blobnet.db.snapshot import is_store
 from blobnet.db.state import adapters, paths, trees
 from blobnet.db.state.adapters.base import Holder
 from blobnet.db.state.marks import PerRank, Unsynced
@@ -34,7 +34,7 @@ class Narrowing:
             self._narrow(tree, template, ())
         if "unsynced" in notes:
             self._take_own_versions(tree, notes)
-        has_own_streams = isinstance(template, BlobStore) and "random_by_rank" in notes
+        has_own_streams = is_store(template) and "random_by_rank" in notes
         if has_own_streams and self._carries_over("the random streams"):
             notes["random"] = notes["random_by_rank"][group().rank]
 
@@ -59,7 +59,7 @@ class Narrowing:
     def _narrow(self, node: Any, template: Any, path: paths.Path) -> None:
         if not isinstance(node, list) or len(path) > paths.DEEPEST:
             return
-        if isinstance(template, PerRank | BlobStore):
+        if isinstance(template, PerRank) or is_store(template):
             for inner, found in list(trees.walk(node, path)):
                 if trees.is_per_rank(found) and self._is_asked_for(inner):
                     carries = self._carries_over(paths.as_code(inner))

@@ -8,7 +8,7 @@ import numpy as np
 
 from blobnet.db import dtypes
 from blobnet.db.errors import Error
-from blobnet.db.snapshot import BlobStore
+from blobnet.db.snapshot import BlobStore, is_store
 from blobnet.db.state import adapters, marks, paths, values
 from blobnet.db.state.adapters import builtin
 from blobnet.db.state.adapters.base import Fit, Holder, Leaf, Stage
@@ -20,7 +20,7 @@ from blobnet.db.state.saved import Pending, Saved
 def adapt(value: object) -> Leaf | Holder | None:
     """As `adapters.adapt`, and for workspaces too."""
     found = adapters.adapt(value)
-    return Store(value) if found is None and isinstance(value, BlobStore) else found
+    return Store(value) if found is None and is_store(value) else found
 
 
 def is_object(blob: object) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from blobnet.db.errors import Error, listed, warn
-from blobnet.db.snapshot import BlobStore
+from blobnet.db.snapshot import is_store
 from blobnet.db.state import adapters, marks, paths, plainness, stores, values
 from blobnet.db.state.adapters.base import TIED, Holder, Leaf, Names
 from blobnet.db.state.containers import Containers
@@ -45,7 +45,7 @@ class Fit(Plan):
 
     def check(self, state: Any) -> Any:
         """Give the template, or its replacement if it is immutable. `make` then fills it."""
-        if isinstance(self._template, BlobStore):
+        if is_store(self._template):
             stores.fit_blobs(self._template, state, self._location, self)
             result = self._template
         else:
@@ -61,7 +61,7 @@ class Fit(Plan):
                 "keep entries that the script has gained since, pass strict=False.",
                 RuntimeWarning,
             )
-        if self._revival.strangers and not isinstance(self._template, BlobStore):
+        if self._revival.strangers and not is_store(self._template):
             warn(
                 f"{self._location} holds instances of {listed(self._revival.strangers):.400}, "
                 "which have come back as plain values, since the state shows no such class. Put "

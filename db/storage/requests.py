@@ -10,7 +10,7 @@ from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed, war
 from blobnet.db.ranks.groups import Group
 from blobnet.db.records.inventory import Inventory
 from blobnet.db.records.reading import no_records
-from blobnet.db.snapshot import BlobStore
+from blobnet.db.snapshot import is_store
 from blobnet.db.state import paths, pruning, saved, trees
 from blobnet.db.state.narrowing import Narrowing
 from blobnet.db.state.plan import report
@@ -44,7 +44,7 @@ class Request(NamedTuple):
         """Unless the result is finished, closing `held` undoes all that this has changed."""
         storage.refuse_part(inventory)
         notes, location = inventory.notes, inventory.location
-        if isinstance(self.template, BlobStore) and hasattr(self.template, "expect"):
+        if is_store(self.template) and hasattr(self.template, "expect"):
             self.template.expect(notes.get("store"))
         with trees.checking(location):
             state = self._build(inventory)
