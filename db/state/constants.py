@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from blobnet.db.state import paths, values
-from blobnet.db.state.values.base import RefusalError
+from blobnet.db.state.values.base import Kind, RefusalError
 
 TOO_DEEP = f"it is nested more than {paths.DEEPEST} deep. Flatten it"
 # Python refuses to read very long decimal numbers.
@@ -46,11 +46,23 @@ def _everyday(value: Any, depth: int) -> Any:
     if kind.is_container:
         # A tuple, since without its class it still has to be a key.
         contents, parts = tuple(contents.values()), (*parts, tuple(contents))
+    elif kind.form in (str, int) and not kind.is_users:
+        _rehearse(kind, contents, parts)
     node = node_of(contents, depth)
     if isinstance(value, set | frozenset):
         # A set's own order differs from process to process, and ranks compare their trees.
         node[1:] = sorted(node[1:], key=_rank_of)
     return ["as", kind.name, node, *(node_of(part, depth) for part in parts)]
+
+
+def _rehearse(kind: Kind, contents: Any, parts: tuple[Any, ...]) -> None:
+    """One odd value that cannot be made again would have the whole db count as damaged."""
+    try:
+        kind.made(contents, *parts)
+    except ValueError as error:
+        raise RefusalError(
+            f"this {kind.name} would not load ({error}). Store it as text"
+        ) from error
 
 
 def _rank_of(node: Any) -> tuple[bool, Any]:

@@ -7,8 +7,8 @@ import collections
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from blobnet.db.state import adapters, plainness, trees
-from blobnet.db.state.adapters.base import Leaf
+from blobnet.db.state import adapters, plainness, trees, values
+from blobnet.db.state.adapters.base import Holder, Leaf
 from blobnet.db.state.paths import Path
 from blobnet.db.state.plan import Plan
 from blobnet.db.state.regrouping import Regrouped, regroup
@@ -156,9 +156,10 @@ def _is_guide(old: Any, new: Any) -> bool:
 def _blank_entry(owner: Any, new: Any) -> Any:
     """A `defaultdict` knows what its entries are, which may be objects of the user's."""
     factory = owner.default_factory if isinstance(owner, collections.defaultdict) else None
-    # Not called for less, since it may count its calls.
-    blank = factory() if factory is not None and isinstance(new, Mapping) else None
-    return None if plainness.is_scalar(blank) else blank
+    # Not called for what cannot be an object's state, since it may count its calls.
+    blank = factory() if factory is not None and isinstance(new, dict | list | tuple) else None
+    is_alike = isinstance(new, Pending) and new.kind is values.kind_of(blank)
+    return blank if is_alike or isinstance(adapters.adapt(blank), Holder) else None
 
 
 def _absent(old: Any, new: Any, path: Path) -> Iterator[Path]:

@@ -12,7 +12,6 @@ from typing import Any
 from blobnet.db.errors import Error
 from blobnet.db.state import adapters, marks, paths, plainness, values
 from blobnet.db.state.adapters.base import Holder
-from blobnet.db.state.adapters.builtin import Stateful
 from blobnet.db.state.marks import PerRank
 from blobnet.db.state.saved import Pending, Saved, together
 from blobnet.db.state.values.base import Kind
@@ -109,7 +108,7 @@ def _classes_in(value: Any, depth: int, seen: dict[int, Any]) -> Iterator[type]:
 def _held_by(holder: Holder) -> Mapping[Any, Any]:
     # If an object cannot give its state, the restore will say so.
     with contextlib.suppress(Exception):
-        return {"state": holder.state()} if type(holder) is Stateful else holder.members()
+        return holder.samples()
     return {}
 
 

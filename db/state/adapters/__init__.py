@@ -87,7 +87,7 @@ def names_in(state: Any) -> Names:
 
 
 def _members(value: Any, path: paths.Path, seen: set[int]) -> Iterator[tuple[paths.Path, Any]]:
-    if hasattr(type(value), "shape"):
+    if hasattr(type(value), "shape") and values.kind_of(value) is None:
         yield path, value
     elif id(value) not in seen and len(path) < paths.DEEPEST:
         seen.add(id(value))

@@ -173,6 +173,10 @@ class Holder(abc.ABC):
         """Give its own arrays and objects by name, as far as that runs none of the user's code."""
         return {}
 
+    def samples(self) -> Mapping[Any, Any]:
+        """Give values that show the user's classes in its state. No other rank takes part."""
+        return self.members()
+
     @abc.abstractmethod
     def fit(self, new: Any, path: Path, fit: Fit, *, in_place: bool) -> Any:
         """Arrange for it to hold `new`, and give what should stand in its place.

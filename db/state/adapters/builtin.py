@@ -122,6 +122,9 @@ class Stateful(Holder):
     def state(self) -> Any:
         return self.value.state_dict()
 
+    def samples(self) -> Mapping[Any, Any]:
+        return {"state": self.state()}
+
     def fit(self, new: Any, path: Path, fit: Fit, *, in_place: bool) -> Any:
         state = fit.match(self.state(), new, path, in_place=False)
 
@@ -151,7 +154,8 @@ class Stateful(Holder):
 
 
 def _leaves(state: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    state = state if isinstance(adapt(state), Holder) else values.unwrapped(state)
+    if (contents := values.unwrapped(state)) is not state and adapt(state) is None:
+        state = contents
     if isinstance(state, Mapping | list | tuple) and len(path) < paths.DEEPEST:
         for key, item in state.items() if isinstance(state, Mapping) else enumerate(state):
             yield from _leaves(item, (*path, key))
@@ -171,7 +175,21 @@ def _copy_of(state: Any) -> Any:
             copies[id(value)] = value
         elif getattr(value, "grad_fn", None) is not None:
             copies[id(value)] = value.detach().clone()
+    _copy_everyday(state, copies, 0)
     return copy.deepcopy(state, copies)
+
+
+def _copy_everyday(value: Any, copies: dict[int, Any], depth: int) -> None:
+    """`deepcopy` fails on many a dict whose keys are attributes, and on a dataclass's locks."""
+    if id(value) in copies or depth > paths.DEEPEST:
+        return
+    contents = values.unwrapped(value)
+    if isinstance(contents, dict | list | tuple):
+        for item in contents.values() if isinstance(contents, dict) else contents:
+            _copy_everyday(item, copies, depth + 1)
+    if contents is not value and (kind := values.kind_of(value)) and not kind.is_untyped:
+        made = kind.remade(value, copy.deepcopy(contents, copies), *kind.details(value))
+        copies[id(value)] = made
 
 
 def _element_types(state: Any, path: Path) -> Iterator[tuple[Path, str]]:

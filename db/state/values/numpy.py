@@ -14,19 +14,23 @@ _SIMPLE_TYPE = re.compile(r"[<>|]?\w{1,40}(\[\w{1,20}\])?")
 
 def _text_of(dtype: dtypes.DType) -> str:
     for text in (dtype.name, dtype.str, dtype.char):
-        try:
-            if _dtype(text) == dtype:
-                return text
-        except TypeError:
-            continue
+        if (
+            _SIMPLE_TYPE.fullmatch(text)
+            and isinstance(made := _dtype(text), np.dtype)
+            and made == dtype
+        ):
+            return text
     raise RefusalError(f"the dtype {dtype} has no name. Store its `descr`")
 
 
-def _dtype(text: str) -> dtypes.DType:
+def _dtype(text: str) -> dtypes.DType | str:
+    """One that another package adds to NumPy stays text, unless that package is imported."""
     if not _SIMPLE_TYPE.fullmatch(text):
-        raise TypeError(f"{text!r:.80} is no dtype")
-    known = None if text in np.sctypeDict else dtypes.named(text)
-    return np.dtype(text) if known is None else known
+        raise ValueError(f"{text!r:.80} is no dtype")
+    try:
+        return np.dtype(text) if (known := dtypes.named(text)) is None else known
+    except TypeError:
+        return text
 
 
 def _scalar_types() -> dict[str, type]:
@@ -40,12 +44,17 @@ def _scalar_type(name: str) -> type | str:
 
 
 def _time_kind(cls: Any) -> Kind:
+    def make(count: int, unit: str, multiple: int) -> Any:
+        return np.int64(count).view(
+            f"{cls.__name__}[{multiple:d}{unit}]" if unit != "generic" else cls
+        )
+
     return Kind(
         f"numpy.{cls.__name__}",
         cls,
         int,
         lambda time: int(time.astype(np.int64)),
-        lambda count, *unit: np.int64(count).astype(np.dtype(cls(0, unit))),
+        make,
         lambda time: np.datetime_data(time.dtype),
     )
 

@@ -33,7 +33,11 @@ def _self_contained(raw: Any, config: Any, alone: Any) -> Any:
             entries[key] = _self_contained(entry, config._get_node(key), alone._get_node(key))
         elif OmegaConf.is_interpolation(config, key):
             resolved = _resolved(config, key, otherwise=entry)
-            entries[key] = entry if resolved == _resolved(alone, key, entry) else resolved
+            if resolved != _resolved(alone, key, otherwise=entry):
+                entries[key] = resolved
+                # So that what refers to this entry can stay as it is. A tuple cannot change.
+                with contextlib.suppress(omegaconf.errors.OmegaConfBaseException, TypeError):
+                    alone[key] = resolved
     return entries if isinstance(raw, dict) else type(raw)(entries.values())
 
 

@@ -1,5 +1,6 @@
 """Finds what a run's state leaves out, where its optimizers give that away."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -31,6 +32,8 @@ class Audit:
                 yield from _unsaved_inner_state(name, member, blobs)
                 # Without a module, the weights may well go to a run of their own.
                 yield from _unsaved_parameters(name, member, modules, blobs) if modules else ()
+            elif _is_fleeting_metric(member):
+                yield f"{name} does not save its totals. Call its `persistent(True)`"
             elif any(member is x for x in earlier) and _is_unstepped(member):
                 yield (
                     f"{name} is a copy that an optimizer's `state_dict` made before its first "
@@ -44,6 +47,15 @@ def _members(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(item, dict | list | tuple | torch.nn.Module | torch.optim.Optimizer):
                 yield from _members(item, (*path, key))
+
+
+def _is_fleeting_metric(value: Any) -> bool:
+    """torchmetrics saves nothing by default, which whoever puts a metric in a state cannot want."""
+    metrics = sys.modules.get("torchmetrics")
+    if metrics is None or not isinstance(value, metrics.Metric | metrics.MetricCollection):
+        return False
+    every = (x for x in value.modules() if isinstance(x, metrics.Metric))
+    return not all(all(metric._persistent.values()) for metric in every)
 
 
 def _is_unstepped(value: Any) -> bool:

@@ -45,6 +45,10 @@ class Module(Holder):
         parallelism.reshard(self.value)
         return dict(self.value.named_parameters(remove_duplicate=False))
 
+    def samples(self) -> Mapping[Any, Any]:
+        usual, every = torch.nn.Module.get_extra_state, self.value.named_modules()
+        return {n: x.get_extra_state() for n, x in every if type(x).get_extra_state is not usual}
+
     def fit(self, new: Any, path: Path, fit: Fit, *, in_place: bool) -> Any:
         if isinstance(new, Mapping):
             _Load(self.value, path, fit).plan(new)

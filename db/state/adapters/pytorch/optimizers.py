@@ -35,6 +35,9 @@ class Optimizer(Holder):
             ]
         }
 
+    def samples(self) -> Mapping[Any, Any]:
+        return dict(enumerate(self.value.param_groups))
+
     def fit(self, new: Any, path: Path, fit: Fit, *, in_place: bool) -> Any:
         fit.attempt(Stage.OPTIMIZERS, path, functools.partial(self.load(path, fit).run, new))
         return self.value
