@@ -45,8 +45,6 @@ class Everyday:
         if type(new) is type(old):
             return new  # Its class has a codec.
         before, is_tagged = kind.contents(old), isinstance(new, Pending) and new.kind is kind
-        if kind.fields and type(new) in (list, tuple) and len(new) == len(before):
-            new = dict(zip(before, new, strict=True))
         is_sequence = self._containers.is_sequence(new, path)
         if not (isinstance(new, Mapping) if kind.form is dict else is_sequence):
             return self._plan.kept(old, new, path)

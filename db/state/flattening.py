@@ -134,6 +134,7 @@ class _Flattening:
         # The arrays are kept as well, so that no other can take their address.
         self._stored: dict[Hashable, tuple[str, object]] = {}
         self._open: set[int] = set()
+        self._everyday_depth = 0
 
     def run(self) -> Any:
         """Give the tree, or raise an error that names everything that cannot be saved."""
@@ -218,7 +219,18 @@ class _Flattening:
         if isinstance(holder, stores.Store) and self._is_shared:
             state = {"blobs": _with_own_marked(state["blobs"]), "random": PerRank(state["random"])}
         node, traits = self._node(state, path), holder.traits(self._names)
-        return ["with", node, traits] if traits else node
+        if traits:
+            return ["with", node, traits]
+        # A named tuple that JAX takes for a pytree is a bare dict, wherever it always has been.
+        cls: Any = type(holder.value)
+        if (
+            self._everyday_depth
+            and issubclass(cls, tuple)
+            and (kind := values.kind_of(holder.value))
+        ):
+            is_by_field = kind.fields and isinstance(state, dict) and tuple(state) == cls._fields
+            return ["as", kind.name, node, cls.__name__] if is_by_field else node
+        return node
 
     def _state_of(self, holder: Holder) -> Any:
         return holder.share() if self._is_shared and not self._is_own else holder.state()
@@ -265,7 +277,9 @@ class _Flattening:
     def _everyday(self, kind: Kind, value: Any, path: Path) -> Any:
         if not (kind.is_container or kind.form is bytes):
             return constants.node_of(value, len(path))
+        self._everyday_depth += 1
         contents = self._node(kind.contents(value), path)
+        self._everyday_depth -= 1
         return ["as", kind.name, contents, *(self._node(x, path) for x in kind.parts(value))]
 
     def _items(self, items: Iterable[tuple[Any, Any]], path: Path) -> list[Any]:

@@ -136,7 +136,7 @@ def test_another_kind_of_value_is_a_mismatch(saved, template, words):
 
 
 def test_what_was_once_saved_as_a_plain_value_fits_its_class():
-    saved = [2, {"rate": 0.5, "mode": 2}, (1, 2), np.ones(1)]
+    saved = [2, {"rate": 0.5, "mode": 2}, {"a": 1, "b": 2}, np.ones(1)]
     got = restored(saved, [Mode.TRAIN, Config(), Pair(0, 0), np.zeros(1)])
     assert_alike(got[:3], [Mode.EVAL, Config(0.5, Mode.EVAL), Pair(1, 2)])
 
@@ -320,7 +320,7 @@ class Search:
 
 def test_a_class_is_known_from_anywhere_in_the_template_or_from_an_annotation():
     saved = Search(Config(0.5, Mode.EVAL), [Pair(1, 2)])
-    assert restored(saved, Search()).best == saved.best
+    assert_alike(restored(saved, Search()), saved)
     saved = {"now": Frozen(3), "history": [Frozen(1), Frozen(2)], "best": Frozen(2)}
     assert restored(saved, {"now": Frozen(), "history": [], "best": None}) == saved
 

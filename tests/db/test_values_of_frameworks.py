@@ -135,6 +135,8 @@ def test_named_tuples_keep_their_classes_while_they_are_pytrees(jax):
     assert_alike(restored([Pair(1, 2)] * 3, [Pair(0, 0)]), [Pair(1, 2)] * 3)
     got = restored(Config(Pair(1, jax.numpy.ones(1))), Config(Pair(0, jax.numpy.zeros(1))))
     assert_alike(got, Config(Pair(1, jax.numpy.ones(1))))
+    with pytest.warns(RuntimeWarning, match="instances of 'Pair'"):
+        restored(collections.deque([Pair(1, 2)]), collections.deque())
 
 
 RAW = {"size": 8, "model": {"width": "${size}", "name": "???"}, "out": [Path("a"), r"\${not}"]}
