@@ -113,6 +113,10 @@ def _is_flat(state: dict[Any, Any]) -> bool:
     )
 
 
+def _is_a_part(blob: object) -> bool:
+    return isinstance(blob, Portion) and not blob.is_whole
+
+
 def _is_numeric(dtype: dtypes.DType) -> bool:
     return dtype.kind not in "OSUT" and dtypes.stored_as(dtype) is not None
 
@@ -250,7 +254,10 @@ class _Flattening:
             self._is_own = True
             if isinstance(mark, Spread):
                 return ["spread", mark.part, mark.parts, *self._items(mark.entries.items(), path)]
-            return ["ranks", self._node(mark.value, (*path, self._group.rank))]
+            node = self._node(mark.value, (*path, self._group.rank))
+            if any(_is_a_part(self.blobs.get(name)) for name in trees.blob_names(node)):
+                raise RefusalError("a PerRank cannot hold a sharded array. Leave that unmarked")
+            return ["ranks", node]
         finally:
             self._is_own, self._stored = False, outer
 

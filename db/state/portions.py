@@ -22,6 +22,10 @@ class Portion(NamedTuple):
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.boxes.values())
 
+    @property
+    def is_whole(self) -> bool:
+        return sum(box.size for box in self.boxes) == Box.whole(self.shape).size
+
 
 def arrays_in(blob: Any) -> list[Tensor]:
     if isinstance(blob, Portion):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import blobnet
-from support.ranks import on_torch
+from support import forks
 
 pytest.importorskip("torch")
 schemes = pytest.importorskip("support.schemes")
@@ -63,6 +63,12 @@ tell({"resumed": resumed, "moved": moved})
 
 
 @pytest.fixture(scope="module")
+def launch():
+    with forks.launcher() as launch:
+        yield launch
+
+
+@pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("schemes")
     with blobnet.Checkpointer(folder / "plain") as run:
@@ -71,24 +77,22 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def unbroken(folder):
+def unbroken(launch, folder):
     """By the number of ranks: each rank's digests, of a job that has since been killed."""
     digests = {}
     for count, names in ((2, ON_TWO), (4, ON_FOUR)):
         script = _PRELUDE + _KILLED
-        told, done = on_torch(count, script, folder, " ".join(names), "", "", check=False)
-        assert all(told), done[0].stderr
-        assert -signal.SIGKILL in [each.returncode for each in done]
+        told = launch(count, script, folder, " ".join(names), "", "", status=-signal.SIGKILL)
         digests[count] = [own[0] for own in told]
     return digests
 
 
 @pytest.fixture(scope="module")
-def later(folder, unbroken):
+def later(launch, folder, unbroken):
     found = {}
     for count, targets in TARGETS.items():
         lists = (unbroken.get(count, [()])[0], SOURCES, targets)
-        told = on_torch(count, _PRELUDE + _RESUMED, folder, *map(" ".join, lists))
+        told = launch(count, _PRELUDE + _RESUMED, folder, *map(" ".join, lists))
         found[count] = [own[0] for own in told]
     return found
 

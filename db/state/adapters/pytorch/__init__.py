@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from blobnet.db.state.adapters.base import Holder, Leaf
-from blobnet.db.state.adapters.pytorch import composites, dtensors, loaders, zero
+from blobnet.db.state.adapters.pytorch import composites, dtensors, loaders, parallelism, zero
 from blobnet.db.state.adapters.pytorch.audit import Audit
 from blobnet.db.state.adapters.pytorch.composites import revive
 from blobnet.db.state.adapters.pytorch.generators import Generator
@@ -18,6 +18,7 @@ __all__ = ["Audit", "adapt", "build", "revive"]
 
 def adapt(value: Any) -> Leaf | Holder | None:
     if isinstance(value, torch.Tensor):
+        parallelism.refuse_sharded_tensor(value)
         return composites.adapt(value) or dtensors.leaf_of(value)
     if isinstance(value, torch.nn.Module):
         return Module(value)

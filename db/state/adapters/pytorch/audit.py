@@ -4,14 +4,14 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 
 from blobnet.db.state import paths
-from blobnet.db.state.adapters.pytorch import tensors
+from blobnet.db.state.adapters.pytorch import dtensors, tensors, zero
 from blobnet.db.state.adapters.pytorch.optimizers import inner_optimizers
 from blobnet.db.state.adapters.pytorch.tensors import Dense
 from blobnet.db.state.paths import Path
+from blobnet.db.state.portions import arrays_in
 
 _DEEPEST = 4
 
@@ -29,7 +29,8 @@ class Audit:
         for path, member in members.items():
             name = paths.as_code(path)
             if isinstance(member, torch.optim.Optimizer):
-                yield from _unsaved_inner_state(name, member, blobs)
+                check = _stale_moments if zero.is_zero(member) else _unsaved_inner_state
+                yield from check(name, member, blobs)
                 # Without a module, the weights may well go to a run of their own.
                 yield from _unsaved_parameters(name, member, modules, blobs) if modules else ()
             elif _is_fleeting_metric(member):
@@ -95,10 +96,29 @@ def _unsaved_inner_state(name: str, optimizer: Any, blobs: Mapping[str, Any]) ->
             )
 
 
+def _stale_moments(name: str, optimizer: Any, blobs: Mapping[str, Any]) -> Iterator[str]:
+    """A ZeroRedundancyOptimizer goes on giving what it last consolidated, however old."""
+    ours = _counts_of_steps(optimizer.optim.state)
+    for consolidated in optimizer._all_state_dicts:
+        theirs = _counts_of_steps(consolidated["state"])
+        if ours and theirs and max(theirs) < min(ours) and not _is_unsaved(max(theirs), blobs):
+            yield (
+                f"{name} was last consolidated at an earlier step. Call its consolidate_state_dict "
+                "before each save, or save on every rank with db_type='shards'"
+            )
+
+
+def _counts_of_steps(entries: Mapping[Any, Any]) -> list[Any]:
+    return [x["step"].cpu() for x in entries.values() if torch.is_tensor(x.get("step"))]
+
+
 def _is_unsaved(tensor: Any, blobs: Mapping[str, Any]) -> bool:
+    if dtensors.is_dtensor(tensor) and not dtensors.Distributed(tensor).is_one_box():
+        return False
+    tensor = dtensors.local(tensor)
     if tensor.is_meta or not Dense(tensor).is_plain() or not tensor.numel():
         return False
     elements = Dense(tensor).on_host()
-    arrays = (blob for blob in blobs.values() if isinstance(blob, np.ndarray))
+    arrays = (array for blob in blobs.values() for array in arrays_in(blob))
     alike = (x for x in arrays if x.size == elements.size and x.dtype == elements.dtype)
     return not any(x.flat[:64].tobytes() == elements.flat[:64].tobytes() for x in alike)

@@ -69,6 +69,9 @@ class Distributed(Leaf):
             return bool(self._shard) and Dense(local(self.value)).is_plain()
         return False
 
+    def is_one_box(self) -> bool:
+        return self.is_plain() and len(self._shard.boxes) == 1
+
     def on_host(self) -> Tensor:
         if self._shard.shape != self.value.shape:
             raise TypeError("this rank has only a part of the DTensor")
@@ -113,7 +116,7 @@ class Distributed(Leaf):
 
     def replacement(self, saved: Saved) -> Any:
         with together():
-            return build(saved, like=self.value)
+            return _build(saved, self.value, self.value.placements, self._shard)
 
 
 def build(saved: Saved, like: Any, cut_axes: Sequence[int | None] | None = None) -> Any:
@@ -124,7 +127,11 @@ def build(saved: Saved, like: Any, cut_axes: Sequence[int | None] | None = None)
     mesh, library, layout = like.device_mesh, _library(), like.placements
     if cut_axes is not None:
         layout = [library.Replicate() if x is None else library.Shard(x) for x in cut_axes]
-    shard = _shard_of(saved.shape, mesh, layout)
+    return _build(saved, like, layout, _shard_of(saved.shape, mesh, layout))
+
+
+def _build(saved: Saved, like: Any, layout: Sequence[Any], shard: placements.Shard) -> Any:
+    mesh, library = like.device_mesh, _library()
     dtype = tensors.named_type(saved.traits.get("dtype") or saved.dtype.name)
     if dtype is None or dtype.itemsize != saved.dtype.itemsize:
         raise TypeError(f"a DTensor cannot hold {saved}")

@@ -10,6 +10,8 @@ from blobnet.db.state.adapters.base import Fit, Names, Stage, Traits
 from blobnet.db.state.adapters.builtin import Stateful
 from blobnet.db.state.paths import Path
 
+_OWN = "generator"
+
 
 def is_stateful(value: object) -> bool:
     module = sys.modules.get("torchdata.stateful_dataloader")
@@ -17,16 +19,25 @@ def is_stateful(value: object) -> bool:
 
 
 class Loader(Stateful):
-    def traits(self, names: Callable[[], Names]) -> Traits:
+    def share(self) -> Any:
+        """Traits are rank 0's, and the generator may be each rank's own."""
+        return self.state() | ({_OWN: self.value.generator} if self._needs_generator() else {})
+
+    def _needs_generator(self) -> bool:
         """Without workers, it resumes its generator a draw short, and so reorders later epochs."""
-        generator = self.value.generator
-        if generator is None or self.value.num_workers:
+        return self.value.generator is not None and not self.value.num_workers
+
+    def traits(self, names: Callable[[], Names]) -> Traits:
+        if not self._needs_generator():
             return {}
-        return {"generator": generator.get_state().numpy().tobytes().hex()}
+        return {"generator": self.value.generator.get_state().numpy().tobytes().hex()}
 
     def fit(self, new: Any, path: Path, fit: Fit, *, in_place: bool) -> Any:
         if (generator := self.value.generator) is not None:
             fit.undo.callback(generator.set_state, generator.get_state())
+        if isinstance(new, dict) and _OWN in new:
+            fit.match(generator, new[_OWN], (*path, _OWN))
+            new = {key: value for key, value in new.items() if key != _OWN}
         super().fit(new, path, fit, in_place=in_place)
         # This makes its iterator, which draws a seed. Any later, that would shift the restored
         # generators, and so every mask of dropout from then on.

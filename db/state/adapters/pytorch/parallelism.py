@@ -38,6 +38,15 @@ def buffers(root: Any) -> dict[Hashable, bool]:
     return {Dense(buffer).identity(): id(buffer) not in broadcast for buffer in dense}
 
 
+def refuse_sharded_tensor(value: object) -> None:
+    module = sys.modules.get("torch.distributed._shard.sharded_tensor")
+    if isinstance(value, getattr(module, "ShardedTensorBase", ())):
+        raise Error(
+            "A ShardedTensor cannot be in a state. Use a DTensor, which has replaced it in "
+            "PyTorch, or put its local shard in a blobnet.Slice."
+        )
+
+
 def refuse_old_fsdp(root: Any) -> None:
     """Its `state_dict` is a collective, which would hang if only some ranks came to it."""
     wrapper = getattr(sys.modules.get("torch.distributed.fsdp"), "FullyShardedDataParallel", None)

@@ -38,7 +38,9 @@ def splits_of(placements: Sequence[Any], mesh: Any) -> tuple[Split, ...]:
         if type(placement).__name__ in ("Shard", "_StridedShard"):
             splits.append(Split(placement.dim, count, index, getattr(placement, "split_factor", 1)))
         elif count > 1 and not placement.is_replicate():
-            raise TypeError(f"no rank holds the values of a DTensor that is {placement!r}")
+            raise TypeError(
+                f"a DTensor that is {placement!r} has no values until it is redistributed"
+            )
     return tuple(splits)
 
 
