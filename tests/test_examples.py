@@ -1,3 +1,4 @@
+import os
 import re
 import signal
 import subprocess
@@ -5,6 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from support.ranks import free_port
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
@@ -47,3 +50,26 @@ def test_the_caffe2_script_predicts_from_its_export():
 
 def test_a_trained_net_predicts_from_its_pack():
     assert accuracy_in(run("pack_and_predict.py")) >= 94
+
+
+def test_fsdp_killed_under_torchrun_resumes_and_one_rank_learns_the_same(tmp_path):
+    pytest.importorskip("torch")
+
+    def torchrun(count, *arguments):
+        launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}"]
+        launcher += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        return subprocess.run(
+            [*launcher, EXAMPLES / "fsdp.py", *arguments],
+            capture_output=True,
+            text=True,
+            env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        )
+
+    killed = torchrun(2, tmp_path / "killed", "25")
+    assert "SIGKILL" in killed.stderr
+    outputs = [torchrun(2, tmp_path / "killed"), torchrun(1, tmp_path / "unbroken")]
+    assert [done.returncode for done in outputs] == [0, 0], [done.stderr for done in outputs]
+    assert re.match(r"Resuming from step [12]0\.", outputs[0].stdout)
+    resumed, unbroken = (float(done.stdout.split()[-1]) for done in outputs)
+    assert resumed == pytest.approx(unbroken, rel=1e-4)
+    assert resumed < 1
