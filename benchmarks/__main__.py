@@ -11,6 +11,7 @@ import warnings
 from pathlib import Path
 
 from benchmarks import (
+    changed_rows,
     formats,
     growth,
     inference,
@@ -39,6 +40,7 @@ RACES = {
         ranks.ranks,
         storage_at_scale.shards_and_s3,
         planning.planning_at_scale,
+        changed_rows.changed_rows,
         growth.growth,
     )
 }

@@ -39,6 +39,8 @@ class Format(NamedTuple):
     load: Callable[[Path], Mapping[str, Any]]
     # What it raises for damage. Any other exception counts as a crash.
     refusal: type[Exception] = Exception
+    # The states that a save commits in turn, any of which a kill may leave.
+    stages: Callable[[Arrays], list[Arrays]] = lambda arrays: [arrays]
 
 
 def _by_open(path: Path) -> Mapping[str, Any]:
@@ -52,12 +54,32 @@ def _ours(db_type: str, load: Callable[[Path], Mapping[str, Any]]) -> Format:
     )
 
 
+def _save_as_patches(path: Path, arrays: Arrays) -> None:
+    """Add three steps to a run. Each of the last two changes a few rows, and the last is kept."""
+    with blobnet.Checkpointer(path, reuse_unchanged=True, keep=1, background=False) as run:
+        for step, state in enumerate(_on_the_way_to(arrays), max(run.steps(), default=0) + 1):
+            run.save(step, state)
+
+
+def _on_the_way_to(arrays: Arrays) -> list[Arrays]:
+    def with_zeros(*firsts: int) -> Arrays:
+        copies = {name: array.copy() for name, array in arrays.items()}
+        for array, first in itertools.product(copies.values(), firsts):
+            array[first::16] = 0
+        return copies
+
+    return [with_zeros(1, 2), with_zeros(2), arrays]
+
+
 FORMATS = {
     **{
         f"blobnet{way}, {db_type}": _ours(db_type, load)
         for way, load in {"": blobnet.load, ".open": _by_open}.items()
         for db_type in ("minidb", "lmdb", "leveldb")
     },
+    "blobnet, changed rows": Format(
+        _save_as_patches, blobnet.load, blobnet.CorruptDBError, _on_the_way_to
+    ),
     "safetensors": Format(
         lambda path, state: safetensors.numpy.save_file(dict(state), path),
         safetensors.numpy.load_file,
@@ -121,6 +143,7 @@ def loaded(kind: Format, path: Path, *acceptable: Arrays) -> str:
 def damaged(
     kind: Format, path: Path, change: Callable[[bytes, random.Random], bytes], count: int
 ) -> Iterator[str]:
+    states.remove(path)
     saved(kind, path, state(0))
     files = {file: file.read_bytes() for file in [path, *path.rglob("*")] if file.is_file()}
     chance = random.Random(0)
@@ -157,7 +180,7 @@ def killed(kind: Format, path: Path) -> Iterator[str]:
         os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)
         os.close(listen)
-        found = loaded(kind, path, *versions)
+        found = loaded(kind, path, *itertools.chain(*map(kind.stages, versions)))
         yield LOST if found == REFUSED else found
 
 
@@ -198,8 +221,11 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    # Imported once, and not in each of the children.
+    # Imported and compiled once, and not in each of the children.
     import lmdb  # noqa: F401
+
+    with states.scratch() as warm:
+        _save_as_patches(warm, state(0))
 
     if len(sys.argv) > 1:
         print(

@@ -36,7 +36,7 @@ def _flat(rank: int, place: tuple[int, int], grid: tuple[int, int]) -> Flat:
 
 
 def _offer(flat: Flat, rank: int) -> bytes:
-    held = pieces.holdings(flat, _PART_SIZE, lambda name: Options(), for_reuse=False)
+    held = pieces.holdings(flat, _PART_SIZE, lambda name: Options())
     return pickle.dumps((Offer.of(flat, held, rank), agreement.OwnNotes.of(flat)))
 
 
@@ -49,7 +49,7 @@ def _planner(place_of: Callable[[int], tuple[int, int]], grid: tuple[int, int]) 
         offers, notes = zip(*map(pickle.loads, [_offer(flat, 0), *others]), strict=True)
         layout = Layout("made-up", offers)
         agreement.joined_notes("made-up", flat.notes, notes)
-        made = planning.plan(layout, _RANKS, _PART_SIZE, planning.Reuse(layout, Table({}, {})), ())
+        made = planning.plan(layout, _RANKS, _PART_SIZE, planning.Carried())
         assert all(map(pickle.dumps, made.jobs))
         return made.table
 

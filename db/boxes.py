@@ -1,6 +1,5 @@
 """Boxes: the parts of an array that slices select."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
@@ -45,17 +44,20 @@ class Box(NamedTuple):
         return *(slice(start - base, stop - base) for start, stop, base in bounds), ...
 
     def cut(self, most: int, axes: int = 3) -> Iterator["Box"]:
-        """Cut into runs of about `most` elements, across the first `axes` axes longer than 1."""
+        """Cut into runs of at most `most` elements, across the first `axes` axes longer than 1.
+
+        A box that grows along its first axis is still cut in the same places.
+        """
         if self.size <= most or not axes:
             yield self
             return
         axis = next(axis for axis, size in enumerate(self.shape) if size > 1)
         length = self.shape[axis]
-        count = min(length, -(-self.size // most))
-        for low, high in itertools.pairwise(length * n // count for n in range(count + 1)):
+        step = max(1, most // (self.size // length))
+        for low in range(0, length, step):
             start, shape = list(self.start), list(self.shape)
-            start[axis], shape[axis] = start[axis] + low, high - low
-            yield from Box(tuple(start), tuple(shape)).cut(most, axes - 1 if count == length else 0)
+            start[axis], shape[axis] = start[axis] + low, min(step, length - low)
+            yield from Box(tuple(start), tuple(shape)).cut(most, axes - 1)
 
 
 def tiling_fault(boxes: Sequence[Box] | Tensor, shape: tuple[int, ...]) -> str | None:

@@ -73,3 +73,10 @@ def test_fsdp_killed_under_torchrun_resumes_and_one_rank_learns_the_same(tmp_pat
     resumed, unbroken = (float(done.stdout.split()[-1]) for done in outputs)
     assert resumed == pytest.approx(unbroken, rel=1e-4)
     assert resumed < 1
+
+
+def test_the_recommender_learns_and_writes_a_small_share_of_what_full_steps_would():
+    output = run("recommender.py")
+    first, *_, last = map(float, re.findall(r"loss ([\d.]+)", output))
+    assert last < 0.8 * first
+    assert int(re.search(r"(\d+) times as much", output)[1]) >= 20

@@ -25,7 +25,9 @@ class OwnCheckpoint:
         self.every: int = arguments["every"]
         self._arguments = cast(saving.SaveArguments, arguments)
         self._workspace, self._root = workspace, workspace.root
-        self._keep, self._background = arguments["keep"], arguments["background"]
+        self._options = {
+            name: arguments[name] for name in ("keep", "background", "reuse_unchanged")
+        }
         line = self._op.debug_info or "an unknown line"
         self._where = f"The {self._op.type} operator added at {line}"
         self._has_warned = False
@@ -40,7 +42,7 @@ class OwnCheckpoint:
 
     def checkpointer(self) -> Checkpointer:
         """Give what resumes the operator's series, and can save as it would."""
-        return Checkpointer(self.series(), keep=self._keep, background=self._background)
+        return Checkpointer(self.series(), **self._options)
 
     def can_be_replaced(self) -> bool:
         """Whether a Checkpointer would write the same steps, in the same form."""

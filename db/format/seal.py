@@ -11,7 +11,9 @@ from blobnet.db.format import wire
 
 checksum = xxhash.xxh3_64_intdigest
 
-FORMAT_VERSION = 1
+# A db has the lowest version that will do, so that as many releases as possible can read it.
+FORMAT_VERSION, WITH_PATCHES = 1, 2
+NEWEST_VERSION = WITH_PATCHES
 MAGIC = b"\x89blobnet"
 
 # Covered by the header's checksum: version, the header's end, the save's id, the record's number,
@@ -41,6 +43,7 @@ def sealed(
     save: int,
     first: int,
     count: int,
+    version: int = FORMAT_VERSION,
 ) -> Iterator[bytes]:
     """Give each header with its seal before it. `payloads` are the payloads' checksums.
 
@@ -49,7 +52,7 @@ def sealed(
     ends = [SIZE + len(header) for header in headers]
     fields = map(
         _COVERED.pack,
-        repeat(FORMAT_VERSION),
+        repeat(version),
         ends,
         repeat(save),
         range(first, count),

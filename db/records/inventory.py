@@ -191,7 +191,7 @@ class Inventory:
         faults: list[Fault] | None = None,
     ) -> None:
         self.location, self.format, self.has_checksums = location, format, has_checksums
-        self.facts, self.faults = facts or {}, faults or []
+        self.facts, self.faults = facts or {}, [] if faults is None else faults
         if items is not None:
             self.items, self.notes = items, notes or {}
 

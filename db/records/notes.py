@@ -16,6 +16,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "ranks": (int,),
     "random_by_rank": (list,),
     "part": (str,),
+    "added": (int,),
     # About the run
     "step": (int,),
     "epoch": (int, float, NoneType),

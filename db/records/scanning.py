@@ -114,10 +114,10 @@ class Scan:
             raise self._damage("a record's header does not match its checksum", record)
         if self._save not in (None, (save, count)):
             raise self._damage("its records come from different saves", record)
-        if version != seal.FORMAT_VERSION:
+        if not seal.FORMAT_VERSION <= version <= seal.NEWEST_VERSION:
             raise Error(
                 f"Cannot load {self._location}: it has format version {version}, and this blobnet "
-                f"reads version {seal.FORMAT_VERSION}. Update blobnet."
+                f"reads up to version {seal.NEWEST_VERSION}. Update blobnet."
             )
         if number in self._numbers or number >= count:
             raise self._damage(f"record {number} is there twice", record)

@@ -134,16 +134,19 @@ class Records:
             parts[0] = key, fields + wire.delimited(headers.NOTES, text), piece, value
         self.size = sum([part[2].least_size for part in parts])
 
-    def write_to(self, writer: Writer, *, joined: bool = False) -> None:
+    def write_to(self, writer: Writer, *, joined: bool = False, version: int | None = None) -> int:
+        """Give the size of the keys and values that were written."""
         scratch = max([part[2].scratch for part in self._parts])
-        batches = _batches(self._parts)
+        batches = _batches(self._parts, version or seal.FORMAT_VERSION)
         if joined and scratch > _SMALL:
             batches = (functools.partial(_join, self._location, batch) for batch in batches)
             scratch *= 2
         # Small records are all Python's work, over which threads would only fight.
         useful = 1 if scratch <= _SMALL else _SCRATCH_BYTES // max(scratch, _BATCH_BYTES)
+        sizes: list[int] = []
         with threads.limited_to(min(_MOST_THREADS, useful)):
-            threads.run(batches, in_order=functools.partial(_write, self._location, writer))
+            threads.run(batches, in_order=lambda x: sizes.append(_write(self._location, writer, x)))
+        return sum(sizes)
 
 
 def _plan(
@@ -188,17 +191,17 @@ def as_content(location: str, name: str, value: object) -> Content:
     return content
 
 
-def _batches(parts: list[_Part]) -> Iterator[Callable[[], _Batch]]:
+def _batches(parts: list[_Part], version: int) -> Iterator[Callable[[], _Batch]]:
     save = int.from_bytes(os.urandom(8))
     first = weight = 0
     for number, part in enumerate(parts, 1):
         weight += part[2].weight + seal.SIZE
         if weight >= _BATCH_BYTES or number == len(parts):
-            yield functools.partial(_seal, parts[first:number], save, first, len(parts))
+            yield functools.partial(_seal, parts[first:number], save, first, len(parts), version)
             first, weight = number, 0
 
 
-def _seal(parts: list[_Part], save: int, first: int, count: int) -> _Batch:
+def _seal(parts: list[_Part], save: int, first: int, count: int, version: int) -> _Batch:
     record_keys, starts, pieces, _ = zip(*parts, strict=True)
     ends, payloads = zip(*[piece.encode(value) for _, _, piece, value in parts], strict=True)
     digests = list(map(checksum, payloads))
@@ -210,7 +213,7 @@ def _seal(parts: list[_Part], save: int, first: int, count: int) -> _Batch:
         joined = b"".join(itertools.compress(payloads, map(alike.__contains__, pieces)))
         _refuse_nan(np.frombuffer(joined, dtype))
     heads = seal.sealed(
-        record_keys, list(map(operator.add, starts, ends)), digests, save, first, count
+        record_keys, list(map(operator.add, starts, ends)), digests, save, first, count, version
     )
     borrowed: _Borrowed = [
         (record_keys[n], payload, digests[n])
@@ -238,10 +241,12 @@ def _join(location: str, make_batch: Callable[[], _Batch]) -> _Batch:
     return joined, []
 
 
-def _write(location: str, writer: Writer, batch: _Batch) -> None:
+def _write(location: str, writer: Writer, batch: _Batch) -> int:
     records, borrowed = batch
     writer.write(records)
     _check_unchanged(location, borrowed)
+    keys, values = zip(*records, strict=True)
+    return sum(map(len, itertools.chain(keys, *values)))
 
 
 def _check_unchanged(location: str, borrowed: _Borrowed) -> None:

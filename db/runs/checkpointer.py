@@ -76,7 +76,8 @@ class Checkpointer:
             With "shards", every rank makes the same calls of `save` and `restore`. A state with
             distributed tensors implies that.
         compress: Compress the arrays, losslessly.
-        reuse_unchanged: Hard-link what has not changed since the last step. The steps are shards.
+        reuse_unchanged: Store only the rows that have changed since the last step, and share the
+            rest with it. The steps are shards, each of which is whole by itself.
         group: The ranks that share the run, if they are not all those of the job. Implies shards.
     """
 
@@ -110,11 +111,6 @@ class Checkpointer:
             db_type = drivers.SHARDS
         if not isinstance(location, Series):
             location = Series.at(locations.checked(location), db_type)
-        if reuse_unchanged and (db_type != drivers.SHARDS or locations.scheme(location.folder)):
-            raise Error(
-                f"Cannot reuse unchanged parts in {location}: that takes hard links, and so "
-                "db_type='shards' in a folder on a disk."
-            )
         if db_type == drivers.SHARDS and (group is not None or jobs.is_mpis()):
             # Joined now, so that from here on a rank's uncaught exception ends the job.
             storage.group_for(db_type, group)

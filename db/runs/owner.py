@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from blobnet.db import interrupts, storage
+from blobnet.db import drivers, interrupts, storage
 from blobnet.db.errors import Error
 from blobnet.db.ranks import jobs
 from blobnet.db.ranks.groups import ALONE, Communicator, Group
@@ -71,6 +71,11 @@ class Run:
         holds_lock: bool = True,
         is_shared_only_by_mpi: bool = False,
     ) -> None:
+        if reuse_unchanged and series.asked_type != drivers.SHARDS:
+            raise Error(
+                f"Cannot reuse unchanged rows in {series}: that takes hard links or a server's "
+                "copies of its files, and so db_type='shards'."
+            )
         self._is_shared_only_by_mpi = is_shared_only_by_mpi
         self.series, self._policy = series, policy
         self._background, self._communicator = background, communicator

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from blobnet.db import storage
 from blobnet.db.drivers import local
@@ -14,6 +14,7 @@ from blobnet.db.runs import nans, plan
 from blobnet.db.runs.listing import Listing, facts_in
 from blobnet.db.runs.plan import Facts, Policy, Step
 from blobnet.db.runs.series import Series
+from blobnet.db.shards.history import History
 from blobnet.db.state.flattening import Flat
 
 
@@ -38,7 +39,7 @@ class Writer:
         holds_lock: bool = True,
     ) -> None:
         self._series, self._policy, self._options = series, policy, options
-        self._reuse_unchanged, self.holds_lock = reuse_unchanged, holds_lock
+        self._history, self.holds_lock = History() if reuse_unchanged else None, holds_lock
         self.floor: int | None = None
         self.damaged: set[Step] = set()
         self._known: dict[Step, Facts] = {}
@@ -63,10 +64,10 @@ class Writer:
         group = flat.group or ALONE
         try:
             group.first(self.claim, "saving")
-            alarm = self._write_guessing(step, flat)
+            alarm, troubles = self._write_guessing(step, flat)
             self.floor, self._known[step] = None, facts_in(flat.notes)
             self.damaged.discard(step)
-            troubles = group.first(lambda: self._prune(flat.notes["higher_is_better"]), "pruning")
+            troubles += group.first(lambda: self._prune(flat.notes["higher_is_better"]), "pruning")
         finally:
             if not self.holds_lock:
                 self.release()
@@ -76,13 +77,17 @@ class Writer:
             warnings.append(RuntimeWarning(alarm))
         return warnings
 
-    def _write_guessing(self, step: Step, flat: Flat) -> str | None:
+    def _write_guessing(self, step: Step, flat: Flat) -> tuple[str | None, list[str]]:
         """A step's notes come first, and a pass over the state to count its NaNs would cost 7%.
 
         So only the arrays that had any are counted, and the others are looked through as they are
-        written. Parts that are reused are not written, and so leave no room for a guess.
+        written. Rows that are reused are not written, but the last step has counted theirs.
         """
-        if not self._reuse_unchanged:
+        inherited: Collection[str] | None = ()
+        if self._history is not None:
+            self._history.source, inherited = (flat.group or ALONE).first(self._newest, "saving")
+        if inherited is not None:
+            self._had_nans.update(inherited)
             counts = nans.in_state(flat, self._had_nans)
             with contextlib.suppress(UnexpectedNaNError):
                 options = nans.refusing_others(self._options, self._had_nans)
@@ -97,7 +102,7 @@ class Writer:
         flat: Flat,
         counts: Mapping[str, int],
         options: Options | Callable[[str], Options],
-    ) -> str | None:
+    ) -> tuple[str | None, list[str]]:
         floor = step.number if self.floor is None else self.floor
         alarm, floor = (flat.group or ALONE).first(
             lambda: self._judge(step, floor, flat, counts), "saving"
@@ -106,16 +111,15 @@ class Writer:
         self._known.pop(step, None)
         # A step may be a link into another run, which must stay as it is.
         with local.replacing_links():
-            storage.write(
+            return alarm, storage.write(
                 step.location,
                 self._series.db_type,
                 flat,
                 options=options,
                 # Not sooner, so that a failed save leaves the run as it was.
                 before_commit=functools.partial(self.abandon, floor, step),
-                previous=self._newest if self._reuse_unchanged else None,
+                history=self._history,
             )
-        return alarm
 
     def listing(self) -> Listing:
         return Listing(
@@ -165,9 +169,17 @@ class Writer:
         except Error:
             return {}
 
-    def _newest(self) -> str | None:
-        whole = [step for step in self._series.steps() if step not in self.damaged]
-        return whole[-1].location if whole else None
+    def _newest(self) -> tuple[str | None, Collection[str] | None]:
+        """Give the step that is likely nearest to the next, and its arrays with NaNs, if known."""
+        whole = [step for step in self.listing() if step not in self.damaged]
+        own = [step for step in whole if self.floor is None or step.number <= self.floor]
+        if not whole:
+            return None, ()
+        newest = (own or whole)[-1]
+        with contextlib.suppress(Error):
+            if facts := Listing([newest], (), self._known if self.holds_lock else {})[newest]:
+                return newest.location, facts.nans
+        return newest.location, None
 
     def abandon(self, floor: int, new: Step | None = None) -> None:
         steps = plan.old_line(self.listing(), floor, new)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -87,12 +87,10 @@ class Layout:
     def boxes_of(self, kind: Kind, pieces: range) -> Tensor:
         return self.boxes[pieces.start : pieces.stop, :, : len(kind.shape or ())]
 
-    def identities(self) -> Iterator[tuple[Any, ...]]:
-        """Give for each piece what an equal one of another step has too."""
-        digests = self.digests.astype(str).tolist()
+    def pieces(self) -> Iterator[tuple[str, Kind, Box]]:
         for name, kind, pieces in self.by_blob():
-            for number, box in zip(pieces, self.boxes_of(kind, pieces).tolist(), strict=True):
-                yield name, kind.type, Box(*map(tuple, box)), digests[number]
+            for start, shape in self.boxes_of(kind, pieces).tolist():
+                yield name, kind, Box(tuple(start), tuple(shape))
 
     def _joined_kinds(self, offers: Sequence[Offer]) -> dict[str, Kind]:
         kinds: dict[str, Kind] = {}

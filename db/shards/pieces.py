@@ -43,9 +43,7 @@ def is_shared(flat: Flat, name: str) -> bool:
     return name not in flat.own and not isinstance(flat.blobs[name], Portion)
 
 
-def holdings(
-    flat: Flat, most_bytes: int, options: Callable[[str], Options], *, for_reuse: bool
-) -> Holdings:
+def holdings(flat: Flat, most_bytes: int, options: Callable[[str], Options]) -> Holdings:
     has_others = flat.group is not None and flat.group.size > 1
     shared = [name for name in flat.blobs if is_shared(flat, name)]
     rest = [name for name in flat.blobs if not is_shared(flat, name)]
@@ -56,10 +54,10 @@ def holdings(
     cuts = first + second
 
     def is_compared(cut: Cut) -> bool:
-        has_copies = getattr(flat.blobs[cut.name], "has_copies", True) or not cut.box.size
-        return for_reuse or (has_others and has_copies)
+        return getattr(flat.blobs[cut.name], "has_copies", True) or not cut.box.size
 
-    _add_digests(cuts, is_compared, options)
+    if has_others:
+        _add_digests(cuts, is_compared, options)
     return Holdings({name: _kind(blob) for name, blob in flat.blobs.items()}, cuts, len(first))
 
 

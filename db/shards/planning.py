@@ -1,10 +1,8 @@
 """Decides which pieces go in which part, and which rank writes it."""
 
-import collections
 import heapq
 import itertools
-import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,16 +10,25 @@ import numpy as np
 from blobnet.db.dtypes import Tensor
 from blobnet.db.shards import table
 from blobnet.db.shards.layout import EVERY_RANK, Layout
-from blobnet.db.shards.table import Table
+from blobnet.db.shards.table import Piece
 
 _LARGEST_PART = 1 << 27
 SMALLEST_CUT = 1 << 20
+# A piece is compared in memory, on each thread. This much is two objects in a store.
+_LARGEST_PART_TO_REUSE = 16_000_000
 _SMALLEST_PART_TO_REUSE = 1 << 12
-# Of the state's size, how much a step may write again only to drop pieces that are out of date.
-_TIDYING = 0.05
 
 # For each part that a rank is to write, the places of its pieces among that rank's cuts.
 Jobs: TypeAlias = dict[str, list[int]]
+
+
+class Carried(NamedTuple):
+    """What a step has from the last: parts with their sizes, and pieces by their numbers."""
+
+    parts: Mapping[str, int] = {}
+    pieces: Mapping[int, Piece] = {}
+    # For every piece, what the next step is to compare.
+    digests: Sequence[str] = ()
 
 
 class Plan(NamedTuple):
@@ -35,44 +42,16 @@ def part_size(total: int, ranks: int, for_reuse: bool) -> int:
     count = max(4 * ranks, 64 * for_reuse) if ranks > 1 or for_reuse else 1
     # A power of two, so that a state that grows a little is still cut in the same places.
     size = 1 << (total // count).bit_length()
-    return max(_SMALLEST_PART_TO_REUSE if for_reuse else SMALLEST_CUT, min(size, _LARGEST_PART))
+    if for_reuse:
+        return max(_SMALLEST_PART_TO_REUSE, min(size, _LARGEST_PART_TO_REUSE))
+    return max(SMALLEST_CUT, min(size, _LARGEST_PART))
 
 
-class Reuse:
-    """The pieces that an old step has already. `homes` gives the part of each, by its number."""
-
-    def __init__(self, layout: Layout, old: Table) -> None:
-        known = {
-            (name, entry.kind.type, piece.box, piece.digest): piece.part
-            for name, entry in old.entries.items()
-            for piece in entry.pieces
-            if piece.digest
-        }
-        identities = enumerate(layout.identities() if known else ())
-        self.homes = {number: known[each] for number, each in identities if each in known}
-        self.sizes, self._layout = old.parts, layout
-
-    def worth_keeping(self) -> list[str]:
-        """Give the parts that hold such pieces, less a few that hold little else but waste."""
-        used: collections.Counter[str] = collections.Counter()
-        for number, part in self.homes.items():
-            used[part] += int(self._layout.sizes[number])
-        allowance = _TIDYING * used.total()
-        kept = []
-        for part in sorted(used, key=lambda part: used[part] / max(1, self.sizes[part])):
-            if 2 * used[part] < self.sizes[part] and used[part] <= allowance:
-                allowance -= used[part]
-            else:
-                kept.append(part)
-        return kept
-
-
-def plan(layout: Layout, ranks: int, size: int, reuse: Reuse, kept: Collection[str]) -> Plan:
-    """Give each piece a part: one of the old ones that were `kept`, or a new one."""
-    parts = {part: reuse.sizes[part] for part in kept}
-    numbers, homes = dict(zip(parts, itertools.count())), np.full(len(layout.sizes), -1)
-    for piece, part in reuse.homes.items():
-        homes[piece] = numbers.get(part, -1)
+def plan(layout: Layout, ranks: int, size: int, carried: Carried) -> Plan:
+    """Give a new part to each piece that is not carried over."""
+    parts, homes = dict(carried.parts), np.full(len(layout.sizes), -1)
+    numbers = dict(zip(parts, itertools.count()))
+    homes[list(carried.pieces)] = [numbers[piece.part] for piece in carried.pieces.values()]
     pieces = np.flatnonzero(homes < 0)
     copies, loads = _chosen_copies(layout, pieces, ranks)
     order = _in_layers(layout.ranks[copies], layout.blobs[pieces])
@@ -85,10 +64,25 @@ def plan(layout: Layout, ranks: int, size: int, reuse: Reuse, kept: Collection[s
         if (rank := holders[start]) == EVERY_RANK:
             load, rank = least_loaded[0]
             heapq.heapreplace(least_loaded, (load + weight, rank))
-        part = f"part-{os.urandom(8).hex()}.minidb"
+        part = table.new_part_name()
         homes[pieces[start:stop]] = len(parts)
         jobs[rank][part], parts[part] = places[start:stop], weight
-    return Plan(jobs, parts, table.encode(parts, _entries(layout, homes)))
+    patches = {
+        number: [(numbers[part], rows) for part, rows in piece.patches]
+        for number, piece in carried.pieces.items()
+        if piece.patches
+    }
+    digests = carried.digests or layout.digests.astype(str).tolist()
+    return Plan(jobs, parts, table.encode(parts, _entries(layout, homes, digests, patches)))
+
+
+def steady_holders(layout: Layout, ranks: int) -> Iterator[tuple[int, int]]:
+    """Give for each piece a rank that holds it, and its place there; the same from step to step."""
+    copies, _ = _chosen_copies(layout, np.arange(len(layout.sizes)), ranks)
+    holders = layout.ranks[copies]
+    sizes = layout.sizes[is_shared := holders == EVERY_RANK]
+    holders[is_shared] = (np.cumsum(sizes) - sizes) * ranks // (sizes.sum() + 1)
+    return zip(holders.tolist(), layout.places[copies].tolist(), strict=True)
 
 
 def _chosen_copies(layout: Layout, pieces: Tensor, ranks: int) -> tuple[Tensor, list[int]]:
@@ -137,9 +131,15 @@ def _bundles(
         yield held, start, len(sizes)
 
 
-def _entries(layout: Layout, homes: Tensor) -> Iterator[table.Listed]:
-    parts, digests = homes.tolist(), layout.digests.astype(str).tolist()
+def _entries(
+    layout: Layout, homes: Tensor, digests: Sequence[str], patches: dict[int, list[tuple[int, int]]]
+) -> Iterator[table.Listed]:
+    parts = homes.tolist()
     for name, kind, pieces in layout.by_blob():
-        boxes = layout.boxes_of(kind, pieces).swapaxes(0, 1).tolist() if len(pieces) > 1 else []
+        is_bare = len(pieces) == 1 and pieces[0] not in patches
+        boxes = [] if is_bare else layout.boxes_of(kind, pieces).swapaxes(0, 1).tolist()
         own = slice(pieces.start, pieces.stop)
-        yield name, kind, zip(parts[own], digests[own], *boxes, strict=True)
+        rows: Iterator[Sequence[object]] = zip(parts[own], digests[own], *boxes, strict=True)
+        if patches:
+            rows = ((*row, *patches.get(n, ())) for n, row in zip(pieces, rows, strict=True))
+        yield name, kind, rows

@@ -2,22 +2,35 @@
 
 import json
 import math
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from blobnet.db import dtypes
 from blobnet.db.boxes import Box, tiling_fault
 from blobnet.db.drivers.shards import PART
+from blobnet.db.shards.patches import grid_of
 from blobnet.db.state import trees
 
 BLOB = "table"
 
 
+def new_part_name() -> str:
+    return f"part-{os.urandom(8).hex()}.minidb"
+
+
+class Patch(NamedTuple):
+    part: str
+    rows: int
+
+
 class Piece(NamedTuple):
     box: Box
-    # Of its elements. Empty if nothing was going to compare it.
+    # What the next step compares: of its elements, or of a sample. Empty if nothing was going to.
     digest: str
     part: str
+    # From the oldest on.
+    patches: tuple[Patch, ...] = ()
 
 
 class Kind(NamedTuple):
@@ -35,6 +48,11 @@ class Kind(NamedTuple):
         return None if self.shape is None or self.type == "object" else dtypes.named(self.type)
 
     @property
+    def item_type(self) -> str:
+        """As an `Item` names it."""
+        return "string" if self.shape is not None and self.dtype is None else self.type
+
+    @property
     def itemsize(self) -> int:
         """A guess, unless the elements are numbers."""
         return 64 if (dtype := self.dtype) is None else dtype.itemsize
@@ -45,7 +63,8 @@ class Entry(NamedTuple):
     pieces: list[Piece]
 
 
-# A blob, and for each piece: its part's number, its digest, and its box unless it is the only one.
+# A blob, and for each piece: its part's number and its digest; then its box and its patches, if
+# it needs them.
 Listed: TypeAlias = tuple[str, Kind, Iterable[Sequence[Any]]]
 
 
@@ -75,8 +94,8 @@ class Table(NamedTuple):
 def _entry(parts: list[str], kind: str, shape: list[int] | None, *rows: list[Any]) -> Entry:
     whole = Box.whole(_sizes(shape or []))
     pieces = [
-        Piece(Box(*map(_sizes, box)) if box else whole, str(digest), parts[number])
-        for number, digest, *box in rows
+        _piece(parts, number, digest, *rest) if rest else Piece(whole, str(digest), parts[number])
+        for number, digest, *rest in rows
     ]
     entry = Entry(Kind(str(kind), None if shape is None else whole.shape), pieces)
     is_whole = len(pieces) == 1 and pieces[0].box == whole
@@ -84,9 +103,22 @@ def _entry(parts: list[str], kind: str, shape: list[int] | None, *rows: list[Any
         raise ValueError(f"the pieces of a blob do not cover it: {fault}")
     if len({piece.part for piece in pieces}) < len(pieces) or math.prod(whole.shape) >= 2**63:
         raise ValueError("a blob has impossible pieces")
-    if len(pieces) != 1 and entry.kind.dtype is None:
-        raise ValueError(f"a {kind} is in {len(pieces)} pieces")
+    if entry.kind.dtype is None and (len(pieces) != 1 or pieces[0].patches):
+        raise ValueError(f"a {kind} is not in one piece")
     return entry
+
+
+def _piece(
+    parts: list[str], number: int, digest: str, start: list[int], shape: list[int], *rest: Any
+) -> Piece:
+    box = Box(_sizes(start), _sizes(shape))
+    if not rest:
+        return Piece(box, str(digest), parts[number])
+    patches = tuple(Patch(parts[part], rows) for part, rows in map(_sizes, rest))
+    rows = grid_of(box.shape)[0] if box.size else 0
+    if len(dict(patches)) < len(patches) or not all(0 < patch.rows <= rows for patch in patches):
+        raise ValueError("a piece has impossible patches")
+    return Piece(box, str(digest), parts[number], patches)
 
 
 def _sizes(numbers: list[int]) -> tuple[int, ...]:

@@ -2,18 +2,22 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from blobnet.db import drivers, locations
-from blobnet.db.errors import Error
+from blobnet.db.errors import CorruptDBError, Error
+from blobnet.db.format import seal
 from blobnet.db.ranks.groups import Group
-from blobnet.db.records.catalog import Db
-from blobnet.db.records.chunking import Options
+from blobnet.db.records.chunking import WHOLE, Options
 from blobnet.db.records.writing import Records
-from blobnet.db.shards import agreement, folders, pieces, planning, table
+from blobnet.db.shards import agreement, comparisons, folders, pieces, planning, table
+from blobnet.db.shards.changes import Changes, Errand, Findings
+from blobnet.db.shards.history import History
 from blobnet.db.shards.layout import Layout, Offer
-from blobnet.db.shards.reading import Shards, open_part
+from blobnet.db.shards.planning import Jobs
+from blobnet.db.shards.reading import Shards
+from blobnet.db.shards.reuse import Reuse
 from blobnet.db.shards.table import Table
 from blobnet.db.state.flattening import Flat
 
@@ -26,27 +30,44 @@ def write_shards(
     group: Group,
     options: Callable[[str], Options],
     before_commit: Callable[[], None],
-    previous: Callable[[], str | None] | None,
-) -> None:
-    """`previous` gives the checkpoint whose unchanged parts are to be hard-linked, if any."""
+    history: History | None,
+) -> list[str]:
+    """With a `history`, write only what has changed since. Give the warnings."""
     location = locations.absolute(location)
-    for_reuse = previous is not None
     shares = group.gather(lambda: _share(flat, group.size), f"saving to {location}")
-    size = planning.part_size(sum(share.bytes for share in shares), group.size, for_reuse)
+    total = sum(share.bytes for share in shares)
+    size = planning.part_size(total, group.size, for_reuse=history is not None)
     if any(share.has_unsynced for share in shares):
         flat = agreement.with_unsynced_settled(flat, group)
-    most = max(size, planning.SMALLEST_CUT)
-    held = group.each(lambda: pieces.holdings(flat, most, options, for_reuse=for_reuse))
+    held = group.each(lambda: pieces.holdings(flat, max(size, planning.SMALLEST_CUT), options))
     agreement.check(group, location, flat, held)
     with contextlib.ExitStack() as stack:
         commit = _Commit(location, flat.notes, size, stack)
-        folder, source, candidates = group.confer(
-            lambda: (Offer.of(flat, held, group.rank), agreement.OwnNotes.of(flat)),
-            lambda offers: commit.start(offers, previous and previous()),
+        folder = group.confer(
+            lambda: (Offer.of(flat, held, group.rank), agreement.OwnNotes.of(flat)), commit.start
         )
-        jobs = group.confer(lambda: _link_whole_parts(source, candidates, folder), commit.plan)
-        group.each(lambda: _write_parts(location, folder, jobs, held.cuts, options))
-        group.first(lambda: commit.finish(before_commit))
+        changes, linked = None, []
+        if history is not None:
+            errand = group.confer(lambda: None, lambda _: commit.errands(history))
+            changes = Changes(held, options, errand, history.digests_of(errand.intact_save))
+            files = group.confer(changes.find, commit.files_to_share)
+            linked = group.each(lambda: _link(location, errand.source or "", files, folder))
+        whole, patched = group.confer(lambda: linked, commit.plan)
+
+        def parts() -> Iterator[tuple[str, Records]]:
+            for part, places in whole.items():
+                blobs = {held.cuts[place].name: held.cuts[place].value for place in places}
+                yield part, Records(location, blobs, {"part": part}, options)
+            for part, places in patched.items():
+                assert changes is not None
+                how = Options(WHOLE, compress=options(held.cuts[places[0]].name).compress)
+                yield part, Records(location, changes.patches_at(places), {"part": part}, how)
+
+        added = group.gather(lambda: _write_parts(location, folder, parts()))
+        save, warnings = group.first(lambda: commit.finish(sum(added), before_commit))
+    if history is not None and changes is not None:
+        history.note(save, changes.digests, location, commit.tags)
+    return warnings
 
 
 class _Commit:
@@ -57,32 +78,70 @@ class _Commit:
     ) -> None:
         self._location, self._notes = location, notes
         self._part_size, self._stack = part_size, stack
+        self._reuse: Reuse | None = None
+        self.tags: Mapping[str, str | None] = {}
 
-    def start(
-        self, offers: Sequence[tuple[Offer, agreement.OwnNotes]], source: str | None
-    ) -> list[tuple[str, str | None, list[str]]]:
-        """Give each rank the new folder; and the old one, with the parts of it to link."""
+    def start(self, offers: Sequence[tuple[Offer, agreement.OwnNotes]]) -> list[str]:
+        """Give each rank the new folder."""
         self._layout = Layout(self._location, [offer for offer, _ in offers])
         self._notes = agreement.joined_notes(self._location, self._notes, [x for _, x in offers])
-        self._reuse = planning.Reuse(self._layout, _table_of(source))
         with drivers.explaining("save to", self._location):
-            folder = folders.new_folder(self._location, lambda: _table_of(self._location).parts)
+            folder = folders.new_folder(self._location, lambda: _parts_of(self._location))
             self._folder = self._stack.enter_context(folder)
-        parts, ranks = self._reuse.worth_keeping(), len(offers)
-        return [(self._folder.path, source, parts[rank::ranks]) for rank in range(ranks)]
+        self._ranks, self.tags = len(offers), self._folder.tags
+        return [self._folder.path] * self._ranks
 
-    def plan(self, linked: Sequence[list[str]]) -> list[planning.Jobs]:
-        kept = [part for parts in linked for part in parts]
-        self._plan = planning.plan(self._layout, len(linked), self._part_size, self._reuse, kept)
+    def errands(self, history: History) -> list[Errand]:
+        source = history.source if self._folder.can_share else None
+        old, damage, self._old_tags = _NOTHING, None, {}
+        try:
+            old = _table_of(source) if source else _NOTHING
+        except CorruptDBError as error:
+            damage = str(error)
+        except Error:  # It is of another kind, or has just been deleted.
+            pass
+        if source and old.parts and locations.scheme(source):
+            self._old_tags = folders.tags_in(source)
+        self._reuse = Reuse(self._layout, self._ranks, old)
+        self._reuse.damage = damage
+        is_far = source is not None and comparisons.is_far(source)
+        intact_save = history.save_at(source, self._old_tags) if is_far else None
+        return self._reuse.errands(source, intact_save)
+
+    def files_to_share(self, findings: Sequence[Findings]) -> list[dict[str, list[str]]]:
+        assert self._reuse is not None
+        parts = self._reuse.worth_keeping(findings)
+        self._folder.parts.update(parts)
+        files = list(folders.files_of(parts, self._location, self._old_tags).items())
+        return [dict(files[rank :: self._ranks]) for rank in range(self._ranks)]
+
+    def plan(self, linked: Sequence[list[str]]) -> list[tuple[Jobs, Jobs]]:
+        """Give each rank the parts to write: those of whole pieces, and those of patches."""
+        carried, patched = planning.Carried(), [Jobs() for _ in linked]
+        if self._reuse is not None:
+            carried, patched = self._reuse.carried({part for parts in linked for part in parts})
+        self._plan = planning.plan(self._layout, self._ranks, self._part_size, carried)
+        self._has_patches = any(piece.patches for piece in carried.pieces.values())
+        self._folder.parts.clear()
         self._folder.parts.update(self._plan.parts)
-        return self._plan.jobs
+        return list(zip(self._plan.jobs, patched, strict=True))
 
-    def finish(self, before_commit: Callable[[], None]) -> None:
-        records = Records(self._location, {table.BLOB: self._plan.table}, self._notes)
+    def finish(self, added: int, before_commit: Callable[[], None]) -> tuple[str, list[str]]:
+        """Give a name for this save, and the warnings."""
+        notes = self._notes | ({"added": added} if self._reuse else {})
+        records = Records(self._location, {table.BLOB: self._plan.table}, notes)
+        version = seal.WITH_PATCHES if self._has_patches else None
         with drivers.explaining("save to", self._location):
-            records.write_to(self._folder.manifest)
+            records.write_to(self._folder.manifest, version=version)
             before_commit()
             self._stack.close()
+        warnings = []
+        if self._reuse and self._reuse.damage:
+            warnings.append(
+                f"{self._location} was written in full, since the step before it is damaged, as "
+                f"may be earlier ones that share its files. {self._reuse.damage}"
+            )
+        return os.urandom(8).hex(), warnings
 
 
 class _Share(NamedTuple):
@@ -96,41 +155,31 @@ def _share(flat: Flat, ranks: int) -> _Share:
     return _Share(sum(sizes.values()) - shared + shared // ranks, bool(flat.unsynced))
 
 
-def _table_of(location: str | None) -> Table:
-    if location is not None:
-        with contextlib.suppress(Error), drivers.open_reader(location, drivers.SHARDS) as reader:
-            return Shards(reader, location).table
-    return _NOTHING
+def _table_of(location: str) -> Table:
+    if drivers.recognize(location) != drivers.SHARDS:
+        return _NOTHING
+    with drivers.open_reader(location, drivers.SHARDS) as reader:
+        return Shards(reader, location).table
 
 
-def _link_whole_parts(source: str | None, parts: Iterable[str], folder: str) -> list[str]:
-    """Give the parts that were linked. Each is read first, or damage would pass to every step."""
-    linked = []
-    for part in parts:
-        assert source is not None
-        with contextlib.suppress(Error, OSError):
-            location, reader = open_part(source, part)
-            with reader:
-                (db := Db(reader, location, "minidb")).verify()
-            if db.notes.get("part") != part:
-                continue
-            os.link(os.path.join(source, part), os.path.join(folder, part))
-            linked.append(part)
-    return linked
+def _parts_of(location: str) -> Mapping[str, int]:
+    with contextlib.suppress(Error):
+        return _table_of(location).parts
+    return {}
 
 
-def _write_parts(
-    location: str,
-    folder: str,
-    jobs: planning.Jobs,
-    cuts: Sequence[pieces.Cut],
-    options: Callable[[str], Options],
-) -> None:
+def _link(location: str, source: str, files: Mapping[str, list[str]], folder: str) -> list[str]:
     with drivers.explaining("save to", location):
-        for part, places in jobs.items():
-            blobs = {cuts[place].name: cuts[place].value for place in places}
-            records = Records(location, blobs, {"part": part}, options)
+        return folders.share_parts(source, files, folder)
+
+
+def _write_parts(location: str, folder: str, parts: Iterable[tuple[str, Records]]) -> int:
+    """Give the number of bytes written."""
+    sizes = {}
+    with drivers.explaining("save to", location):
+        for part, records in parts:
             with folders.new_part(folder, part, records.size) as writer:
-                records.write_to(writer)
+                sizes[part] = records.write_to(writer)
                 writer.commit()
-        folders.sync_parts(folder, jobs)
+        folders.sync_parts(folder, sizes)
+    return sum(sizes.values())

@@ -14,6 +14,7 @@ from blobnet.db.records.chunking import Options
 from blobnet.db.records.inventory import Inventory
 from blobnet.db.records.mosaics import Mosaic
 from blobnet.db.records.writing import write_db
+from blobnet.db.shards.history import History
 from blobnet.db.state import adapters
 from blobnet.db.state.flattening import Flat
 from blobnet.db.state.portions import Portion
@@ -43,17 +44,17 @@ def write(
     *,
     options: Options | Callable[[str], Options],
     before_commit: Callable[[], None] = lambda: None,
-    previous: Callable[[], str | None] | None = None,
-) -> None:
-    """Replace what is at `location`. Of the ranks of a sharded save, only the first makes calls."""
+    history: History | None = None,
+) -> list[str]:
+    """Replace what is at `location`, and give any warnings. Only rank 0 calls `before_commit`."""
     with interrupts.at_safe_points():
         if flat.group is None:
             write_db(location, db_type, _as_wholes(flat.blobs), flat.notes, options, before_commit)
-            return
+            return []
         from blobnet.db.shards.writing import write_shards
 
         chosen = (lambda name: options) if isinstance(options, Options) else options
-        write_shards(location, flat, flat.group, chosen, before_commit, previous)
+        return write_shards(location, flat, flat.group, chosen, before_commit, history)
 
 
 def _as_wholes(blobs: dict[str, Any]) -> dict[str, Any]:

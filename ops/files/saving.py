@@ -59,38 +59,47 @@ def checkpoint(
     every: int = 1,
     keep: int | None = None,
     background: bool = False,
+    reuse_unchanged: bool = False,
     **arguments: Unpack[SaveArguments],
 ) -> None:
     """When `iteration` is a multiple of `every`, save all the inputs and the random streams.
 
     `db` is a pattern, such as "step_%05d.minidb", that takes the iteration. Save's other arguments
     apply. With `keep`, only that many of the newest steps stay. With `background`, the net goes on
-    once the inputs are copied, and a failure is raised by the operator's next run.
+    once the inputs are copied, and a failure is raised by the operator's next run. With
+    `reuse_unchanged` and the `db_type` "shards", a step stores only the rows that have changed.
     """
     if every < 1 or (keep is not None and keep < 1):
         raise Error(f"every and keep must be 1 or more, not {every if every < 1 else keep}")
     if iteration.size == 0:
         raise Error(f"the counter {ctx.inputs[0]!r} is empty. Give it one element")
     if not ctx.state:
-        ctx.state["steps"] = _Steps(ctx, arguments, every, keep, background)
+        ctx.state["steps"] = _Steps(
+            ctx, arguments, Policy(every, keep=keep), background, reuse_unchanged
+        )
     ctx.state["steps"].reach(int(iteration.flat[0]), (iteration, *blobs))
 
 
 class _Steps:
-    """With `keep`, the operator's steps are a run. Without, it only writes them, as in Caffe2."""
+    """With `keep` or reuse, the steps are a run. Otherwise they are only written, as in Caffe2."""
 
     def __init__(
-        self, ctx: Context, arguments: SaveArguments, every: int, keep: int | None, background: bool
+        self, ctx: Context, arguments: SaveArguments, policy: Policy, background: bool, reuse: bool
     ) -> None:
-        self._ctx, self._arguments = ctx, arguments
-        self._pattern, self._every, self._background = Pattern(arguments["db"]), every, background
+        self._ctx, self._arguments, self._background = ctx, arguments, background
+        self._pattern, self._every = Pattern(arguments["db"]), policy.every or 1
         self._group = storage.group_for(arguments["db_type"]) or ALONE
         self._saver, self._run = Saver(), None
-        if keep is not None:
-            series, policy = series_of(ctx.workspace.root, arguments), Policy(every, keep=keep)
-            # A net has no end that would release a lock held for longer.
-            options = _options(arguments)
-            self._run = Run(series, policy, options, background=background, holds_lock=False)
+        if policy.keep is not None or reuse:
+            self._run = Run(
+                series_of(ctx.workspace.root, arguments),
+                policy,
+                _options(arguments),
+                background=background,
+                reuse_unchanged=reuse,
+                # A net has no end that would release a lock held for longer.
+                holds_lock=False,
+            )
 
     def reach(self, step: int, blobs: Sequence[object]) -> None:
         # Ranks learn of a failure at different steps, and so keep it for the next save.

@@ -1,8 +1,6 @@
 import contextlib
-import itertools
 import os
 import random
-import shutil
 import threading
 import time
 from pathlib import Path
@@ -13,7 +11,7 @@ import pytest
 import blobnet
 from blobnet.db import drivers
 from blobnet.db.drivers import filesystem
-from support.power import FailingPower, PowerCut
+from support.power import power_cuts
 from support.processes import python, started
 
 TYPES = ["minidb", "lmdb", "leveldb", "shards"]
@@ -128,27 +126,6 @@ def test_an_array_that_changes_during_its_save_is_never_committed_broken(db_type
     finally:
         stop.set()
         thread.join()
-
-
-def power_cuts(prepare, work, can_exchange=True):
-    """Cut the power at each call of `work`. Lay what is left in "after"; yield if it returned."""
-    for calls in itertools.count():
-        shutil.rmtree("disk", ignore_errors=True)
-        os.mkdir("disk")
-        prepare()
-        disk = FailingPower(os.path.abspath("disk"), calls, can_exchange=can_exchange)
-        with pytest.MonkeyPatch.context() as patch, contextlib.suppress(PowerCut):
-            patch.setattr(filesystem, "current", disk)
-            returned = False
-            work()
-            returned = True
-        for names_ran_ahead in (False, True):
-            disk.survivors("after", names_ran_ahead=names_ran_ahead)
-            yield returned
-        disk.close()
-        if returned:
-            assert calls >= 3
-            return
 
 
 @pytest.mark.parametrize("can_exchange", [True, False])

@@ -239,7 +239,7 @@ def test_forged_notes_are_refused(notes):
 
 def test_a_newer_format_is_not_called_damage(monkeypatch):
     with monkeypatch.context() as future:
-        future.setattr(seal, "FORMAT_VERSION", 2)
+        future.setattr(seal, "FORMAT_VERSION", seal.NEWEST_VERSION + 1)
         save_in_chunks()
     with pytest.raises(blobnet.Error, match="Update blobnet") as raised:
         blobnet.load("db")

@@ -219,7 +219,7 @@ def save_until_killed(victim):
                 run.save(int(state["w"].array[0]), state)
                 tell(failure_of(run.wait))
                 if rank == {victim} and not found:
-                    writing._write_parts = lambda *job: write(*job) or os.kill(os.getpid(), 9)
+                    writing._write_parts = lambda *job: (write(*job), os.kill(os.getpid(), 9))
         """
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -14,20 +13,9 @@ import blobnet
 from blobnet.db.boxes import Box, tiling_fault
 from blobnet.db.drivers.minidb import MiniDB
 from support.processes import python
-from support.storage import assert_same, damage
+from support.storage import assert_same
 
 LARGE = {f"w{n}": np.full(400_000, n, np.float32) for n in range(3)}
-
-
-def space_of(folder):
-    return sum({(s := file.stat()).st_ino: s.st_size for file in Path(folder).glob("*/*")}.values())
-
-
-def save_steps(states, **options):
-    with blobnet.Checkpointer("run", reuse_unchanged=True, background=False, **options) as run:
-        for step, state in enumerate(states, max(run.steps(), default=0) + 1):
-            run.save(step, state)
-    return run
 
 
 def test_one_process_needs_no_mpi():
@@ -122,7 +110,7 @@ def test_a_templates_own_failure_is_not_taken_for_damage():
         def load_state_dict(self, state):
             self.weights = state
 
-    run = save_steps([{"model": LARGE}])
+    (run := blobnet.Checkpointer("run", db_type="shards")).save(1, {"model": LARGE})
     with pytest.raises(blobnet.Error, match=r"state\['model'\] cannot give") as raised:
         run.restore({"model": Unready()})
     assert not isinstance(raised.value, blobnet.CorruptDBError)
@@ -152,59 +140,3 @@ def test_a_part_does_not_pass_for_the_checkpoint():
     for file in Path("db").iterdir():
         with pytest.raises(blobnet.Error, match="Load its folder"):
             blobnet.load(file)
-
-
-@pytest.mark.parametrize(("count", "size"), [(20, 50_000), (200, 5_000), (1000, 500)])
-def test_when_one_tensor_in_twenty_changes_a_step_adds_little(count, size):
-    rng = np.random.default_rng(0)
-    state = {f"layer{n}/weight": rng.random(size, np.float32) for n in range(count)}
-    save_steps([state])
-    spaces = [space_of("run")]
-    for _ in range(12):
-        for name in rng.choice(list(state), count // 20, replace=False):
-            state[name] += 1
-        run = save_steps([state])
-        spaces.append(space_of("run"))
-    assert max(np.diff(spaces)) <= 0.15 * spaces[0]
-    for step in sorted(Path("run").iterdir())[:-1]:
-        shutil.rmtree(step)
-    assert_same(run.restore().state, state)
-    assert space_of("run") < 2.2 * spaces[0]
-
-
-def test_a_change_in_a_tensor_of_a_few_long_rows_adds_little():
-    old = np.zeros((2, 2, 1_500_000), np.float32)
-    new = old.copy()
-    new[1, 0, 7] = 1
-    run = save_steps([{"w": old}, {"w": new}])
-    assert space_of("run") < 1.1 * old.nbytes
-    assert_same(run.restore().state, {"w": new})
-
-
-def test_pruning_never_harms_a_step_that_shares_parts():
-    states = [LARGE | {"step": np.full(3, step)} for step in range(5)]
-    run = save_steps(states, keep=2)
-    assert [run.restore(step=step).state["step"][0] for step in run.steps()] == [3, 4]
-    assert space_of("run") < 1.01 * 3 * 1_600_000
-
-
-def test_equal_bytes_of_another_type_or_shape_are_not_reused():
-    states = [
-        {"w": np.zeros(shape, kind)} for shape, kind in [(6, "f4"), (6, "i4"), ((2, 3), "i4")]
-    ]
-    run = save_steps(states)
-    assert_same([run.restore(step=step).state for step in run.steps()], states)
-
-
-def test_a_damaged_part_is_written_again_rather_than_linked():
-    save_steps([LARGE])
-    damage("run/step_00000001.shards")
-    assert_same(save_steps([LARGE]).restore(step=2).state, LARGE)
-
-
-def test_where_links_cannot_be_made_parts_are_written(monkeypatch):
-    def refuse(*paths):
-        raise PermissionError
-
-    monkeypatch.setattr(os, "link", refuse)
-    assert_same(save_steps([LARGE, LARGE]).restore(step=2).state, LARGE)

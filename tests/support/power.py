@@ -3,10 +3,15 @@
 Killing a process leaves the page cache intact, so only this can reveal a missing sync.
 """
 
+import contextlib
+import itertools
 import os
 import shutil
 from pathlib import Path
 
+import pytest
+
+from blobnet.db.drivers import filesystem
 from blobnet.db.drivers.filesystem import FileSystem
 
 
@@ -75,3 +80,24 @@ class FailingPower(FileSystem):
     def close(self):
         for descriptor in self._held:
             os.close(descriptor)
+
+
+def power_cuts(prepare, work, can_exchange=True):
+    """Cut the power at each call of `work`. Lay what is left in "after"; yield if it returned."""
+    for calls in itertools.count():
+        shutil.rmtree("disk", ignore_errors=True)
+        os.mkdir("disk")
+        prepare()
+        disk = FailingPower(os.path.abspath("disk"), calls, can_exchange=can_exchange)
+        with pytest.MonkeyPatch.context() as patch, contextlib.suppress(PowerCut):
+            patch.setattr(filesystem, "current", disk)
+            returned = False
+            work()
+            returned = True
+        for names_ran_ahead in (False, True):
+            disk.survivors("after", names_ran_ahead=names_ran_ahead)
+            yield returned
+        disk.close()
+        if returned:
+            assert calls >= 3
+            return

@@ -23,7 +23,7 @@ from blobnet.db.state.flattening import Flat
 from blobnet.db.storage.files import options_for
 
 _FILES = ("safetensors", "npz", "npy")
-_ABOUT_RANKS = ("ranks", "random_by_rank", "part")
+_ABOUT_SHARDS = ("ranks", "random_by_rank", "part", "added")
 
 
 class Target(NamedTuple):
@@ -220,6 +220,6 @@ def _write_db(inventory: Inventory, target: Target) -> None:
         else Deferred(dtype, item.shape, item.read)
         for name, item in inventory.items.items()
     }
-    notes = {key: note for key, note in inventory.notes.items() if key not in _ABOUT_RANKS}
+    notes = {key: note for key, note in inventory.notes.items() if key not in _ABOUT_SHARDS}
     flat = Flat(blobs, notes, group)
     storage.write(target.location, target.format, flat, options=options_for(target.compress))

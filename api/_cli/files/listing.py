@@ -92,6 +92,7 @@ def _run_report(run: Series) -> dict[str, Any]:
             if notes is None and not drivers.recognize(step.location) and step not in run.steps():
                 continue
             told = {key: (notes or {}).get(key) for key in ("epoch", "score")}
+            told |= {"added": notes["added"]} if notes and "added" in notes else {}
             steps.append(
                 {"step": step.number, **told, "path": step.location, "ok": notes is not None}
             )
@@ -110,11 +111,14 @@ def _print_run(report: dict[str, Any]) -> None:
     best = "" if report["best"] is None else f"; the best is {report['best']}"
     terminal.say(f"{report['path']}: run, {counted(len(report['steps']), 'step')}{best}")
     terminal.say()
+    # Steps that share nothing add all that they hold.
+    added = [">added"] * any("added" in step for step in report["steps"])
     terminal.print_table(
-        [">step", ">epoch", ">score", "name", ""],
+        [">step", ">epoch", ">score", *added, "name", ""],
         (
             (
                 *(words.number(step[key]) for key in ("step", "epoch", "score")),
+                *(words.size(step.get("added")) for _ in added),
                 step["path"].rpartition("/")[2],
                 "best" * (step["step"] == report["best"]) if step["ok"] else _failure(step),
             )

@@ -94,13 +94,18 @@ class Store:
         """Tell whether the store is plain HTTP, which may well have no listings."""
         return type(split(url)[0]).__name__ == "HTTPStore"
 
-    @translating
     def keys(self, folder: str) -> list[str]:
         """Give the names of all objects under a folder, at any depth."""
+        return list(self.tags(folder))
+
+    @translating
+    def tags(self, folder: str) -> dict[str, str | None]:
+        """As `keys`, with the tag of each. That changes whenever the object does."""
         bucket, prefix = split(folder)
-        paths = (about["path"] for page in bucket.list(prefix, chunk_size=1000) for about in page)
+        listed = (about for page in bucket.list(prefix, chunk_size=1000) for about in page)
         # Consoles mark a folder with an empty object of the folder's own name.
-        return [path.removeprefix(f"{prefix}/") for path in paths if path != prefix]
+        objects = (about for about in listed if about["path"] != prefix)
+        return {about["path"].removeprefix(f"{prefix}/"): about["e_tag"] for about in objects}
 
     @translating
     def children(self, folder: str) -> tuple[list[str], list[str]]:
