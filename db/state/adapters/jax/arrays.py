@@ -15,6 +15,7 @@ from blobnet.db.state.adapters.jax.tilings import Tiling, tiling_of
 from blobnet.db.state.paths import Path
 from blobnet.db.state.portions import Portion
 from blobnet.db.state.saved import Saved
+from blobnet.db.state.values.base import RefusalError
 
 
 def build(saved: Saved) -> Any:
@@ -24,6 +25,11 @@ def build(saved: Saved) -> Any:
 
 def _is_too_wide(saved: Saved) -> bool:
     return bool(jax.dtypes.canonicalize_dtype(saved.dtype) != saved.dtype)
+
+
+def _on_host(arrays: list[Any], tiling: Tiling) -> list[Tensor]:
+    """`device_get` copies from all the devices at once, and passes a transfer guard."""
+    return list(map(np.asarray, arrays) if tiling.is_on_cpu else jax.device_get(arrays))
 
 
 class Array(Leaf):
@@ -46,9 +52,13 @@ class Array(Leaf):
     @functools.cached_property
     def _numbers(self) -> Any:
         if isinstance(self.value, jax.core.Tracer):
-            raise TypeError("it is being traced, as inside jax.jit, and has no values yet")
+            raise RefusalError("it is being traced, and has no values. Save it outside jax.jit")
         if not isinstance(self.value, jax.Array):
-            raise TypeError("a ShapeDtypeStruct holds no values")
+            raise RefusalError("a ShapeDtypeStruct holds no values. Save the array itself")
+        if self.value.is_deleted():
+            raise RefusalError(
+                "it has been deleted, as a donated argument is. Save what the step returned"
+            )
         return jax.random.key_data(self.value) if self._key_kind else self.value
 
     @functools.cached_property
@@ -74,7 +84,7 @@ class Array(Leaf):
             return False
 
     def on_host(self) -> Tensor:
-        return np.asarray(self._numbers)
+        return _on_host([self._numbers], self._tiling)[0]
 
     def portion(self) -> Portion | None:
         array, tiling = self._numbers, self._tiling
@@ -85,9 +95,8 @@ class Array(Leaf):
             return None
         on_devices = {shard.device: shard.data for shard in array.addressable_shards}
         shards = {box: on_devices[device] for box, device in tiling.boxes.items()}
-        for shard in shards.values() if len(shards) > 1 and not tiling.is_on_cpu else ():
-            shard.copy_to_host_async()
-        boxes = {box: np.asarray(shard).reshape(box.shape) for box, shard in shards.items()}
+        views = zip(shards, _on_host(list(shards.values()), tiling), strict=True)
+        boxes = {box: view.reshape(box.shape) for box, view in views}
         return Portion(array.dtype, array.shape, boxes, tiling.has_copies)
 
     def is_steady(self) -> bool:

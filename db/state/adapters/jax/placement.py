@@ -16,13 +16,13 @@ from blobnet.db.state.saved import Saved, together
 
 def sharding_of(template: Any) -> Any:
     """Give the sharding of an array or an outline, with its devices; or None, if it has none."""
-    sharding = getattr(template, "sharding", None)
+    sharding = None if isinstance(template, jax.core.Tracer) else template.sharding
     if not isinstance(mesh := getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
         return sharding
     if mesh.empty:
         return None
     # An outline that was made under `jax.set_mesh` names the mesh's axes, not its devices.
-    if (present := jax.sharding.get_mesh()).shape_tuple != mesh.shape_tuple:
+    if (present := jax.sharding.get_mesh()).empty:
         raise ValueError(
             f"its sharding has the axes {dict(mesh.shape)}, but no devices. "
             "Restore it under jax.set_mesh, with a mesh of those axes"
@@ -48,6 +48,12 @@ class Place(NamedTuple):
 
 def placed(saved: Saved, place: Place) -> Any:
     """Raises `TypeError` or `ValueError` if no such array can lie there."""
+    # A load inside `jax.jit` gives constants, and a guard is meant for transfers made by mistake.
+    with jax.core.eval_context(), jax.transfer_guard_host_to_device("allow"):
+        return _placed(saved, place)
+
+
+def _placed(saved: Saved, place: Place) -> Any:
     key_kind, is_weak = saved.traits.get("key"), bool(saved.traits.get("weak"))
     if place.sharding is None:
         [whole] = _read(saved, [Box.whole(saved.shape)]).values()
