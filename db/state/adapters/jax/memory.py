@@ -6,14 +6,15 @@ donated: the computation then writes to new memory. In the other direction, `dev
 """
 
 import functools
-import math
 import os
+from collections.abc import Collection
 from types import CodeType
 from typing import Any
 
 import jax
 import numpy as np
 
+from blobnet.db.boxes import Box
 from blobnet.db.dtypes import DType, Tensor
 from blobnet.db.records import inventory
 
@@ -23,11 +24,18 @@ _JAX_NUMPY = os.path.join(_JAX, "_src", "numpy", "")
 _LAUNCHERS = ("ExecuteReplicated.__call__", "apply_primitive")
 
 
-def adoptable(shape: tuple[int, ...], dtype: DType) -> Tensor:
-    """Give an empty array that JAX can take as its own."""
-    room = inventory.allocate((math.prod(shape) + _ALIGNMENT,), dtype).view(np.uint8)
-    start = -room.ctypes.data % _ALIGNMENT
-    return room[start : start + math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
+def adoptable(boxes: Collection[Box], dtype: DType) -> dict[Box, Tensor]:
+    """Give an empty array for each box, which JAX can take as its own.
+
+    They share one allocation, since NumPy asks for huge pages only for large ones.
+    """
+    room = inventory.allocate((sum(box.size + _ALIGNMENT for box in boxes),), dtype).view(np.uint8)
+    arrays = {}
+    for box in boxes:
+        start = -room.ctypes.data % _ALIGNMENT
+        stop = start + box.size * dtype.itemsize
+        arrays[box], room = room[start:stop].view(dtype).reshape(box.shape), room[stop:]
+    return arrays
 
 
 def is_computed(array: Any) -> bool:

@@ -4,11 +4,13 @@ Nothing here is collective: `jax.device_put` onto a global sharding would compar
 arrays, and each process reads only its own boxes.
 """
 
+from collections.abc import Collection
 from typing import Any, NamedTuple, Self
 
 import jax
 
 from blobnet.db.boxes import Box
+from blobnet.db.dtypes import Tensor
 from blobnet.db.state.adapters.jax import memory
 from blobnet.db.state.adapters.jax.tilings import box_at, tiling_of
 from blobnet.db.state.saved import Saved, together
@@ -72,15 +74,15 @@ def _placed(saved: Saved, place: Place) -> Any:
 
 def _sharded(saved: Saved, sharding: Any) -> Any:
     shape = saved.shape
-    if not (boxes := _read(saved, list(tiling_of(sharding, shape).boxes))):
+    if not (boxes := _read(saved, tiling_of(sharding, shape).boxes)):
         return jax.make_array_from_single_device_arrays(shape, sharding, [], dtype=saved.dtype)
     return jax.make_array_from_callback(
         shape, sharding, lambda index: boxes[box_at(index, shape)], saved.dtype
     )
 
 
-def _read(saved: Saved, boxes: list[Box]) -> dict[Box, Any]:
-    arrays = {box: memory.adoptable(box.shape, saved.dtype) for box in boxes}
+def _read(saved: Saved, boxes: Collection[Box]) -> dict[Box, Tensor]:
+    arrays = memory.adoptable(boxes, saved.dtype)
     with together():
         for box, array in arrays.items():
             saved.part(box).read_into(array)
