@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import orbax.checkpoint as orbax
 import torch
 import torch.distributed.checkpoint as distributed
@@ -28,7 +29,7 @@ def blocking(state: Arrays, folder: Path, rounds: int = 9) -> Iterator[Row]:
     on_jax = {name: jnp.asarray(array) for name, array in state.items()}
     spare = {name: array.copy() for name, array in state.items()}
     steps = itertools.count(1)
-    run = blobnet.Checkpointer(folder / "ours", keep=1)
+    run, jax_run = (blobnet.Checkpointer(folder / name, keep=1) for name in ("ours", "ours on JAX"))
     manager = orbax.CheckpointManager(
         folder / "orbax", options=orbax.CheckpointManagerOptions(max_to_keep=1)
     )
@@ -52,7 +53,11 @@ def blocking(state: Arrays, folder: Path, rounds: int = 9) -> Iterator[Row]:
                 lambda: manager.save(next(steps), args=orbax.args.StandardSave(dict(state))),
                 check=lambda _: manager.wait_until_finished(),
             ),
-            "Orbax, JAX arrays (immutable, so not copied)": Contestant(
+            "ours, JAX arrays": Contestant(
+                lambda: jax_run.save(next(steps), on_jax),
+                check=lambda _: states.check_equal(_restored(jax_run, state), state),
+            ),
+            "Orbax, JAX arrays": Contestant(
                 lambda: manager.save(next(steps), args=orbax.args.StandardSave(on_jax)),
                 check=lambda _: manager.wait_until_finished(),
             ),
@@ -63,10 +68,16 @@ def blocking(state: Arrays, folder: Path, rounds: int = 9) -> Iterator[Row]:
         rounds,
     )
     run.close()
+    jax_run.close()
     manager.close()
-    for peer in list(race.times)[1:]:
-        target = 1.25 if "copy" in peer.split() else None
-        yield race.row("Background save of GPT-2, time blocked", "ours", peer, target)
+    work = "Background save of GPT-2, time blocked"
+    for peer in [name for name in list(race.times)[1:] if "JAX" not in name]:
+        yield race.row(work, "ours", peer, 1.25 if "copy" in peer.split() else None)
+    yield race.row(f"{work}, JAX arrays", "ours, JAX arrays", "Orbax, JAX arrays", 1.0)
+
+
+def _restored(run: blobnet.Checkpointer, like: Arrays) -> Arrays:
+    return run.restore({name: np.empty_like(array) for name, array in like.items()}).state
 
 
 def main() -> int:
