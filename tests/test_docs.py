@@ -16,8 +16,8 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_the_examples_run_without_a_warning(code):
-    if "torch" in code:
-        pytest.importorskip("torch")
+    for framework in re.findall("torch|jax|optax|flax", code):
+        pytest.importorskip(framework)
     assert "Warning" not in python(code).stderr
 
 
