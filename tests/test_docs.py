@@ -16,7 +16,7 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_the_examples_run_without_a_warning(code):
-    for framework in re.findall("torch|jax|optax|flax", code):
+    for framework in re.findall("torch|jax|optax|flax|accelerate|lightning", code):
         pytest.importorskip(framework)
     assert "Warning" not in python(code).stderr
 

@@ -19,7 +19,7 @@ from blobnet.db.runs.plan import Policy
 from blobnet.db.runs.preemption import Preemption
 from blobnet.db.runs.series import Series
 from blobnet.db.snapshot import is_store
-from blobnet.db.state import flattening
+from blobnet.db.state import adapters, flattening
 from blobnet.db.state.selection import Rename, Selection
 from blobnet.db.storage import files
 from blobnet.db.storage.requests import Request
@@ -224,6 +224,7 @@ class Checkpointer:
         with contextlib.ExitStack() as held:
             found = restoring.newest_whole(run.series, step, request, run.group, run.damaged, held)
             if found is None:
+                adapters.watch(state)
                 return None
             source, notes, loaded = found.step, found.ready.notes, found.ready.finish(run.group)
         if is_store(state) and "random" in notes and names is None:

@@ -9,6 +9,7 @@ from typing import Any
 from blobnet.db.state import paths, values
 from blobnet.db.state.adapters import builtin
 from blobnet.db.state.adapters.base import Holder, Leaf, Names
+from blobnet.db.state.marks import PerRank
 from blobnet.db.state.saved import Saved
 
 _ADAPTERS = {"torch": "pytorch", "jax": "jax"}
@@ -71,6 +72,21 @@ def _held_by(holder: Holder) -> Mapping[Any, Any]:
     with contextlib.suppress(Exception):
         return holder.members() or {"state": holder.state()}
     return {}
+
+
+def watch(value: Any, depth: int = 0, seen: set[int] | None = None) -> None:
+    """Show the adapters a state that is about to be used, and was not restored."""
+    seen = set() if seen is None else seen
+    if type(value) in (bool, int, float, str) or id(value) in seen or depth > paths.DEEPEST:
+        return
+    seen.add(id(value))
+    if isinstance(value, PerRank):
+        watch(value.value, depth + 1, seen)
+    elif isinstance(value, dict | list | tuple):
+        for member in value.values() if isinstance(value, dict) else value:
+            watch(member, depth + 1, seen)
+    elif isinstance(holder := adapt(value), Holder):
+        holder.watch()
 
 
 def new_audit() -> Callable[[Any, Mapping[str, Any]], Iterable[str]]:

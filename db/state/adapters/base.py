@@ -158,6 +158,10 @@ class Holder(abc.ABC):
         """Whether it holds a distributed array that is not among its `members`."""
         return False
 
+    def watch(self) -> None:
+        """Start to note what `state` will need, if the object does not keep that itself."""
+        return
+
     def describe(self) -> str:
         return f"a {type(self.value).__name__}"
 

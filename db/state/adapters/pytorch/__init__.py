@@ -5,7 +5,14 @@ from typing import Any
 import torch
 
 from blobnet.db.state.adapters.base import Holder, Leaf
-from blobnet.db.state.adapters.pytorch import composites, dtensors, loaders, parallelism, zero
+from blobnet.db.state.adapters.pytorch import (
+    accelerate,
+    composites,
+    dtensors,
+    loaders,
+    parallelism,
+    zero,
+)
 from blobnet.db.state.adapters.pytorch.audit import Audit
 from blobnet.db.state.adapters.pytorch.composites import revive
 from blobnet.db.state.adapters.pytorch.generators import Generator
@@ -22,6 +29,8 @@ def adapt(value: Any) -> Leaf | Holder | None:
         return composites.adapt(value) or dtensors.leaf_of(value)
     if isinstance(value, torch.nn.Module):
         return Module(value)
+    if (prepared := accelerate.adapt(value, adapt)) is not None:
+        return prepared
     if isinstance(value, torch.optim.Optimizer):
         return zero.Zero(value) if zero.is_zero(value) else Optimizer(value)
     if loaders.is_stateful(value):
