@@ -47,7 +47,7 @@ class Request(NamedTuple):
         if is_store(self.template) and hasattr(self.template, "expect"):
             self.template.expect(notes.get("store"))
         with trees.checking(location):
-            state = self._build(inventory)
+            state = self.stored(inventory)
         fit = None
         if self.template is not None:
             undo = held.enter_context(contextlib.ExitStack())
@@ -57,7 +57,8 @@ class Request(NamedTuple):
             warn(f"{location} has no {listed(unmet)} for rename to leave out. Check the spelling.")
         return Ready(state, notes, fit)
 
-    def _build(self, inventory: Inventory) -> Any:
+    def stored(self, inventory: Inventory) -> Any:
+        """Give the state. If there is a template, its arrays are unread and its values unmade."""
         notes, selection = inventory.notes, self.selection
         blobs: Mapping[str, Any] | None = None
         # A framework's arrays have memory of their own, into which they are read.

@@ -173,8 +173,9 @@ def listing():
     found.add("blobnet.db", db)
     # Its tests may grow, so only the name is pinned.
     found.lines += [f"class blobnet.db.contract.{DriverContract.__name__}", ""]
-    # Its signatures are those of transformers, without which it cannot be imported.
-    found.lines += [*names_in_source("blobnet.transformers"), ""]
+    # Their methods are those of other libraries, without which they cannot be imported.
+    for trainer in ("lightning", "transformers"):
+        found.lines += [*names_in_source(f"blobnet.{trainer}"), ""]
     for name in sorted(_aliases.SHORT_NAMES):
         found.add(f"blobnet.{name}", getattr(blobnet, name))
     found.lines.append("# Handed to users, but not importable by these names")
