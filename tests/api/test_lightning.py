@@ -150,12 +150,12 @@ def test_two_ranks_are_killed_and_resume_with_the_same_bits():
     prelude = """
         from support import lit
         def fit(folder, ckpt_path=None, seed=None, options={}, **attributes):
-            module = lit.model(**{"loader_options": {"num_workers": 1}} | attributes)
+            module = lit.model(**attributes)
             if seed is not None:
                 lit.lightning.seed_everything(seed)
             return lit.fit(folder, module, ckpt_path, strategy="ddp", devices=2, **options)
         """
-    _, killed = on_torch(2, prelude + "fit('run', killed_at=5, loader_options={})", check=False)
+    _, killed = on_torch(2, prelude + "fit('run', killed_at=5)", check=False)
     assert [each.returncode for each in killed] == [-signal.SIGKILL] * 2, killed[0].stderr
 
     told = on_torch(
@@ -165,13 +165,14 @@ def test_two_ranks_are_killed_and_resume_with_the_same_bits():
         import shutil
         if rank == 0:
             shutil.copy("run/last.ckpt", "copy.ckpt")
-        resumed = fit("run", "last")
+        # A worker is given its order before Lightning has told the sampler of the epoch.
+        resumed = fit("run", "last", loader_options={"num_workers": 1})
         tell([resumed.steps, lit.bits(resumed), lit.bits(fit("unbroken"))])
         fit("steps", options={"max_steps": 3, "saving": {"every_n_train_steps": 3}})
         tell(lit.bits(fit("steps", "last")))
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
-            fit("other", "copy.ckpt", seed=rank)
+            fit("other", "copy.ckpt", seed=rank, options={"epochs": 3})
         tell([any("seeded differently" in str(x.message) for x in warned), torch.initial_seed()])
         """,
     )

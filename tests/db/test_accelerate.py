@@ -274,7 +274,8 @@ def test_two_ranks_are_killed_and_resume_with_the_same_bits_and_their_own_batche
     told = on_torch(
         2,
         """
-        from support.accelerated import train, training, unbroken_and_resumed
+        from support.accelerated import events, prepared_loader, train, training
+        from support.accelerated import unbroken_and_resumed
         warnings.filterwarnings("error", module="__main__|support|accelerate.data_loader")
         warnings.filterwarnings("ignore", ".*set_vital")
         tell([train(training(seed), x, db_type="shards") for seed, x in enumerate(["a", "killed"])])
@@ -282,6 +283,16 @@ def test_two_ranks_are_killed_and_resume_with_the_same_bits_and_their_own_batche
         for name, stateful in kinds.items():
             tell(unbroken_and_resumed(name, stateful, [1, 3, 2], name, db_type="shards"))
         tell(unbroken_and_resumed("shuffled", False, [6], "late", False, db_type="shards"))
+
+        loader = prepared_loader("shuffled", False, 0)["loader"]
+        next(loop := events(loader))
+        if rank == 0:
+            blobnet.save("by rank 0", {"loader": loader})
+        rest = [batch for _, batch, _ in loop]
+        dist.barrier()
+        loader = prepared_loader("shuffled", False, 1)["loader"]
+        blobnet.load("by rank 0", into={"loader": loader})
+        tell([rest, [batch for _, batch, _ in events(loader)]])
         """,
     )
     for ((_, unbroken), resumed), *loaders in told:
