@@ -79,10 +79,15 @@ class Folder:
         self.path, self._group = path, group
         steps = group.first(lambda: list(steps_in(path)), "starting")
         self._other_line = [step for step in steps if floor is not None and step > floor]
+        self._saved: set[int] = set()
         self._lock: locks.Lock | None = None
 
     def path_of(self, step: int) -> str:
         return os.path.join(self.path, name_of(step))
+
+    def has_saved(self, step: int | None) -> bool:
+        """Tell whether it wrote that step, and still has it. An older one may be another run's."""
+        return step in self._saved and self._group.first(lambda: step in steps_in(self.path))
 
     def claim(self) -> None:
         """Become the one writer, and see now that a step could be saved."""
@@ -114,6 +119,7 @@ class Folder:
 
             self._group.first(commit, "saving")
             self._other_line = []
+            self._saved.add(step)
 
     def prune(self, limit: int | None, best: str | None, *, keeps_newest: bool = True) -> None:
         """Delete the oldest steps. As in transformers, the best counts towards the limit."""

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 import statistics
 from typing import Any
 
@@ -29,8 +30,6 @@ class Call:
     folder: Folder | None = None
     progress: Progress | None = None
     preemption: Preemption | None = None
-    # During a save, the hidden folder that stands for `output_dir`.
-    stage: str | None = None
     resumed: Step | None = None
     # Of that step: where it stood, and what was this rank's own, until that has been put back.
     cursor: Cursor | None = None
@@ -131,7 +130,10 @@ class _ExactLoop(transformers.Trainer):  # type: ignore[misc]
     def _load_rng_state(self, checkpoint: str | None) -> None:
         if self._blobnet.record:
             self._restore_streams()
-        else:
+        elif checkpoint is not None:
+            rank = f"_{self.args.process_index}" if self.args.world_size > 1 else ""
+            if not os.path.isfile(path := os.path.join(checkpoint, f"rng_state{rank}.pth")):
+                warn(f"There is no {path}, so the random generators start afresh.")
             super()._load_rng_state(checkpoint)
 
     def _restore_streams(self) -> None:
@@ -208,7 +210,7 @@ class _ExactLoop(transformers.Trainer):  # type: ignore[misc]
         super()._maybe_log_save_evaluate(tr_loss, progress.grad_norm, model, trial, *rest, **more)
         heard = call.preemption
         if heard is not None and any(call.job.group.gather(lambda: heard.requested, "training")):
-            if progress.saved_step != step:
+            if not (call.folder and call.folder.has_saved(step)):
                 self._save_checkpoint(model, trial)
                 self.control = self.callback_handler.on_save(self.args, self.state, self.control)
             progress.is_preempted = self.control.should_training_stop = True

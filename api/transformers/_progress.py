@@ -53,7 +53,6 @@ class Progress:
     seconds_before: float = 0.0
     first_step: int = 0
     started: float = dataclasses.field(default_factory=time.time)
-    saved_step: int | None = None
     is_rehearsed: bool = False
     is_preempted: bool = False
 

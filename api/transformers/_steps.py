@@ -27,6 +27,7 @@ _DAMAGE = (CorruptDBError, MissingDBError, NotADBError)
 _DESCRIPTIONS = re.compile(
     r"(.*/)?(\w*config\.json|README\.md|tokenizer\.\w+|chat_template\.jinja|training_args\.bin)"
 )
+_STOCK_ZIPS = re.compile(r"(optimizer|scheduler|scaler|rng_state(_\d+)?)\.(pt|pth|bin)")
 _STOCK_WEIGHTS = re.compile(r"(\w+_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
 
 
@@ -111,9 +112,8 @@ def _check_stock(folder: str, needs_optimizer: bool) -> None:
             int(json.loads(Path(folder, TRAINER_STATE).read_bytes())["global_step"])
         except (LookupError, TypeError, ValueError):
             raise damage(folder, f"its {TRAINER_STATE} cannot be read") from None
-        for name in names:
-            if name.endswith((".pt", ".pth")) or re.fullmatch(r"optimizer.*\.bin", name):
-                _check_zip(folder, name)
+        for name in filter(_STOCK_ZIPS.fullmatch, names):
+            _check_zip(folder, name)
         if any(map(_STOCK_WEIGHTS.fullmatch, names)):
             loading.verify(folder)
         elif not any(_STOCK_WEIGHTS.search(n) or "model_fsdp" in n for n in _files_in(folder)):

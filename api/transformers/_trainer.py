@@ -28,6 +28,9 @@ class Trainer(_ExactLoop):
         Error: The arguments ask for something that it cannot honour, such as DeepSpeed.
     """
 
+    # During a save, the hidden folder that stands for `output_dir`.
+    _staging_dir: str | None = None
+
     def create_accelerator_and_postprocess(self) -> None:
         # The first method that the constructor calls, before it can have made a repository.
         _refusals.check_arguments(self.args)
@@ -55,7 +58,7 @@ class Trainer(_ExactLoop):
             return super().train(call.resumed and call.resumed.folder, *args, **kwargs)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        is_for_resuming = self._blobnet.stage is not None and not self.args.save_only_model
+        is_for_resuming = self._staging_dir is not None and not self.args.save_only_model
         if not (is_for_resuming and _weights.is_sharded(self.model)):
             super().save_model(output_dir, _internal_call)
         elif self.args.should_save:
@@ -99,9 +102,8 @@ class Trainer(_ExactLoop):
         group = call.job.group
         folder = call.folder or Folder(self._get_output_dir(trial), group)
         best = self.state.best_model_checkpoint
-        if best_step := self.state.best_global_step:
-            path = folder.path_of(best_step)
-            best = path if best_step == step or group.first(lambda: os.path.isdir(path)) else best
+        if (best_step := self.state.best_global_step) == step or folder.has_saved(best_step):
+            best = folder.path_of(best_step)
         with folder.new_step(step) as staged:
             group.each(lambda: self._save_pretrained_files(staged, model, trial, best), "saving")
             places, rest = call.weights.save(self.model, staged, keeps_base=is_whole)
@@ -114,8 +116,6 @@ class Trainer(_ExactLoop):
             call.job.save(os.path.join(staged, _steps.STATE), state)
         self.state.best_model_checkpoint = best
         call.weights.note_saved(folder.path_of(step), places)
-        if call.progress is not None:
-            call.progress.saved_step = step
         folder.prune(self.args.save_total_limit, best)
 
     def _save_pretrained_files(self, staged: str, model: Any, trial: Any, best: str | None) -> None:
@@ -125,7 +125,7 @@ class Trainer(_ExactLoop):
             os.makedirs(staged, exist_ok=True)
             state.stateful_callbacks = _callbacks.states_of(callbacks)
             with (
-                _setting(self._blobnet, "stage", os.path.dirname(staged)),
+                _setting(self, "_staging_dir", os.path.dirname(staged)),
                 # With one, it waits at a barrier, which a rank that has failed never reaches.
                 _setting(state, "best_global_step", None),
                 # It would add to these, and a resume would take the oldest.
@@ -137,7 +137,7 @@ class Trainer(_ExactLoop):
                     state.save_to_json(os.path.join(staged, _steps.TRAINER_STATE))
 
     def _get_output_dir(self, trial: Any) -> str:
-        return self._blobnet.stage or os.fspath(super()._get_output_dir(trial))
+        return self._staging_dir or os.fspath(super()._get_output_dir(trial))
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         """They are in the step's db."""
@@ -188,6 +188,16 @@ class Trainer(_ExactLoop):
         super()._load_from_checkpoint(folder, model)
         if _weights.has_adapter(self.model):
             warn(f"{folder} has only an adapter, so nothing shows that the base model is the same.")
+
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        """Of a stock checkpoint. transformers would only log that weights stay as they were."""
+        if lost := _weights.left_unloaded(self.model, load_result.missing_keys):
+            raise Error(
+                f"The checkpoint lacks {len(lost)} of the model's trained weights, such as "
+                f"{listed(lost[:3])}. Build the model with `from_pretrained` on its folder, which "
+                "converts names, and start a new run."
+            )
+        super()._issue_warnings_after_load(load_result)
 
     def _find_best_step_again(self, resumed: Step) -> None:
         """The state has the path that it had when it was saved, and the run may have moved."""

@@ -42,6 +42,18 @@ def has_adapter(model: Any) -> bool:
     return bool(getattr(model, "peft_config", None))
 
 
+def left_unloaded(model: Any, missing: list[str]) -> list[str]:
+    """Give the trained parameters among those that a load missed under all of their names."""
+    parameters, absent = dict(model.named_parameters(remove_duplicate=False)), set(missing)
+    loaded = {id(parameter) for name, parameter in parameters.items() if name not in absent}
+    absent.difference_update(getattr(model, "_keys_to_ignore_on_save", None) or ())
+    return [
+        name
+        for name, parameter in parameters.items()
+        if name in absent and parameter.requires_grad and id(parameter) not in loaded
+    ]
+
+
 class Weights:
     def __init__(self, job: Job) -> None:
         self._job = job

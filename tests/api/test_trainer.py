@@ -223,6 +223,20 @@ def test_a_run_of_the_stock_trainer_goes_on_past_its_torn_steps(job, unbroken):
     assert (steps_in("run"), steps_in("run/_abandoned")) == ([12, 14], [8, 12, 14])
 
 
+def test_what_a_stock_checkpoint_lacks_is_not_passed_over_in_silence(job, unbroken):
+    unbroken(to="run", trainer="stock")
+    assert "lacks 12" in job("run", resume=True, model={"layers": 2}, fails=True).error
+    os.remove("run/checkpoint-12/rng_state.pth")
+    assert "start afresh" in job("run", resume="run/checkpoint-12").warnings
+
+
+def test_the_best_step_is_not_taken_for_another_runs_of_that_number(job, unbroken):
+    expected = unbroken(to="run", **BEST)
+    job("other", data_seed=1, max_steps=4)
+    resumed = job("other", resume="run/checkpoint-12", **BEST)
+    assert (resumed.best, resumed.bits) == ("run/checkpoint-4", expected.bits)
+
+
 @pytest.mark.parametrize("options", [{}, LORA], ids=["whole", "lora"])
 def test_steps_and_the_saved_model_are_pretrained_folders(job, options):
     trained = job("run", max_steps=2, export="out", **options)
@@ -277,8 +291,9 @@ def test_the_best_step_is_kept_and_loaded_though_the_run_has_moved(job, options,
     assert steps_in("run") == steps_in("stock") == kept
 
 
-def test_a_damaged_best_step_is_an_error_and_deletes_nothing(job):
-    job("run", kill_at=10, **BEST)
+def test_a_damaged_best_step_is_an_error_and_deletes_nothing(job, unbroken):
+    unbroken(to="run", **BEST)
+    shutil.rmtree("run/checkpoint-14")
     flip_a_bit(Path("run/checkpoint-4/model.safetensors"))
     failed = job("run", resume=True, save_total_limit=1, fails=True, **BEST)
     assert "the best model is lost" in failed.error

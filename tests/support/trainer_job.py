@@ -1,6 +1,8 @@
 """A user's training script, with switches. An epoch has 11 batches, and so 6 steps."""
 
+import contextlib
 import hashlib
+import importlib
 import os
 import random
 import re
@@ -16,7 +18,6 @@ import transformers
 from torch.distributed.tensor import DTensor
 from transformers import GPT2Config, GPT2LMHeadModel, Seq2SeqTrainer, TrainerCallback
 
-import blobnet.db.shards.writing
 import blobnet.transformers
 from blobnet.db.drivers import filesystem
 
@@ -153,6 +154,16 @@ def use_fsdp(trainer):
     state.fsdp_plugin = accelerate.FullyShardedDataParallelPlugin(
         fsdp_version=2, auto_wrap_policy="transformer_based_wrap", state_dict_type="FULL_STATE_DICT"
     )
+
+
+def warm_up():
+    """Import what each job otherwise would. Training here would leave threads, and settings."""
+    for part in ("ranks.pytorch", "shards.reading", "shards.writing", "state.adapters.pytorch"):
+        importlib.import_module(f"blobnet.db.{part}")
+    importlib.import_module("blobnet._formats.hugging_face")
+    importlib.import_module("transformers.training_args_seq2seq")
+    with contextlib.suppress(ImportError):
+        importlib.import_module("torchdata.stateful_dataloader")
 
 
 def run(folder, *, pretrained=False, model=None, **options):

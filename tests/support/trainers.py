@@ -42,6 +42,7 @@ def serve():
     os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     from support import trainer_job
 
+    trainer_job.warm_up()
     # Or each job's first collection would copy all of the memory.
     gc.freeze()
     for line in sys.stdin:
