@@ -70,6 +70,10 @@ def _rank_of(node: Any) -> tuple[bool, Any]:
     return not is_number, node if is_number else ascii(node)
 
 
+def has_everyday(node: Any) -> bool:
+    return type(node) is list and (node[0] == "as" or any(map(has_everyday, node[1:])))
+
+
 def is_constant(value: Any) -> bool:
     try:
         node_of(value)

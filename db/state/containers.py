@@ -12,7 +12,7 @@ from blobnet.db.state.adapters.base import Holder, Leaf
 from blobnet.db.state.paths import Path
 from blobnet.db.state.plan import Plan
 from blobnet.db.state.regrouping import Regrouped, regroup
-from blobnet.db.state.saved import Pending
+from blobnet.db.state.saved import Pending, Saved
 
 
 class Containers:
@@ -43,7 +43,7 @@ class Containers:
         return fitted
 
     def _rekeyed(self, new: Mapping[Any, Any], old: Mapping[Any, Any]) -> Mapping[Any, Any]:
-        if len(new) == len(old) and all(key in new for key in old):
+        if new.keys() == old.keys():
             return new
         new = {self._plan.value(key): value for key, value in new.items()}
         return new if all(key in new for key in old) else regroup(new, old)
@@ -68,8 +68,7 @@ class Containers:
         is_tally = isinstance(owner, collections.defaultdict)
         if not (old or is_tally) or (isinstance(owner, collections.Counter) and plan.selects(path)):
             return dict(plan.value(dict(new)))
-        is_saved_plain = plainness.is_plain if is_root else plainness.is_record
-        if not (is_tally or (plainness.is_plain(dict(old)) and is_saved_plain(dict(new)))):
+        if not (is_tally or _are_metrics(old, new, is_root)):
             return self.entries(old, new, path, in_place)
         new = self._rekeyed(new, old)
         may_drop = plan.takes_whole(path) if is_tally else self._may_drop(path) and not is_root
@@ -118,9 +117,11 @@ class Containers:
 
     def of_list(self, owner: Any, old: Any, new: Any, path: Path, in_place: bool) -> list[Any]:
         """Give the items that `owner`, which has `old`, is to have."""
-        if not old and not isinstance(new, dict):
-            return list(self._plan.value(list(new)))
         if not isinstance(new, dict):
+            if plainness.is_basic(old) and plainness.is_basic(new):
+                return list(new)
+            if not old:
+                return list(self._plan.value(list(new)))
             is_window = isinstance(owner, collections.deque) and plainness.is_data(old)
             if is_window or (plainness.is_plain(old) and plainness.is_record(new)):
                 return self._history(old, new, path, in_place)
@@ -141,6 +142,14 @@ class Containers:
             pairs = zip(items, is_one, strict=True)
             items = [last._make(item.values()) if fits else item for item, fits in pairs]
         return [guided.get(n, item) for n, item in enumerate(items)]
+
+
+def _are_metrics(old: Any, new: Any, is_root: bool) -> bool:
+    # A quick answer for the dicts of arrays, of which there may be thousands.
+    if type(first := next(iter(new.values()), None)) is Saved and first.ndim:
+        return False
+    is_saved_plain = plainness.is_plain if is_root else plainness.is_record
+    return plainness.is_plain(dict(old)) and is_saved_plain(dict(new))
 
 
 def _is_guide(old: Any, new: Any) -> bool:

@@ -291,14 +291,17 @@ class _Flattening:
 
     def _items(self, items: Iterable[tuple[Any, Any]], path: Path) -> list[Any]:
         nodes: list[Any] = []
+        may_clash = False
         for key, item in items:
             try:
                 node = key if type(key) is str else constants.node_of(key, len(path) + 1)
-                label = trees.label(node) if type(node) is list else key
+                label = key
+                if type(node) is list and constants.has_everyday(node):
+                    label, may_clash = trees.label(node), True
                 nodes += node, self._node(item, (*path, label))
             except RefusalError as refusal:
                 self._refusals.append(((*path, key), str(refusal)))
-        if list in map(type, keys := nodes[::2]) and len({*map(trees.label, keys)}) < len(keys):
+        if may_clash and len({*map(trees.label, nodes[::2])}) < len(nodes) // 2:
             raise RefusalError("two of its keys would be stored under one name. Change one")
         return nodes
 

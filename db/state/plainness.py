@@ -11,7 +11,8 @@ from blobnet.db.state import adapters, paths, values
 from blobnet.db.state.adapters.base import Leaf
 from blobnet.db.state.saved import Annotated, Pending, Saved
 
-_SCALARS = (numbers.Number, str, bytes, np.generic)
+# The abstract class comes last, since it is slow to ask.
+_SCALARS = (str, float, int, bytes, np.generic, numbers.Number)
 
 
 def is_scalar(value: object) -> bool:
@@ -47,6 +48,8 @@ def is_basic(value: Any, depth: int = 0) -> bool:
     """Whether a value is made of nothing but Python's scalars, dicts, lists and tuples."""
     if type(value) not in (list, tuple, dict) or depth > paths.DEEPEST:
         return is_scalar(value)
+    if type(value) is dict and not all(map(is_scalar, value)):
+        return False
     return all(is_basic(x, depth + 1) for x in (value.values() if type(value) is dict else value))
 
 

@@ -5,6 +5,7 @@ import copy
 import functools
 import numbers
 import operator
+import weakref
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
@@ -40,8 +41,10 @@ class Fit(Plan):
     ) -> None:
         super().__init__(location, undo, strict, selection)
         self._template, self._revival = template, Revival(template, location)
-        self._containers = Containers(self)
-        self._everyday = Everyday(self, self._containers, self._revival)
+        # Weakly, or all that was loaded would stay in memory until the next full collection.
+        plan = weakref.proxy(self)
+        self._containers = Containers(plan)
+        self._everyday = Everyday(plan, self._containers, self._revival)
 
     def check(self, state: Any) -> Any:
         """Give the template, or its replacement if it is immutable. `make` then fills it."""

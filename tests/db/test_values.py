@@ -159,6 +159,12 @@ def test_a_time_zone_that_is_unknown_here_keeps_its_offset():
         assert blobnet.load("db").utcoffset() == timedelta(hours=2)
 
 
+def test_other_keys_name_their_blobs_as_they_always_have():
+    blobnet.save("db", {(1, np.int64(2)): np.ones(1)})
+    with blobnet.open("db") as stored:
+        assert list(stored) == [str((1, np.int64(2)))]
+
+
 def test_keys_that_would_have_one_name_are_refused():
     with pytest.raises(blobnet.Error, match="two of its keys"):
         blobnet.save("db", {"x": {Mode.TRAIN: 0, 1: 0}})
@@ -227,6 +233,12 @@ def test_a_dataclass_whose_fields_changed_is_a_mismatch_unless_strict_is_off():
         assert vars(restored(Config(0.5), template, strict=False)) == {"rate": 0.5, "decay": 0.25}
     with pytest.raises(blobnet.Error, match="has the fields 'rate', 'decay', and was saved with"):
         restored([None, Config()], [template])
+
+
+def test_a_part_of_a_dataclass_needs_an_instance_to_go_into():
+    assert restored(Config(0.5, Mode.EVAL), Config(), names=["x/rate"]) == Config(0.5)
+    with pytest.raises(blobnet.Error, match="nothing was loaded for its 'mode'"):
+        blobnet.load("db", into={"x": None, "other": Config()}, names=["x/rate"])
 
 
 def test_a_renamed_field_is_found_by_rename():

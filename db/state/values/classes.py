@@ -1,6 +1,7 @@
 """A user's own classes. As with pickle, an instance is made without a call of its `__init__`."""
 
 import collections
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -88,7 +89,9 @@ def _dataclass_entries(value: Any) -> dict[str, Any]:
 def _put_in_dataclass(value: Any, entries: Mapping[str, Any], *details: Any) -> None:
     fields = _field_names(type(value))
     for name in _dataclass_entries(value).keys() - entries.keys():
-        object.__delattr__(value, name)
+        # It may be only the class's default.
+        with contextlib.suppress(AttributeError):
+            object.__delattr__(value, name)
     for name in fields:
         if name in entries:
             object.__setattr__(value, name, entries[name])
@@ -97,6 +100,8 @@ def _put_in_dataclass(value: Any, entries: Mapping[str, Any], *details: Any) -> 
 
 def _dataclass(cls: type, entries: Mapping[str, Any], fields: tuple[str, ...]) -> Any:
     _check_fields(cls, _field_names(cls), fields)
+    if absent := [x.name for x in dataclasses.fields(cls) if x.init and x.name not in entries]:
+        raise ValueError(f"nothing was loaded for its {listed(absent)}. Ask for all of it.")
     _put_in_dataclass(made := _blank(cls), entries)
     return made
 
