@@ -12,8 +12,8 @@ from blobnet.db.format import wire
 checksum = xxhash.xxh3_64_intdigest
 
 # A db has the lowest version that will do, so that as many releases as possible can read it.
-FORMAT_VERSION, WITH_PATCHES = 1, 2
-NEWEST_VERSION = WITH_PATCHES
+FORMAT_VERSION, VERSION_2 = 1, 2
+NEWEST_VERSION = VERSION_2
 MAGIC = b"\x89blobnet"
 
 # Covered by the header's checksum: version, the header's end, the save's id, the record's number,

@@ -89,7 +89,7 @@ class Scan:
             return None
         start, unseen = seal.COVERED_FROM, set(numbers) - self._numbers
         covered = [key + head[start:end] for key, head, end in zip(keys, heads, ends, strict=True)]
-        usual = seal.START, seal.FORMAT_VERSION, *self._save
+        usual = seal.START, min(max(versions[0], 1), seal.NEWEST_VERSION), *self._save
         if not (
             tuple(map(checksum, covered)) == sums
             and set(map(tuple.count, (marks, versions, saves, counts), usual)) == {len(unseen)}

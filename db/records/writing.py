@@ -25,6 +25,8 @@ from blobnet.db.records.mosaics import Mosaic
 
 PLACEHOLDER = "__blobnet__"
 
+# How its node starts. The first release would take one for damage.
+_EVERYDAY_VALUE = b'["as",'
 _BATCH_BYTES = 1 << 20
 # A payload this small is quicker to copy than to make a view of.
 _SMALL = 1 << 14
@@ -119,8 +121,10 @@ class Records:
         options: Options | Callable[[str], Options] = Options(),  # noqa: B008
         *,
         by_key: bool = False,
+        version: int | None = None,
     ) -> None:
         self._location, notes = location, dict(notes)
+        self._version = version or seal.FORMAT_VERSION
         if not blobs:
             blobs, notes["placeholder"] = {PLACEHOLDER: b""}, True
         self._parts = parts = _plan(location, blobs, options)
@@ -132,12 +136,14 @@ class Records:
             key, fields, piece, value = parts[0]
             text = dtypes.as_bytes(json.dumps(notes, ensure_ascii=False, separators=(",", ":")))
             parts[0] = key, fields + wire.delimited(headers.NOTES, text), piece, value
+            if _EVERYDAY_VALUE in text:
+                self._version = max(self._version, seal.VERSION_2)
         self.size = sum([part[2].least_size for part in parts])
 
-    def write_to(self, writer: Writer, *, joined: bool = False, version: int | None = None) -> int:
+    def write_to(self, writer: Writer, *, joined: bool = False) -> int:
         """Give the size of the keys and values that were written."""
         scratch = max([part[2].scratch for part in self._parts])
-        batches = _batches(self._parts, version or seal.FORMAT_VERSION)
+        batches = _batches(self._parts, self._version)
         if joined and scratch > _SMALL:
             batches = (functools.partial(_join, self._location, batch) for batch in batches)
             scratch *= 2

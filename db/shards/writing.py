@@ -129,10 +129,10 @@ class _Commit:
     def finish(self, added: int, before_commit: Callable[[], None]) -> tuple[str, list[str]]:
         """Give a name for this save, and the warnings."""
         notes = self._notes | ({"added": added} if self._reuse else {})
-        records = Records(self._location, {table.BLOB: self._plan.table}, notes)
-        version = seal.WITH_PATCHES if self._has_patches else None
+        version = seal.VERSION_2 if self._has_patches else None
+        records = Records(self._location, {table.BLOB: self._plan.table}, notes, version=version)
         with drivers.explaining("save to", self._location):
-            records.write_to(self._folder.manifest, version=version)
+            records.write_to(self._folder.manifest)
             before_commit()
             self._stack.close()
         warnings = []

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import blobnet
-from support.storage import DATA, assert_same
+from blobnet.db.format import seal
+from support.storage import DATA, assert_same, records_of
 from support.tables import added_by, save_steps
 
 FILES = DATA / "format_2"
@@ -44,3 +45,15 @@ def test_a_run_of_version_1_goes_on_with_patches():
     run = save_steps([state_at(2), state_at(3)])
     assert_same(run.restore(step=3).state, state_at(3))
     assert "model" in run.restore(step=1).state
+
+
+def test_only_what_the_first_release_cannot_read_says_that_it_is_of_version_2():
+    blobnet.save("plain", {"w": np.ones(3), "as": ["as", 1]})
+    blobnet.save("everyday", {"w": np.ones(3), "seen": {1}})
+    save_steps([state_at(1), state_at(2)])
+    manifests = (f"run/step_0000000{step}.shards/manifest.blobnet" for step in (1, 2))
+    versions = [
+        {seal.unpack(value)[2] for _, value in records_of(path)}
+        for path in ("plain", "everyday", *manifests)
+    ]
+    assert versions == [{1}, {2}, {1}, {2}]
