@@ -1,5 +1,6 @@
 """Boxes: the parts of an array that slices select."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
@@ -62,7 +63,13 @@ class Box(NamedTuple):
 
 def tiling_fault(boxes: Sequence[Box] | Tensor, shape: tuple[int, ...]) -> str | None:
     """Say how the boxes fail to cover each element of an array exactly once, if they do."""
-    starts, sizes = np.asarray(boxes, np.int64).reshape(len(boxes), 2, len(shape)).swapaxes(0, 1)
+    return _tiling_fault(np.asarray(boxes, np.int64).tobytes(), len(boxes), tuple(shape))
+
+
+# A model's layers, and their moments, are cut alike.
+@functools.lru_cache(64)
+def _tiling_fault(boxes: bytes, count: int, shape: tuple[int, ...]) -> str | None:
+    starts, sizes = np.frombuffer(boxes, np.int64).reshape(count, 2, len(shape)).swapaxes(0, 1)
     whole, is_filled = np.array(shape, np.int64), sizes.all(axis=1)
     if len(axes := np.flatnonzero((sizes != whole).any(axis=0))) > MOST_CUT_AXES:
         return f"they cut more than {MOST_CUT_AXES} axes"
