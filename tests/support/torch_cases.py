@@ -186,6 +186,15 @@ def a_load_takes_effect_on_a_root_that_an_evaluation_left_unsharded(rank):
 
 
 @on(2)
+def a_sharded_model_is_saved_and_loaded_in_inference_mode(rank):
+    first, second = Job("fsdp").train(1), Job("fsdp", seed=1)
+    with torch.inference_mode():
+        blobnet.save("db", first.state)
+        blobnet.load("db", into=second.state)
+    assert second.train(2).digest() == first.train(2).digest()
+
+
+@on(2)
 def an_optimizer_that_has_not_stepped_is_saved_and_restored(rank):
     for scheme in ("fsdp", "zero"):
         first, second = Job(scheme), Job(scheme, seed=1).train(1)

@@ -28,7 +28,8 @@ _META = "is on the meta device, which holds no values. Call `to_empty` on its mo
 class Module(Holder):
     def state(self) -> Any:
         parallelism.refuse_old_fsdp(self.value)
-        return self.value.state_dict()
+        with tensors.outside_inference_mode():
+            return self.value.state_dict()
 
     def share(self) -> Any:
         """Buffers, such as batch norm's statistics, follow each rank's own batches."""

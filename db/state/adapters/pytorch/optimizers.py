@@ -60,6 +60,7 @@ class Load:
             or optimizer._optimizer_load_state_dict_post_hooks
         )
 
+    @tensors.outside_inference_mode()
     def run(self, saved: Any) -> None:
         shard = getattr(saved, "traits", {}).get("shard")
         if shard and shard != parallelism.flat_shard(self._optimizer):

@@ -54,8 +54,8 @@ def refuse_old_fsdp(root: Any) -> None:
         if isinstance(module, wrapper or ()) and module.sharding_strategy.name != "NO_SHARD":
             raise Error(
                 "A module in the FullyShardedDataParallel wrapper cannot be in a state. Shard it "
-                "with torch.distributed.fsdp.fully_shard instead, or put in the state what "
-                "torch.distributed.checkpoint.state_dict.get_state_dict gives for it."
+                "with torch.distributed.fsdp.fully_shard instead, or call its state_dict on "
+                "every rank, and save the whole tensors that this gathers."
             )
 
 

@@ -1,7 +1,7 @@
 """Dense tensors."""
 
 import contextlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,14 @@ def named_type(name: str) -> Any:
 
 def describe(tensor: Any) -> str:
     return f"{type_name(tensor.dtype)}{list(tensor.shape)}"
+
+
+@contextlib.contextmanager
+def outside_inference_mode() -> Iterator[None]:
+    """In that mode a DTensor cannot be detached, and what is made can never be trained."""
+    is_recording = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(is_recording):
+        yield
 
 
 def build(saved: Saved, device: Any = "cpu") -> Any:
