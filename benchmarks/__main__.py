@@ -21,6 +21,7 @@ from benchmarks import (
     sharded_jax,
     states,
     storage_at_scale,
+    torch_ranks,
     training,
 )
 from benchmarks.racing import Row, report
@@ -40,6 +41,7 @@ RACES = {
         training.first_use,
         ranks.ranks,
         sharded_jax.sharded_jax,
+        torch_ranks.fsdp,
         storage_at_scale.shards_and_s3,
         planning.planning_at_scale,
         changed_rows.changed_rows,
