@@ -1,4 +1,4 @@
-"""What PyTorch's users do on several ranks, rightly or by mistake. The cases are run on two."""
+"""What PyTorch's users do on several ranks, rightly or by mistake."""
 
 import pytest
 

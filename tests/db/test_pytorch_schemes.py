@@ -41,8 +41,10 @@ for name in names:
         job.train(step).evaluate()
     unbroken[name] = job.digest()
 tell(unbroken)
-dist.barrier()
-os.kill(os.getpid(), signal.SIGKILL)
+try:
+    dist.barrier()
+finally:
+    os.kill(os.getpid(), signal.SIGKILL)
 """
 _RESUMED = """
 resumed = {}

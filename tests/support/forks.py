@@ -54,6 +54,7 @@ def _be_rank(rank, count, source, arguments, folder, port):
     sys.argv[1:] = arguments
     exec(source, {"__name__": "__main__"})
     # Together, since rank 0 holds the store; and at once, since tearing down takes a second.
-    sys.modules["torch.distributed"].barrier()
+    with contextlib.suppress(RuntimeError):
+        sys.modules["torch.distributed"].barrier()
     sys.stdout.flush()
     os._exit(0)

@@ -431,9 +431,10 @@ def zero_within_each_pair_of_ranks_is_saved_by_all_or_by_a_pair(rank):
         blobnet.save(f"across{rank % 2}", state, "shards", group=mesh.get_group(0))
 
 
-@on(4)
-def uneven_shards_of_a_two_dimensional_mesh_lie_where_pytorch_has_them(rank):
-    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "tensor"))
+@on(6)
+def uneven_shards_of_a_two_dimensional_mesh_lie_where_fsdp_has_them(rank):
+    # On a smaller mesh, the placements' own account of these would happen to be right.
+    mesh = init_device_mesh("cpu", (3, 2), mesh_dim_names=("data", "tensor"))
     for rows in (1, 3, 5, 7, 8):
         layer, full = nn.Linear(2, rows, bias=False), counting(rows, 2)
         layer.weight = nn.Parameter(distribute_tensor(full.clone(), mesh["tensor"], [Shard(0)]))
