@@ -65,7 +65,7 @@ def __getattr__(name: str) -> Any:
     if name in _HOMES:
         globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
         return globals()[name]
-    if name in ("lightning", "transformers", "versions", *_aliases.SHORT_NAMES):
+    if name in ("lightning", "onnx", "transformers", "versions", *_aliases.SHORT_NAMES):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -1,7 +1,10 @@
-"""Reading the files of a model, whole."""
+"""Reading the files of a model."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from blobnet.db.errors import Error
 from blobnet.db.foreign import refusals, table
@@ -9,12 +12,19 @@ from blobnet.db.foreign.specimen import Specimen
 
 
 def read(path: Path) -> bytes:
+    with opened(path) as file:
+        return file.read()
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
     try:
         path = Path(os.path.expanduser(path))
         if path.exists() and not path.is_file():
             raise Error(f"Cannot read {path}: it is not a regular file. Check the path.")
         refusals.refuse_stand_ins(Specimen(str(path)))
-        return path.read_bytes()
+        with path.open("rb") as file:
+            yield file
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise Error(f"Cannot read {str(path)!r}: {cause}. Check the path.") from error

@@ -34,7 +34,7 @@ MEGENGINE_REFUSAL = (
     "it holds a MegEngine graph, which blobnet can show and extract but cannot run; "
     "run it with MegEngine Lite"
 )
-_SERVED = table.MODEL, table.PACK, table.MEGENGINE, table.PADDLE_TENSORS
+_SERVED = table.MODEL, table.ONNX, table.PACK, table.MEGENGINE, table.PADDLE_TENSORS
 _PARAMETER_NAMES = ("params", "__params__", "init_net.pb", "init_net.pbtxt")
 
 
@@ -127,6 +127,12 @@ def open_model(
 ) -> Model:
     """A net that asks for a GPU is refused, unless `device` is "CPU"."""
     model, params = _unwrapped(model, params)
+    if isinstance(model.content, bytes) and table.ONNX.matches(
+        Specimen.of_bytes(model.content, "")
+    ):
+        from blobnet._onnx import files, translation
+
+        return translation.translate(files.parse(model.content, model.name), model.name, model.path)
     if program := _as_program(model):
         made = translate(program, model.name)
         if params is not None and isinstance(params.content, Mapping):

@@ -163,6 +163,12 @@ MODEL = Format(
     rf".*\.(pb|pbtxt|prototxt|textproto|json|pdmodel)|(__)?model(__)?|{_COMBINED_PARAMETERS}",
     "models",
 )
+ONNX = Format(
+    "an ONNX model",
+    _SERVE,
+    (File(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]"),),
+    r".*\.onnx",
+)
 PADDLE_TENSORS = Format(
     "a tensor of Paddle's, or a folder of them",
     _LOAD,
@@ -262,12 +268,7 @@ FORMATS = (
         ),
     ),
     Format("a GGUF model", _by_way_of("gguf.GGUFReader"), (File(rb"GGUF[\0-\x1f]"),)),
-    Format(
-        "an ONNX model",
-        _by_way_of("onnx.load"),
-        (File(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]"),),
-        r".*\.onnx",
-    ),
+    ONNX,
     Format(
         "a TorchScript or torch.export program",
         "Load it with PyTorch, and pass its state_dict to blobnet.save.",

@@ -21,8 +21,10 @@ from blobnet.runtime import (
 
 
 def element_type(code: int | str) -> DType:
-    """Give the type that a member of `DataType` stands for, by its number or its name."""
+    """Give the type that a member of `DataType` stands for, or that NumPy has that name for."""
     number = dict(TensorProto.DataType.items()).get(code.upper()) if isinstance(code, str) else code
+    if isinstance(code, str) and number is None and (dtype := dtypes.named(code)) is not None:
+        return dtype
     if number is None or number not in dtypes.BY_CAFFE2_CODE:
         raise Error(f"{code!r} is not an element type. Use a member of `core.DataType`")
     return dtypes.BY_CAFFE2_CODE[number]
@@ -67,7 +69,7 @@ def _(net: Net, dy: BlobReference) -> BlobReference:
 def cast(
     x: Tensor, *, to: int | str = "float", from_type: int | str | None = None, out: Tensor
 ) -> Launches:
-    """Convert `x` to the type `to`, a member of `DataType` or its name.
+    """Convert `x` to the type `to`, a member of `DataType`, its name, or NumPy's name.
 
     Floats become integers by truncation toward zero. A gradient flows only if `from_type` gives
     the type of `x`.

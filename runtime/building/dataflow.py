@@ -1,6 +1,6 @@
 """Which blobs a list of operators reads and writes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableSequence
 
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.schema import operators
@@ -66,10 +66,17 @@ def written_and_not_read(ops: Iterable[OperatorDef]) -> list[str]:
 
 
 def rename_blobs(net: NetDef, renamed: Mapping[str, str]) -> None:
-    lists = [net.external_input, net.external_output]
-    for op in net.op:
-        lists += [op.input, op.output, op.control_input]
+    _rename([net.external_input, net.external_output], renamed)
+    rename_in(net.op, renamed)
+
+
+def rename_in(ops: Iterable[OperatorDef], renamed: Mapping[str, str]) -> None:
+    for op in ops:
+        _rename([op.input, op.output, op.control_input], renamed)
         for nested in open_nets(op):
             rename_blobs(nested, renamed)
+
+
+def _rename(lists: Iterable[MutableSequence[str]], renamed: Mapping[str, str]) -> None:
     for names in lists:
         names[:] = [str(renamed.get(name, name)) for name in names]

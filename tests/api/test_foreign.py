@@ -82,7 +82,6 @@ def write(files):
         "GGUF": b"GGUF\3\0\0\0" + NOISE,
         "HDF5": b"\x89HDF\r\n\x1a\n" + NOISE,
         "TensorFlow Lite": b"\x1c\0\0\0TFL3" + NOISE,
-        "ONNX": b"\x08\x0a\x12\x07pytorch\x3a\0",
         "msgpack": b"\x81\xa6params\x81\xa1w\xc7\x03\x01abc",
         "pickle": pickle.dumps({"w": W}),
         "joblib": zlib.compress(pickle.dumps(W), 3),

@@ -3,6 +3,7 @@ import numpy as np
 from support.examples import example, normal
 
 EXAMPLES = [
+    example("Constant", {}, data=np.int16([1, 2]).tobytes(), dtype="int16", shape=[2, 1]),
     example("Copy", {"x": normal(2, 3)}, grad="x"),
     example("CopyFromCPUInput", {"x": normal(2, 3)}),
     example("EnsureCPUOutput", {"x": normal(2, 3)}),

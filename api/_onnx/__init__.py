@@ -1,0 +1,8 @@
+"""ONNX's models, in and out. Only this package imports the `onnx` library."""
+
+import importlib.util
+
+from blobnet.db.errors import Error
+
+if importlib.util.find_spec("onnx") is None:
+    raise Error("ONNX's models need the onnx library. Run `pip install 'blobnet[onnx]'`.")

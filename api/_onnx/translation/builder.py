@@ -1,0 +1,88 @@
+"""The net that a model is being translated into, with what is known of its values."""
+
+from collections.abc import Container
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+
+from blobnet._onnx.files import dtype_of
+from blobnet._translation import NetBuilder
+from blobnet.db.dtypes import DType, Tensor
+from blobnet.db.errors import Error
+from blobnet.runtime.schemas.schema import operators
+
+UNTYPED = "the type of an input cannot be worked out"
+
+
+class Builder(NetBuilder):
+    """Types are known for the model's own values, and for what `constant` and `cast` give.
+
+    Attributes:
+        types: By blob, as ONNX's inference found them.
+        constants: By blob, the values that the file fixes. Parameters may be changed after the
+            load, so only those that hold integers are among these.
+    """
+
+    def __init__(self, taken: Container[str]) -> None:
+        super().__init__("onnx", taken)
+        self.types: dict[str, onnx.TypeProto] = {}
+        self.constants: dict[str, Tensor] = {}
+        self.parameters: dict[str, Tensor] = {}
+
+    def dtype(self, value: str) -> DType:
+        known = self.types.get(value, onnx.TypeProto())
+        if (kind := known.WhichOneof("value")) not in (None, "tensor_type"):
+            raise Error(f"it takes a {kind.removesuffix('_type')}, which is not supported")
+        if not known.tensor_type.elem_type:
+            raise Error(UNTYPED)
+        return dtype_of(known.tensor_type.elem_type)
+
+    def shape(self, value: str) -> tuple[int | None, ...] | None:
+        """Give the sizes, with None for a free one; or None, if even their number is unknown."""
+        known = self.types.get(value, onnx.TypeProto()).tensor_type
+        if not known.HasField("shape"):
+            return None
+        return tuple(x.dim_value if x.HasField("dim_value") else None for x in known.shape.dim)
+
+    def declare(
+        self, value: str, dtype: DTypeLike, shape: tuple[int | None, ...] | None = None
+    ) -> str:
+        code = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self.types[value] = onnx.helper.make_tensor_type_proto(code, shape)
+        return value
+
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> str:
+        array = np.asarray(value, dtype)
+        self.constants[blob := super().constant(array)] = array
+        return self.declare(blob, array.dtype, array.shape)
+
+    def parameter(self, blob: str, array: Tensor) -> str:
+        self.parameters[blob] = array
+        if array.dtype.kind in "iub":
+            self.constants[blob] = array
+        return self.declare(blob, array.dtype, array.shape)
+
+    def cast(self, value: str, to: DTypeLike, given: DTypeLike | None = None) -> str:
+        """`given` is the type of a value for which that is not known."""
+        source, target = self.dtype(value) if given is None else np.dtype(given), np.dtype(to)
+        if source == target:
+            return value
+        result = self.add("Cast", value, to=target.name, from_type=source.name)
+        return self.declare(result, target, self.shape(value))
+
+    def add_into(
+        self, op_type: str, outputs: list[str], /, *inputs: str | None, **arguments: Any
+    ) -> None:
+        """Refuses now the element types that the operator would refuse when it runs."""
+        for position, value in enumerate(inputs):
+            elements = operators[op_type].signature.input_at(position).elements
+            if (
+                elements
+                and value
+                and value in self.types
+                and self.dtype(value) not in elements.allowed
+            ):
+                raise Error(f"it is not supported for {self.dtype(value)}")
+        super().add_into(op_type, outputs, *inputs, **arguments)

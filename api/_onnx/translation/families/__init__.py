@@ -1,0 +1,1 @@
+"""The rules for ONNX's operators, a module for each family."""

@@ -1,0 +1,107 @@
+"""A whole model: its inputs, its weights, and values that keep their names."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx
+
+from blobnet._models import Model, Port
+from blobnet._onnx import files
+from blobnet._onnx.translation import definitions
+from blobnet._onnx.translation.builder import Builder
+from blobnet._onnx.translation.graphs import InvalidError, Scope, Walk
+from blobnet.db.errors import Error
+from blobnet.runtime.building import dataflow
+
+
+def translate(proto: onnx.ModelProto, source: str, path: Path | None = None) -> Model:
+    """Give the model that computes what `proto` does. Its external data lies beside `path`."""
+    try:
+        return _Translation(proto, source, path).model()
+    except InvalidError as error:
+        raise files.invalid(source, str(error)) from None
+
+
+class _Translation:
+    def __init__(self, proto: onnx.ModelProto, source: str, path: Path | None) -> None:
+        self._graph, self._source = (graph := proto.graph), source
+        self._weights = {tensor.name: tensor for tensor in graph.initializer}
+        # Older files list their weights among the inputs too.
+        self._inputs = [each for each in graph.input if each.name not in self._weights]
+        names = [*self._weights, *(each.name for each in self._inputs)]
+        names += (name for node in graph.node for name in node.output if name)
+        # Protobuf gives bytes for text that is not UTF-8.
+        if len(set(names)) < len(names) or not all(name and type(name) is str for name in names):
+            raise InvalidError("a value's name is empty, is used twice, or is not UTF-8")
+        self._net = Builder(set(names))
+        self._walk = Walk(self._net, files.Tensors(source, path), proto.functions)
+        self._scope = Scope({}, definitions.opsets_of(proto.opset_import))
+
+    def model(self) -> Model:
+        net, ports, starts = self._net.net, self._ports(), [0]
+        for position, node in enumerate(self._graph.node):
+            name = f" {node.name!r:.200}" * bool(node.name)
+            self._net.place = f"node {position} ({node.op_type}{name}) of {self._source}"
+            self._name(self._walk.visit(node, self._scope), starts[-1])
+            starts.append(len(net.op))
+        outputs = [output.name for output in self._graph.output]
+        if missing := [name for name in outputs if name not in self._scope.values]:
+            raise InvalidError(f"nothing makes its output {missing[0]!r:.80}")
+        for name in outputs:
+            self._check_type("an output", name)
+        self._raise_refusals()
+        net.external_input.extend([*(port.name for port in ports), *self._net.parameters])
+        net.external_output.extend(dict.fromkeys(outputs))
+        return Model(self._source, net, ports, outputs, dict(self._net.parameters), starts)
+
+    def _ports(self) -> list[Port]:
+        net, ports = self._net, []
+        if self._graph.sparse_initializer:
+            self._walk.refusals["a weight", "sparse tensors are not supported"].append("")
+        for name, tensor in self._weights.items():
+            self._scope.values[name] = name
+            net.types[name] = onnx.helper.make_tensor_type_proto(tensor.data_type, None)
+            if self._check_type("a weight", name):
+                net.parameter(name, self._walk.tensors.read(tensor))
+        for each in self._inputs:
+            self._scope.values[each.name], net.types[each.name] = each.name, each.type
+            if self._check_type("an input", each.name):
+                shape = net.shape(each.name)
+                # Some exporters write a free size as -1.
+                shape = shape and tuple(None if (size or 0) < 0 else size for size in shape)
+                net.declare(each.name, net.dtype(each.name), shape)
+                ports.append(Port(each.name, net.dtype(each.name), shape))
+        return ports
+
+    def _check_type(self, role: str, name: str) -> bool:
+        try:
+            return name not in self._net.types or self._net.dtype(name) is not None
+        except Error as error:
+            self._walk.refusals[role, str(error).replace("it takes", "it is")].append(repr(name))
+            return False
+
+    def _name(self, results: Mapping[str, str], start: int) -> None:
+        """Give a node's results ONNX's names. Its operators are those from `start` on."""
+        net, renamed = self._net, dict[str, str]()
+        made = set(dataflow.written(net.net.op[start:]))
+        for name, blob in results.items():
+            self._scope.values[name] = name
+            for facts in (net.types, net.constants):
+                if blob in facts:
+                    facts[name] = facts[blob]  # type: ignore[assignment]
+            if blob in made and blob not in renamed:
+                renamed[blob] = name
+            else:
+                net.add_into("Copy", [name], blob)
+        dataflow.rename_in(net.net.op[start:], renamed)
+
+    def _raise_refusals(self) -> None:
+        lines = []
+        for (what, cause), places in self._walk.refusals.items():
+            first = places[0].removesuffix(f" of {self._source}")
+            more = f" and {len(set(places)) - 1:,} more" * (len(set(places)) > 1)
+            lines.append(f"  {what!s:.200}: {cause}" + f", in {first}{more}" * bool(first) + ".")
+        if lines:
+            advice = "Export the model without these, or run it with ONNX Runtime."
+            heading = f"Cannot load {self._source}: blobnet cannot run all of it exactly."
+            raise Error("\n".join([heading, *lines, advice]))
