@@ -17,6 +17,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "random_by_rank": (list,),
     "part": (str,),
     "added": (int,),
+    "part_size": (int,),
     # About the run
     "step": (int,),
     "epoch": (int, float, NoneType),

@@ -74,7 +74,7 @@ class Run:
         if reuse_unchanged and series.asked_type != drivers.SHARDS:
             raise Error(
                 f"Cannot reuse unchanged rows in {series}: that takes hard links or a server's "
-                "copies of its files, and so db_type='shards'."
+                "copies of files. Pass db_type='shards'."
             )
         self._is_shared_only_by_mpi = is_shared_only_by_mpi
         self.series, self._policy = series, policy

@@ -9,7 +9,7 @@ import numpy as np
 
 from blobnet.db import regions
 from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import CorruptDBError, UnexpectedNaNError
+from blobnet.db.errors import Error, UnexpectedNaNError
 from blobnet.db.records import floats, inventory, numbers
 from blobnet.db.records.chunking import Options
 from blobnet.db.records.deferred import Deferred
@@ -118,7 +118,7 @@ class Changes:
     def _noting_damage(self, look: Callable[..., None], *arguments: Any) -> None:
         try:
             look(*arguments)
-        except CorruptDBError as error:
+        except Error as error:
             self._damage = str(error)
 
     def _check(self, place: int, cut: Cut, old: Piece) -> None:

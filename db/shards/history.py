@@ -1,7 +1,8 @@
 """What a run's writer knows of the last step, on which the next may lean."""
 
+import dataclasses
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from blobnet.db.boxes import Box
 from blobnet.db.dtypes import Tensor
@@ -12,26 +13,28 @@ RowDigests: TypeAlias = dict[tuple[str, str, Box], Tensor]
 Tags: TypeAlias = Mapping[str, str | None]
 
 
+class Memory(NamedTuple):
+    """What a rank remembers of a save that succeeded. Only rank 0 has its `tags`."""
+
+    save: str
+    location: str
+    tags: Tags
+    digests: RowDigests
+
+
+@dataclasses.dataclass
 class History:
-    """A step on a disk is read again. One in a store need not be, if it is as its save left it.
+    """A step on a disk is read again. One in a store need not be, if it is as its save left it."""
 
-    Attributes:
-        source: The step that the next one is to be compared with.
-    """
+    # The step that the next one is to be compared with.
+    source: str | None = None
+    last: Memory | None = None
 
-    def __init__(self) -> None:
-        self.source: str | None = None
-        self.note("", {}, "", {})
-
-    def note(self, save: str, digests: RowDigests, location: str, tags: Tags) -> None:
-        """Remember a save that has succeeded. Only rank 0 has its `tags`."""
-        self._last = save, digests, location, tags
-
-    def save_at(self, location: str | None, tags: Tags) -> str | None:
-        """Give the save that made a step, if nothing in it has changed since."""
-        save, _, own_location, own_tags = self._last
-        return save if (location, tags) == (own_location, own_tags) and all(tags.values()) else None
+    def intact_save(self, tags: Tags) -> str | None:
+        """Give the save that made the source, if that has the same `tags` as then."""
+        if self.last and (self.last.location, self.last.tags) == (self.source, tags):
+            return self.last.save if all(tags.values()) else None
+        return None
 
     def digests_of(self, save: str | None) -> RowDigests:
-        own_save, digests, *_ = self._last
-        return digests if save == own_save else {}
+        return self.last.digests if self.last and self.last.save == save else {}

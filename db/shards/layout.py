@@ -9,7 +9,7 @@ import numpy as np
 from blobnet.db.boxes import Box, tiling_fault
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error
-from blobnet.db.shards.pieces import Holdings
+from blobnet.db.shards.pieces import Holdings, size_of
 from blobnet.db.shards.table import Kind
 from blobnet.db.state.flattening import Flat
 
@@ -25,6 +25,7 @@ class Offer(NamedTuple):
     # For each piece, its start and its shape, padded with the 0 and 1 of further axes.
     boxes: Tensor
     digests: Tensor
+    sizes: Tensor
     shared: int
 
     @classmethod
@@ -38,6 +39,7 @@ class Offer(NamedTuple):
             [cut.name for cut in cuts],
             np.array(boxes, np.int64).reshape(len(cuts), 2, axes),
             np.array([cut.digest for cut in cuts], "S"),
+            np.array([size_of(cut.value) for cut in cuts], np.int64),
             held.shared,
         )
 
@@ -73,8 +75,7 @@ class Layout:
         digests = np.concatenate([offer.digests for offer in offers])[order]
         self.blobs, self.boxes = blobs[order[is_first]], boxes[order[is_first]]
         self.digests = digests[is_first]
-        widths = np.array([kind.itemsize for kind in self.kinds.values()], np.int64)
-        self.sizes = self.boxes[:, 1].prod(axis=1) * widths[self.blobs]
+        self.sizes = np.concatenate([offer.sizes for offer in offers])[order[is_first]]
         self._check_copies(digests, is_first)
         self._check_tilings()
 

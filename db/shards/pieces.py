@@ -36,6 +36,8 @@ class Holdings(NamedTuple):
 
 
 def size_of(blob: Any) -> int:
+    if isinstance(blob, np.ndarray) and blob.dtype.kind in "OT":
+        return blob.nbytes + sum(map(len, blob.flat))
     return blob.nbytes if isinstance(blob, np.ndarray | Portion | Deferred) else len(blob.data)
 
 

@@ -37,14 +37,17 @@ class Plan(NamedTuple):
     table: bytes
 
 
-def part_size(total: int, ranks: int, for_reuse: bool) -> int:
-    """Give each rank a few parts, so that the work evens out; and for reuse, many small ones."""
-    count = max(4 * ranks, 64 * for_reuse) if ranks > 1 or for_reuse else 1
-    # A power of two, so that a state that grows a little is still cut in the same places.
-    size = 1 << (total // count).bit_length()
-    if for_reuse:
-        return max(_SMALLEST_PART_TO_REUSE, min(size, _LARGEST_PART_TO_REUSE))
+def part_size(total: int, ranks: int) -> int:
+    """Give each rank a few parts, so that the work evens out."""
+    size = 1 << (total // (4 * ranks if ranks > 1 else 1)).bit_length()
     return max(SMALLEST_CUT, min(size, _LARGEST_PART))
+
+
+def part_size_for_reuse(total: int, ranks: int, last: int) -> int:
+    """Make many small parts. Another size cuts arrays elsewhere, so the `last` stays if it can."""
+    size = 1 << (total // max(4 * ranks, 64)).bit_length()
+    size = last if size // 4 < last < size * 4 else size
+    return max(_SMALLEST_PART_TO_REUSE, min(size, _LARGEST_PART_TO_REUSE))
 
 
 def plan(layout: Layout, ranks: int, size: int, carried: Carried) -> Plan:

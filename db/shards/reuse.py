@@ -11,6 +11,8 @@ from blobnet.db.shards.table import Kind, Patch, Piece, Table
 
 # Of the state's size, how much a step may write again only to drop pieces that are out of date.
 _TIDYING = 0.05
+# How many more parts a step may have than its size and its ranks account for.
+_SPARE_PARTS = 16
 # How many parts of patches a rank's pieces may have.
 _MOST_LAYERS = 16
 # A merge takes in an older part too, if that is no larger than this share of what it has so far.
@@ -20,7 +22,7 @@ _WORTH_MERGING = 0.6
 class Reuse:
     """Pieces go by their numbers in the layout."""
 
-    def __init__(self, layout: Layout, ranks: int, old: Table) -> None:
+    def __init__(self, layout: Layout, ranks: int, old: Table, damage: str | None) -> None:
         self._layout, self._sizes = layout, old.parts
         # A table lists its parts from the oldest on.
         self._ages = {part: age for age, part in enumerate(old.parts)}
@@ -37,7 +39,7 @@ class Reuse:
         for number, (rank, place) in enumerate(planning.steady_holders(layout, ranks)):
             self._numbers[rank][place] = number
         self._findings: dict[int, Finding] = {}
-        self.damage: str | None = None
+        self.damage = damage
 
     def errands(self, source: str | None, intact_save: str | None) -> list[Errand]:
         olds = ({place: self._old[n] for place, n in own.items()} for own in self._numbers)
@@ -62,8 +64,8 @@ class Reuse:
                 merged.add(layers.pop())
         return merged
 
-    def worth_keeping(self, findings: Sequence[Findings]) -> list[str]:
-        """Give the parts that are still of use, less a few that hold little else but waste."""
+    def worth_keeping(self, findings: Sequence[Findings], part_size: int) -> list[str]:
+        """Give the parts that are still of use, less a few that are wasteful or too many."""
         for numbers, (found, damage) in zip(self._numbers, findings, strict=True):
             self._findings |= {numbers[place]: finding for place, finding in found.items()}
             self.damage = self.damage or damage
@@ -71,12 +73,13 @@ class Reuse:
         used: collections.Counter[str] = collections.Counter()
         for number, old in leaning:
             used[old.part] += int(self._layout.sizes[number])
-        allowance, kept = _TIDYING * used.total(), set()
-        for part in sorted(used, key=lambda part: used[part] / max(1, self._sizes[part])):
-            if 2 * used[part] < self._sizes[part] and used[part] <= allowance:
+        total, kept = int(self._layout.sizes.sum()), set(used)
+        surplus = len(used) - 2 * (total // part_size + len(findings)) - _SPARE_PARTS
+        allowance = _TIDYING * total
+        for place, part in enumerate(sorted(used, key=used.__getitem__)):
+            if (place < surplus or 2 * used[part] < self._sizes[part]) and used[part] <= allowance:
                 allowance -= used[part]
-            else:
-                kept.add(part)
+                kept.remove(part)
         kept |= {patch.part for _, old in leaning if old.part in kept for patch in old.patches}
         return [part for part in self._sizes if part in kept]
 
@@ -107,4 +110,5 @@ class Reuse:
 
 
 def _row_size(kind: Kind, piece: Piece) -> int:
-    return patches.grid_of(piece.box.shape)[1] * kind.itemsize
+    assert kind.dtype is not None
+    return patches.grid_of(piece.box.shape)[1] * kind.dtype.itemsize

@@ -26,7 +26,7 @@ class Patch(NamedTuple):
 
 class Piece(NamedTuple):
     box: Box
-    # What the next step compares: of its elements, or of a sample. Empty if nothing was going to.
+    # A hash of its elements; or with reuse, of a few rows if it can be patched. It may be empty.
     digest: str
     part: str
     # From the oldest on.
@@ -51,11 +51,6 @@ class Kind(NamedTuple):
     def item_type(self) -> str:
         """As an `Item` names it."""
         return "string" if self.shape is not None and self.dtype is None else self.type
-
-    @property
-    def itemsize(self) -> int:
-        """A guess, unless the elements are numbers."""
-        return 64 if (dtype := self.dtype) is None else dtype.itemsize
 
 
 class Entry(NamedTuple):

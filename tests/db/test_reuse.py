@@ -370,3 +370,45 @@ def test_where_links_cannot_be_made_parts_are_written(monkeypatch):
 
     monkeypatch.setattr(os, "link", refuse)
     assert_same(save_steps([LARGE, LARGE]).restore(step=2).state, LARGE)
+
+
+@pytest.mark.parametrize("stranger", [b"<!DOCTYPE html><html></html>", None])
+def test_a_part_that_has_become_something_else_does_not_fail_the_next_step(stranger):
+    save_steps([LARGE])
+    (part := next(newest().glob("part*"))).unlink()
+    part.mkdir() if stranger is None else part.write_bytes(stranger)
+    with pytest.warns(UserWarning, match="written in full"):
+        save_steps([LARGE])
+    assert_same(blobnet.load(newest()), LARGE)
+
+
+@pytest.mark.parametrize("large", [lambda data: data, lambda data: np.frombuffer(data, np.uint8)])
+def test_small_arrays_do_not_keep_the_stale_bytes_beside_them(large):
+    rng, small = np.random.default_rng(0), {f"s{n}": np.zeros(8) for n in range(20)}
+
+    def states():
+        for name in small:
+            small[name] += 1
+            yield {f"{name}b": large(rng.bytes(3000)) for name in small} | dict(
+                sorted(small.items())
+            )
+
+    save_steps(states(), keep=1)
+    assert space_of("run") < 1.3 * 20 * 3000
+
+
+def test_the_number_of_files_stays_bounded_as_many_small_arrays_change_in_turn():
+    state = {f"w{n}": np.zeros(100) for n in range(160)}
+    with reusing(keep=1) as run:
+        for step, array in enumerate(state.values()):
+            array += 1
+            run.save(step, state)
+    assert len(os.listdir(newest())) < 90
+    assert_same(run.restore().state, state)
+
+
+def test_a_state_whose_size_wavers_is_still_cut_in_the_same_places(monkeypatch):
+    monkeypatch.setattr(planning, "SMALLEST_CUT", 4096)
+    table = table_at(0, rows=(1 << 15) - 10)
+    save_steps({"table": table, "buffer": np.zeros(size, np.uint8)} for size in (1, 2000))
+    assert added_by(newest()) < 0.02 * table.nbytes

@@ -23,7 +23,7 @@ from blobnet.db.state.flattening import Flat
 from blobnet.db.storage.files import options_for
 
 _FILES = ("safetensors", "npz", "npy")
-_ABOUT_SHARDS = ("ranks", "random_by_rank", "part", "added")
+_ABOUT_SHARDS = ("ranks", "random_by_rank", "part", "added", "part_size")
 
 
 class Target(NamedTuple):
