@@ -3,11 +3,12 @@
 import collections
 import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from blobnet.db import storage, threads
+from blobnet.db.boxes import Box
 from blobnet.db.dtypes import DType, Tensor
 from blobnet.db.ranks.groups import ALONE
 from blobnet.db.records import chunking
@@ -20,15 +21,18 @@ from blobnet.db.state.portions import Portion, arrays_in
 _SMALL = 1 << 14
 _BYTES_AT_ONCE = 1 << 22
 
+# A blob's name, and which box of it, if it is a `Portion`.
+_Place: TypeAlias = tuple[str, Box | None]
+
 
 def in_state(flat: Flat, names: Collection[str] | None = None) -> dict[str, int]:
     """Give the count for each array that has any. Every rank of a sharded save calls this."""
     blobs = flat.blobs if names is None else {n: flat.blobs[n] for n in names if n in flat.blobs}
-    totals: collections.Counter[str] = collections.Counter()
-    for counts in (flat.group or ALONE).gather(lambda: in_blobs(blobs), "saving"):
-        for name, count in counts.items():
-            is_part = isinstance(flat.blobs.get(name), Portion)
-            totals[name] = totals[name] + count if is_part else max(totals[name], count)
+    # A box counts once, however many ranks hold it, or another mesh would seem to add NaNs.
+    boxes: collections.Counter[_Place] = collections.Counter()
+    for counts in (flat.group or ALONE).gather(lambda: _in_boxes(blobs), "saving"):
+        boxes |= counts
+    totals = collections.Counter(_by_name(boxes))
     aliases = flat.notes.get("aliases", {})
     return dict(totals) | {
         name: totals[stored] for name, stored in aliases.items() if totals[stored]
@@ -56,31 +60,43 @@ def in_db(location: str, names: Iterable[str]) -> dict[str, int]:
 
 
 def in_blobs(blobs: Mapping[str, Any]) -> dict[str, int]:
-    found: list[tuple[str, int]] = []
-    small: dict[DType, list[tuple[str, Tensor]]] = collections.defaultdict(list)
-    large: list[tuple[str, Tensor]] = []
+    return _by_name(_in_boxes(blobs))
+
+
+def _by_name(counts: Mapping[_Place, int]) -> dict[str, int]:
+    totals: collections.Counter[str] = collections.Counter()
+    for (name, _), count in counts.items():
+        totals[name] += count
+    return dict(sorted((+totals).items()))
+
+
+def _in_boxes(blobs: Mapping[str, Any]) -> collections.Counter[_Place]:
+    found: list[tuple[_Place, int]] = []
+    small: dict[DType, list[tuple[_Place, Tensor]]] = collections.defaultdict(list)
+    large: list[tuple[_Place, Tensor]] = []
     for name, blob in blobs.items():
-        for array in arrays_in(blob):
-            (small[array.dtype] if array.nbytes < _SMALL else large).append((name, array))
+        boxes = blob.boxes if isinstance(blob, Portion) else [None]
+        for box, array in zip(boxes, arrays_in(blob), strict=False):
+            (small[array.dtype] if array.nbytes < _SMALL else large).append(((name, box), array))
 
-    def count(name: str, elements: Callable[[], Tensor]) -> None:
+    def count(place: _Place, elements: Callable[[], Tensor]) -> None:
         if has_nan(values := elements()):
-            found.append((name, int(np.count_nonzero(np.isnan(values)))))
+            found.append((place, int(np.count_nonzero(np.isnan(values)))))
 
-    def count_together(arrays: list[tuple[str, Tensor]]) -> None:
+    def count_together(arrays: list[tuple[_Place, Tensor]]) -> None:
         if has_nan(np.concatenate([array for _, array in arrays], axis=None)):
-            for name, array in arrays:
-                count(name, array.ravel)
+            for place, array in arrays:
+                count(place, array.ravel)
 
     for arrays in (arrays for dtype, arrays in small.items() if is_float(dtype)):
         for start in range(0, len(arrays), step := _BYTES_AT_ONCE // _SMALL):
             count_together(arrays[start : start + step])
-    floats = ((name, array) for name, array in large if is_float(array.dtype))
-    threads.run(functools.partial(count, n, part) for n, array in floats for part in _parts(array))
-    totals: collections.Counter[str] = collections.Counter()
-    for name, number in found:
-        totals[name] += number
-    return dict(sorted((+totals).items()))
+    floats = ((place, array) for place, array in large if is_float(array.dtype))
+    threads.run(functools.partial(count, p, part) for p, array in floats for part in _parts(array))
+    totals: collections.Counter[_Place] = collections.Counter()
+    for place, number in found:
+        totals[place] += number
+    return totals
 
 
 def _parts(array: Tensor) -> Iterator[Callable[[], Tensor]]:

@@ -1,5 +1,6 @@
 """The manifest's table: the pieces that each blob is cut into, and the parts that hold them."""
 
+import functools
 import json
 import math
 import os
@@ -86,6 +87,10 @@ class Table(NamedTuple):
             return cls(parts, {name: _entry(names, *e) for name, e in fields["entries"].items()})
 
 
+# The layers of a model are cut alike.
+_fault = functools.lru_cache(32)(tiling_fault)
+
+
 def _entry(parts: list[str], kind: str, shape: list[int] | None, *rows: list[Any]) -> Entry:
     whole = Box.whole(_sizes(shape or []))
     pieces = [
@@ -94,7 +99,7 @@ def _entry(parts: list[str], kind: str, shape: list[int] | None, *rows: list[Any
     ]
     entry = Entry(Kind(str(kind), None if shape is None else whole.shape), pieces)
     is_whole = len(pieces) == 1 and pieces[0].box == whole
-    if not is_whole and (fault := tiling_fault([piece.box for piece in pieces], whole.shape)):
+    if not is_whole and (fault := _fault(tuple(piece.box for piece in pieces), whole.shape)):
         raise ValueError(f"the pieces of a blob do not cover it: {fault}")
     if len({piece.part for piece in pieces}) < len(pieces) or math.prod(whole.shape) >= 2**63:
         raise ValueError("a blob has impossible pieces")

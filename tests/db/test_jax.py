@@ -158,6 +158,15 @@ def test_functions_in_a_pytree_come_from_the_template(activation):
     assert (layer.weight.tolist(), layer.activation) == ([1, 1], activation)
 
 
+def test_an_equinox_model_is_rebuilt_from_its_outline():
+    equinox = pytest.importorskip("equinox")
+
+    def model(seed):
+        return equinox.nn.MLP(2, 2, 2, depth=1, key=jax.random.key(seed))
+
+    assert equinox.tree_equal(restored(model(1), equinox.filter_eval_shape(model, 2)), model(1))
+
+
 def test_a_static_number_that_differs_is_warned_of():
     blobnet.save("db", Layer(jnp.ones(2), None, epoch=7))
     with pytest.warns(UserWarning, match="Layer.epoch was 7 .* stays 0"):

@@ -63,6 +63,12 @@ FIRST = """
     blobnet.load("tall", into={"w": w})
     note("share read", (read() - before) / tall.nbytes)
 
+    with blobnet.Checkpointer("masks") as run, warnings.catch_warnings(record=True) as alarms:
+        for step, axis in enumerate("xy"):
+            run.save(step, {"mask": spread(GRID * np.nan, mesh, axis)})
+        run.wait()
+    note("alarms", [str(x.message) for x in alarms if "NaN" in str(x.message)])
+
     replicated = {"w": state["replicated"]}
     if rank == 0:
         with blobnet.Checkpointer("alone") as run:
@@ -209,6 +215,10 @@ def test_replicas_are_written_once_and_each_process_reads_only_its_boxes(folder,
 def test_a_processs_own_arrays_stand_beside_global_ones(first):
     assert each(first, "own key") == [[0, 0], [0, 1]]
     assert each(first, "own part") == [[], []]
+
+
+def test_more_replicas_of_a_mask_of_nans_are_no_divergence(first):
+    assert each(first, "alarms") == [[], []]
 
 
 def test_process_0_can_save_a_replicated_state_alone(folder, first):
