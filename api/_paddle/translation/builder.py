@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 
 from blobnet._models import Sequences
-from blobnet._paddle.programs import tensors_of
+from blobnet._paddle.programs import dtype_of, tensors_of
 from blobnet._paddle.proto.paddle_pb2 import ProgramDesc
 from blobnet._translation import NetBuilder
+from blobnet.db.dtypes import DType
 from blobnet.db.errors import Error
+from blobnet.db.proto.blob_pb2 import TensorProto
+from blobnet.runtime.building import dataflow
 
 
 class Builder(NetBuilder):
@@ -19,15 +22,17 @@ class Builder(NetBuilder):
         self.defined = set(self.parameters)
         self.sequences: dict[str, Sequences] = {}
 
-    def assign(self, variable: str, value: str, sequences: Sequences | None) -> None:
-        """Make `value`, which is the last operator's output or another variable, this variable."""
+    def assign(self, variable: str, value: str, sequences: Sequences | None, start: int) -> None:
+        """Make `value` this variable. It is another, or a result of the operators from `start`."""
         self.define(variable, sequences)
         if value == variable:
             return
+        ops = self.net.op[start:]
         # Few of our operators run in place, and none for all shapes. The passes drop the copy.
-        if value in self.tensors or variable in self.net.op[-1].input:
-            self.add("Copy", value)
-        self.net.op[-1].output[0] = variable
+        if value in self.tensors or any(variable in op.input for op in ops):
+            self.add_into("Copy", [variable], value)
+        else:
+            dataflow.rename_in(ops, {value: variable})
 
     def define(self, variable: str, sequences: Sequences | None) -> None:
         if variable not in self.tensors:
@@ -50,3 +55,13 @@ class Builder(NetBuilder):
 
     def is_stored_matrix(self, variable: str) -> bool:
         return variable in self.parameters and len(self.dims(variable)) == 2
+
+    def dtype(self, variable: str) -> DType:
+        if (dtype := dtype_of(self.tensors[variable])) is None:
+            raise Error(f"{variable!r} has an unknown element type")
+        return dtype
+
+    def integers(self, parts: Sequence[str]) -> str:
+        """Join scalars and vectors, of int32 or int64, into one vector of int64."""
+        longs = [self.add("Cast", part, to=TensorProto.INT64) for part in parts]
+        return self.add("Concat", *(self.add("FlattenToVec", each) for each in longs), axis=0)

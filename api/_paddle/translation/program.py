@@ -54,27 +54,36 @@ class _Walk:
 
     def _visit(self, op: OpDesc) -> None:
         net, rule = self._net, rules[op.type]
-        inputs, result = rule.inputs(op), rule.result(op)
+        inputs, results = rule.inputs(op), rule.results(op)
         attributes = rule.attributes(op, self._versions.get(op.type, 0))
         if op.type == "feed":
-            if result in net.defined:
-                raise Error(f"it feeds {result!r}, which already has a value")
-            net.define(result, Sequences(result))
-            self._feeds.append((attributes["col"], result))
+            self._feed(attributes["col"], str(results[0]))
             return
-        for name in inputs:
+        for name in (name for slot in op.inputs for name in slot.arguments):
             if name not in net.defined:
                 raise Error(f"it reads {name!r}, which is no parameter, input or earlier result")
         if op.type == "fetch":
             self._fetches.append((attributes["col"], inputs[0]))
             self._fetched.add(inputs[0])
             return
-        if result in self._fetched:
-            raise Error(f"it overwrites {result!r} after that was fetched")
-        value = rule.function(net, *inputs, **attributes)
-        # The function may itself have said how its result is cut.
-        own = None if value in net.tensors else net.sequences.pop(value, None)
-        net.assign(result, value, net.sequences.get(inputs[0]) if rule.keeps_sequences else own)
+        if fetched := self._fetched.intersection(results):
+            raise Error(f"it overwrites {min(fetched)!r} after that was fetched")
+        start, found = len(net.net.op), rule.function(net, *inputs, **attributes)
+        values = [found] if isinstance(found, str) else found
+        if len(values) != len(results):
+            raise Error(f"it makes {len(values)} results, but names {len(results)}")
+        kept = net.sequences.get(inputs[0]) if rule.keeps_sequences else None
+        for result, value in zip(results, values, strict=True):
+            # The function may itself have said how its result is cut.
+            own = None if value in net.tensors else net.sequences.pop(value, None)
+            if result is not None:
+                net.assign(result, value, kept or own, start)
+
+    def _feed(self, col: int, variable: str) -> None:
+        if variable in self._net.defined:
+            raise Error(f"it feeds {variable!r}, which already has a value")
+        self._net.define(variable, Sequences(variable))
+        self._feeds.append((col, variable))
 
 
 def _check_supported(program: ProgramDesc) -> None:

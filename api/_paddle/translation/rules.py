@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from blobnet._paddle.proto.paddle_pb2 import OpDesc
@@ -22,27 +22,27 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-    function: Callable[..., str]
+    function: Callable[..., str | Sequence[str]]
     slots: tuple[str, ...]
-    output: str
+    outputs: tuple[str, ...]
     keeps_sequences: bool
     history: OpVersion = dataclasses.field(default_factory=OpVersion)
 
-    def inputs(self, op: OpDesc) -> list[str]:
-        """Give the variables in the operator's input slots, in the order of `slots`."""
+    def inputs(self, op: OpDesc) -> list[Any]:
+        """Give what each of the operator's input slots holds, in the order of `slots`."""
         given = _by_slot(op.inputs)
-        names: list[str] = []
-        for slot in self.slots:
-            names += given.pop(slot[:-1], []) if slot.endswith("*") else [_one(given, slot)]
+        found = [_take(given, slot) for slot in self.slots]
         if given:
             raise Error(f"it has an input in slot {next(iter(given))!r}, which is not supported")
-        if not names:
+        if self.slots[:1] == ("X*",) and not found[0]:
             raise Error("it has no input")
-        return names
+        return found
 
-    def result(self, op: OpDesc) -> str:
-        """Give the variable in the operator's main output slot. Inference needs no other."""
-        return _one(_by_slot(op.outputs), self.output)
+    def results(self, op: OpDesc) -> list[str | None]:
+        """Give the variables in the slots of `outputs`. Inference needs no others."""
+        given = _by_slot(op.outputs)
+        found = (_take(given, slot) for slot in self.outputs)
+        return [name for each in found for name in (each if isinstance(each, list) else [each])]
 
     def attributes(self, op: OpDesc, version: int) -> dict[str, Any]:
         """Give the attributes that the function asks for, as today's version would have them."""
@@ -66,14 +66,17 @@ def translates(
 ) -> Callable[[_Function], _Function]:
     """Declare a function that adds our operators for one of Paddle's, and returns the result.
 
-    It takes the `Builder`, then the variables in `slots`, of which the last may end in `*` to hold
-    any number, and then the attributes, as typed keywords. With `keeps_sequences`, the result's
-    rows are cut into sequences as those of the first input are.
+    It takes the `Builder`, then the variable in each of `slots`, and then the attributes, as typed
+    keywords. A slot that ends in `?` may be empty, which gives None, and one that ends in `*` gives
+    a list. `output` names slots in the same way, and if they hold several variables, the function
+    returns a flat list. With `keeps_sequences`, the results' rows are cut into sequences as those
+    of the first input are.
     """
 
     def declare(function: _Function) -> _Function:
         for op_type in op_types:
-            rules[op_type] = Rule(function, tuple(slots.split()), output, keeps_sequences)
+            names = tuple(slots.split()), tuple(output.split())
+            rules[op_type] = Rule(function, *names, keeps_sequences)
         return function
 
     return declare
@@ -97,10 +100,14 @@ def _by_slot(slots: Iterable[OpDesc.Var]) -> dict[str, list[str]]:
     return found
 
 
-def _one(given: dict[str, list[str]], slot: str) -> str:
-    names = given.pop(slot, [])
+def _take(given: dict[str, list[str]], slot: str) -> list[str] | str | None:
+    names = given.pop(slot.rstrip("?*"), [])
+    if slot.endswith("*"):
+        return names
+    if slot.endswith("?") and not names:
+        return None
     if len(names) != 1:
-        raise Error(f"slot {slot!r} must hold one variable, not {len(names)}")
+        raise Error(f"slot {slot.rstrip('?')!r} must hold one variable, not {len(names)}")
     return names[0]
 
 

@@ -9,12 +9,9 @@ from blobnet.db.proto.blob_pb2 import TensorProto
 
 
 @translates("reshape2", slots="X ShapeTensor*", keeps_sequences=True)
-def reshape2(net: Builder, x: str, *sizes: str, shape: Sequence[int] | None = None) -> str:
+def reshape2(net: Builder, x: str, sizes: list[str], *, shape: Sequence[int] | None = None) -> str:
     if sizes:
-        # Each may be a scalar or a vector of one, and int32 or int64.
-        longs = [net.add("Cast", size, to=TensorProto.INT64) for size in sizes]
-        vectors = [net.add("FlattenToVec", size) for size in longs]
-        return net.add("Reshape", x, net.add("Concat", *vectors, axis=0))
+        return net.add("Reshape", x, net.integers(sizes))
     if shape is None:
         raise Error("it lacks the attribute 'shape'")
     return net.add("Reshape", x, shape=shape)
@@ -34,7 +31,7 @@ def transpose2(net: Builder, x: str, *, axis: Sequence[int]) -> str:
 
 
 @translates("concat", slots="X*")
-def concat(net: Builder, *parts: str, axis: int = 0) -> str:
+def concat(net: Builder, parts: list[str], *, axis: int = 0) -> str:
     whole = net.add("Concat", *parts, axis=axis)
     return net.cut_like(whole, parts[0]) if axis else whole
 
