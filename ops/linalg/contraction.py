@@ -39,7 +39,8 @@ def contract(
 ) -> Launches:
     """Set `out` to `np.einsum(formula, a, b)`.
 
-    Every axis belongs to at least two of the three. All are float32, and no stride is negative.
+    Every axis belongs to at least two of the three, and no stride is negative. Types other than
+    float32 are left to NumPy's own loops, and take none of the options.
 
     Args:
         bias: Added to the result, against which it is broadcast.
@@ -48,6 +49,10 @@ def contract(
             except along the axes that all three operands have, by which alone the work is split.
     """
     if out.size == 0:
+        return
+    if out.dtype != np.float32:
+        assert not any([bias is not None, relu, accumulate])
+        yield functools.partial(np.einsum, formula, a, b, out=out)
         return
     a_axes, b_axes, out_axes = formula.replace("->", ",").split(",")
     if a.size == 0:

@@ -8,7 +8,7 @@ from typing import TypedDict, Unpack
 
 import numpy as np
 
-from blobnet.ops.common import as_rows, matrix_shape, same_shapes
+from blobnet.ops.common import as_rows, check_same_type, matrix_shape, same_shapes
 from blobnet.ops.linalg.contraction import contract
 from blobnet.runtime import (
     BlobReference,
@@ -16,6 +16,8 @@ from blobnet.runtime import (
     Floats,
     Launches,
     Net,
+    Numbers,
+    Reals,
     Shape,
     Tensor,
     TensorSpec,
@@ -36,6 +38,7 @@ class Flattening(Transposes, total=False):
 
 class Stacking(Transposes, total=False):
     broadcast: bool
+    scalar: bool
 
 
 class _Product:
@@ -69,10 +72,12 @@ class _Product:
         return "".join(kept) + (matrix if len(shape) > 1 else "k"), (*kept.values(), *shape[-2:])
 
     def forward(self, a: Tensor, b: Tensor, y: Tensor) -> Launches:
+        check_same_type(a, b)
         a, b, y = a.reshape(self._a_shape), b.reshape(self._b_shape), y.reshape(self.shape)
         return contract(f"{self.a},{self.b}->{self.y}", a, b, y)
 
     def backward(self, a: Tensor, b: Tensor, dy: Tensor, da: Tensor, db: Tensor) -> Launches:
+        check_same_type(a, b, dy)
         a, b, dy = a.reshape(self._a_shape), b.reshape(self._b_shape), dy.reshape(self.shape)
         yield from contract(f"{self.y},{self.b}->{self.a}", dy, b, da.reshape(a.shape))
         yield from contract(f"{self.a},{self.y}->{self.b}", a, dy, db.reshape(b.shape))
@@ -148,18 +153,19 @@ def _(
 
 
 @operator("BatchMatMul")
-def batch_matmul(a: Floats, b: Floats, *, out: Tensor, **how: Unpack[Stacking]) -> Launches:
+def batch_matmul(a: Numbers, b: Numbers, *, out: Tensor, **how: Unpack[Stacking]) -> Launches:
     """Multiply stacks of matrices as `np.matmul` does, after `trans_a` and `trans_b`.
 
     The dimensions before the last two must be equal, unless `broadcast` is set. The product of two
-    vectors has shape [1].
+    vectors has shape [1], unless `scalar` is set.
     """
     yield from _stacked(a.shape, b.shape, how).forward(a, b, out)
 
 
 @batch_matmul.infer
 def _(a: TensorSpec, b: TensorSpec, **how: Unpack[Stacking]) -> TensorSpec:
-    return TensorSpec(_stacked(a.shape, b.shape, how).shape or (1,), a.dtype)
+    shape = _stacked(a.shape, b.shape, how).shape
+    return TensorSpec(shape if shape or how.get("scalar") else (1,), a.dtype)
 
 
 @batch_matmul.gradient
@@ -171,7 +177,7 @@ def _(
 
 @operator("BatchMatMulGradient", outputs=2)
 def batch_matmul_gradient(
-    a: Floats, b: Floats, dy: Floats, *, out: Sequence[Tensor], **how: Unpack[Stacking]
+    a: Reals, b: Reals, dy: Reals, *, out: Sequence[Tensor], **how: Unpack[Stacking]
 ) -> Launches:
     """Give the gradients of both inputs of BatchMatMul."""
     yield from _stacked(a.shape, b.shape, how).backward(a, b, dy, *out)

@@ -1,1 +1,1 @@
-"""Normalisation: over the batch, over a layer, and over neighbouring channels."""
+"""Normalisation: over the batch, a layer, groups of channels or neighbouring channels."""

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.ops.common import same_shapes
+from blobnet.ops.common import check_same_type, same_shapes
 from blobnet.ops.normalization import batch_kernels as kernels
 from blobnet.ops.shapes.channels import Order, around_channels
 from blobnet.runtime import (
     BlobReference,
     Error,
-    Floats,
     Launches,
     Net,
+    Reals,
     Tensor,
     TensorSpec,
     allocate,
@@ -24,33 +24,35 @@ from blobnet.runtime import (
 
 @operator("SpatialBN", outputs=(1, 5), in_place=[(0, 0), (3, 1), (4, 2), (5, 3), (6, 4)])
 def spatial_bn(
-    x: Floats,
-    scale: Floats,
-    bias: Floats,
-    mean: Floats,
-    var: Floats,
-    sums: Floats | None = None,
-    sumsq: Floats | None = None,
+    x: Reals,
+    scale: Reals,
+    bias: Reals,
+    mean: Reals,
+    var: Reals,
+    sums: Reals | None = None,
+    sumsq: Reals | None = None,
     *,
     is_test: bool,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     order: Order = "NCHW",
     num_batches: int = 1,
+    unbiased: bool = True,
     out: Sequence[Tensor],
 ) -> Launches:
     """Normalise each channel: `y = (x - mean) / sqrt(var + epsilon) * scale + bias`.
 
     With `is_test`, `y` is the only output. In training, the batch's mean and biased variance stand
     in, and four outputs follow: the running `mean` and `var`, each moved `1 - momentum` of the way
-    to the batch's (its unbiased variance); the batch's mean; and `1 / sqrt(variance + epsilon)`.
-    With `num_batches` above 1, those come from `sums` and `sumsq`, which hold each channel's sum
-    and sum of squares over that many batches.
+    to the batch's (its variance is then `unbiased`); the batch's mean; and
+    `1 / sqrt(variance + epsilon)`. With `num_batches` above 1, those come from `sums` and `sumsq`,
+    which hold each channel's sum and sum of squares over that many batches.
     """
+    check_same_type(x, scale, bias, mean, var)
     outer, channels, inner = around_channels(x.shape, order)
     x, y = (kernels.by_channel(tensor, order) for tensor in (x, out[0]))
     scale, bias, mean, var, *statistics = (v.ravel() for v in (scale, bias, mean, var, *out[1:]))
-    factor = allocate((channels,), np.float32)
+    factor = allocate((channels,), x.dtype)
     if is_test:
         yield kernels.divide_by_deviation.bind(scale, var, epsilon, factor)
     else:
@@ -61,7 +63,9 @@ def spatial_bn(
         else:
             yield kernels.channel_sums(x, x, totals)
         count = num_batches * outer * inner
-        yield kernels.update_running.bind(totals, count, momentum, mean, var, new_mean, new_var)
+        yield kernels.update_running.bind(
+            totals, count, unbiased, momentum, mean, var, new_mean, new_var
+        )
         yield kernels.describe_batch.bind(
             totals, count, epsilon, scale, batch_mean, inverse_std, factor
         )
@@ -82,8 +86,8 @@ def _(
 ) -> list[TensorSpec]:
     if outputs != (1 if is_test else 5):
         raise Error(f"it has one output with is_test and five without, not {outputs}")
-    if not (epsilon > 0 and 0 <= momentum <= 1 and num_batches >= 1):
-        raise Error("epsilon and num_batches must be positive, and momentum from 0 to 1")
+    if not (epsilon >= 0 and 0 <= momentum <= 1 and num_batches >= 1):
+        raise Error("epsilon must be at least 0, num_batches at least 1, and momentum from 0 to 1")
     if num_batches > 1 and not is_test and len(vectors) < 6:
         raise Error("with num_batches above 1, it needs the inputs sums and sumsq")
     per_channel = _per_channel(x, vectors, order)
@@ -113,11 +117,11 @@ def _(
 
 @operator("SpatialBNGradient", outputs=3)
 def spatial_bn_gradient(
-    x: Floats,
-    scale: Floats,
-    dy: Floats,
-    mean: Floats,
-    spread: Floats,
+    x: Reals,
+    scale: Reals,
+    dy: Reals,
+    mean: Reals,
+    spread: Reals,
     *,
     is_test: bool = False,
     epsilon: float = 1e-5,
@@ -131,10 +135,10 @@ def spatial_bn_gradient(
     outer, channels, inner = around_channels(x.shape, order)
     x, dy, dx = (kernels.by_channel(tensor, order) for tensor in (x, dy, out[0]))
     scale, mean, spread, dscale, dbias = (v.ravel() for v in (scale, mean, spread, *out[1:]))
-    inverse_std = allocate((channels,), np.float32) if is_test else spread
+    inverse_std = allocate((channels,), x.dtype) if is_test else spread
     if is_test:
         yield kernels.divide_by_deviation.bind(np.ones_like(scale), spread, epsilon, inverse_std)
-    totals, weights = allocate((2, channels), np.float64), allocate((3, channels), np.float32)
+    totals, weights = allocate((2, channels), np.float64), allocate((3, channels), x.dtype)
     yield kernels.channel_sums(dy, x, totals)
     # An element's share in the statistics, through which its gradient flows as well.
     share = 0.0 if is_test else 1 / max(outer * inner, 1)

@@ -72,6 +72,7 @@ def _moments(totals: Tensor, c: int, count: int) -> tuple[float, float]:
 def update_running(
     totals: Tensor,
     count: int,
+    unbiased: bool,
     momentum: float,
     mean: Tensor,
     var: Tensor,
@@ -83,9 +84,10 @@ def update_running(
             new_mean[c], new_var[c] = mean[c], var[c]
         else:
             batch_mean, variance = _moments(totals, c, count)
-            unbiased = variance * count / max(count - 1, 1)
+            if unbiased:
+                variance = variance * count / max(count - 1, 1)
             new_mean[c] = momentum * mean[c] + (1 - momentum) * batch_mean
-            new_var[c] = momentum * var[c] + (1 - momentum) * unbiased
+            new_var[c] = momentum * var[c] + (1 - momentum) * variance
 
 
 @kernel

@@ -1,11 +1,12 @@
-"""Layer normalisation."""
+"""Normalisation over the last axes: by their mean and deviation, or their root mean square."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from blobnet.ops.common import as_matrix, axis_index, check_same_type, matrix_shape, same_shapes
+from blobnet.ops.common import as_matrix, axis_index, matrix_shape, same_shapes
+from blobnet.ops.normalization.row_kernels import Rows
 from blobnet.runtime import (
     BlobReference,
     Error,
@@ -14,7 +15,6 @@ from blobnet.runtime import (
     Reals,
     Tensor,
     TensorSpec,
-    kernel,
     operator,
 )
 
@@ -36,12 +36,10 @@ def layer_norm(
     are `y`, `mean` and `std`, which is `sqrt(variance + epsilon)`. Only `y` passes a gradient.
     """
     x, y = as_matrix(x, axis), as_matrix(out[0], axis)
-    rows, columns = x.shape
     if not elementwise_affine or gamma is None or beta is None:
-        gamma, beta = np.ones(columns, x.dtype), np.zeros(columns, x.dtype)
-    check_same_type(x, gamma, beta)
-    gamma, beta, mean, std = (vector.ravel() for vector in (gamma, beta, *out[1:]))
-    yield _normalise.over(rows, x, gamma, beta, epsilon, y, mean, std, cost=3 * columns)
+        gamma, beta = _steady(x, 1), _steady(x, 0)
+    rows = Rows(x, out[1].ravel(), out[2].ravel())
+    yield rows.normalise(_as_row(gamma), _as_row(beta), epsilon, y)
 
 
 @layer_norm.infer
@@ -84,13 +82,8 @@ def layer_norm_gradient(
 ) -> Launches:
     """Give the gradient of LayerNorm's `x`, and those of `gamma` and `beta` if it had them."""
     dy, x, dx = (as_matrix(tensor, axis) for tensor in (dy, x, out[0]))
-    rows, columns = x.shape
-    gamma = np.ones(columns, x.dtype) if gamma is None else gamma.ravel()
-    check_same_type(dy, x, mean, std, gamma)
-    forward = dy, x, mean.ravel(), std.ravel()
-    yield _input_gradient.over(rows, *forward, gamma, dx, cost=4 * columns)
-    if len(out) == 3:
-        yield _affine_gradients.over(columns, *forward, out[1].ravel(), out[2].ravel(), cost=rows)
+    gamma = _steady(x, 1) if gamma is None else _as_row(gamma)
+    yield from Rows(x, mean.ravel(), std.ravel()).gradients(dy, gamma, dx, *out[1:])
 
 
 @layer_norm_gradient.infer
@@ -111,72 +104,59 @@ def _(
     return [same_shapes(x, dy), *affine]
 
 
-@kernel(reorder=True)
-def _normalise(
-    start: int,
-    stop: int,
-    x: Tensor,
-    gamma: Tensor,
-    beta: Tensor,
-    epsilon: float,
-    y: Tensor,
-    mean: Tensor,
-    std: Tensor,
-) -> None:
-    columns = x.shape[1]
-    for row in range(start, stop):
-        total = squares = 0.0
-        for i in range(columns):
-            total += x[row, i]
-        exact_mean = total / max(columns, 1)
-        for i in range(columns):
-            squares += (x[row, i] - exact_mean) * (x[row, i] - exact_mean)
-        mean[row], std[row] = exact_mean, np.sqrt(squares / max(columns, 1) + epsilon)
-        centre, factor = mean[row], x.dtype.type(1) / std[row]
-        for i in range(columns):
-            y[row, i] = (x[row, i] - centre) * factor * gamma[i] + beta[i]
+@operator("RMSNorm")
+def rms_norm(
+    x: Reals, gamma: Reals | None = None, *, axis: int = -1, epsilon: float = 1e-5, out: Tensor
+) -> Launches:
+    """Give `x / sqrt(mean(x ** 2) + epsilon) * gamma`, with the mean over `axis` and later axes."""
+    x, y = as_matrix(x, axis), as_matrix(out, axis)
+    gamma = _steady(x, 1) if gamma is None else _as_row(gamma)
+    yield Rows.of(x, centred=False).normalise(gamma, _steady(x, 0), epsilon, y)
 
 
-@kernel(reorder=True)
-def _input_gradient(
-    start: int,
-    stop: int,
-    dy: Tensor,
-    x: Tensor,
-    mean: Tensor,
-    std: Tensor,
-    gamma: Tensor,
-    dx: Tensor,
-) -> None:
-    real, columns = x.dtype.type, x.shape[1]
-    for row in range(start, stop):
-        centre, factor = mean[row], real(1) / std[row]
-        plain = products = real(0)
-        for i in range(columns):
-            plain += dy[row, i] * gamma[i]
-            products += dy[row, i] * gamma[i] * (x[row, i] - centre)
-        shift, slope = plain / real(columns), products * factor * factor / real(columns)
-        for i in range(columns):
-            dx[row, i] = (dy[row, i] * gamma[i] - shift - slope * (x[row, i] - centre)) * factor
+@rms_norm.infer
+def _rms_norm_spec(x: TensorSpec, gamma: TensorSpec | None, *, axis: int) -> TensorSpec:
+    columns = matrix_shape(x.shape, axis_index(axis, x.ndim))[1]
+    if gamma is not None and gamma.size != columns:
+        raise Error(f"it needs a gamma of {columns} elements")
+    return x
 
 
-@kernel
-def _affine_gradients(
-    start: int,
-    stop: int,
-    dy: Tensor,
-    x: Tensor,
-    mean: Tensor,
-    std: Tensor,
-    dgamma: Tensor,
-    dbeta: Tensor,
-) -> None:
-    dgamma, dbeta = dgamma[start:stop], dbeta[start:stop]
-    for i in range(stop - start):
-        dgamma[i] = dbeta[i] = 0
-    for row in range(len(x)):
-        above, values = dy[row, start:stop], x[row, start:stop]
-        centre, factor = mean[row], x.dtype.type(1) / std[row]
-        for i in range(stop - start):
-            dgamma[i] += above[i] * (values[i] - centre) * factor
-            dbeta[i] += above[i]
+@rms_norm.gradient
+def _(net: Net, dy: BlobReference, *, inputs: Sequence[BlobReference], **arguments: Any) -> Any:
+    return net.RMSNormGradient([dy, *inputs], len(inputs), **arguments)
+
+
+@operator("RMSNormGradient", outputs=(1, 2))
+def rms_norm_gradient(
+    dy: Reals,
+    x: Reals,
+    gamma: Reals | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    out: Sequence[Tensor],
+) -> Launches:
+    """Give the gradient of RMSNorm's `x`, and optionally that of its `gamma`."""
+    dy, x, dx = (as_matrix(tensor, axis) for tensor in (dy, x, out[0]))
+    gamma = _steady(x, 1) if gamma is None else _as_row(gamma)
+    affine = (out[1], np.empty_like(gamma)) if len(out) == 2 else ()
+    rows = Rows.of(x, centred=False)
+    yield rows.describe(epsilon)
+    yield from rows.gradients(dy, gamma, dx, *affine)
+
+
+@rms_norm_gradient.infer
+def _(
+    dy: TensorSpec, x: TensorSpec, gamma: TensorSpec | None, *, axis: int
+) -> list[TensorSpec | None]:
+    return [_rms_norm_spec(same_shapes(x, dy), gamma, axis=axis), gamma]
+
+
+def _as_row(vector: Tensor) -> Tensor:
+    return as_matrix(vector, 0)
+
+
+def _steady(x: Tensor, value: int) -> Tensor:
+    """Give a gamma or beta that is the same for every column of `x`."""
+    return np.full((1, x.shape[1]), value, x.dtype)

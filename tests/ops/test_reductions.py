@@ -44,6 +44,7 @@ def test_integers_keep_their_type():
     x = np.int32([[-3, -4], [1, 2]])
     close(run("ReduceSum", {"x": x}, axes=[0]), np.int32([[-2, -2]]))
     close(run("ReduceBackMean", {"x": x}), np.int32([-3, 1]))
+    close(run("ReduceMean", {"x": x}, axes=[1], keepdims=False), np.int32([-3, 1]))
 
 
 def test_reducing_nothing_gives_no_nan():
@@ -90,7 +91,9 @@ def test_top_k_puts_nan_first_and_pads_a_short_axis():
     ("op_type", "inputs", "outputs", "arguments", "cause"),
     [
         ("ReduceSum", [CUBE], "y", {"axes": [3]}, "out of range"),
-        ("ReduceMean", [np.int32([1])], "y", {}, "integers"),
+        ("ReduceSum", [CUBE, np.int64([0])], "y", {"axes": [1]}, "both as an argument and"),
+        ("CumSum", [CUBE, np.int64(3)], "y", {}, "out of range"),
+        ("TopK", [CUBE], "y i", {"k": 5, "pad": False}, "from 0 to 4"),
         ("ReduceFrontSum", [CUBE], "y", {"num_reduce_dim": 4}, "4 of 3 axes"),
         ("ReduceBackSum", [CUBE[0], np.int32([1, 5, 1])], "y", {}, "length 5"),
         ("ReduceBackSum", [CUBE[0], np.int32([1])], "y", {}, "3 lengths"),

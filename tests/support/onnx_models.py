@@ -32,7 +32,9 @@ def model_of_node(op_type, inputs, outputs=1, opset=21, **attributes):
         if name
     ]
     node = onnx.helper.make_node(op_type, names, results, **attributes)
-    graph = onnx.helper.make_graph([node], "node", ports, [{"name": name} for name in results])
+    graph = onnx.helper.make_graph(
+        [node], "node", ports, [onnx.ValueInfoProto(name=name) for name in results]
+    )
     imports = [onnx.helper.make_opsetid("", opset)]
     return onnx.helper.make_model(graph, opset_imports=imports, ir_version=10)
 

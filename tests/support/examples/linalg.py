@@ -18,6 +18,7 @@ EXAMPLES = [
     product("BatchMatMul", (4,), (2, 4, 3)),
     product("BatchMatMul", (2, 3, 4), (4,)),
     product("BatchMatMul", (4,), (4,)),
+    product("BatchMatMul", (4,), (4,), scalar=True),
     product("DotProduct", (4, 3), (4, 3)),
     product("DotProduct", (), ()),
 ]

@@ -10,6 +10,11 @@ def batch_norm(shape, channels, outputs, **arguments):
     return example("SpatialBN", inputs, outputs, grad="x scale bias", **arguments)
 
 
+def grouped(op_type, shape, size, **arguments):
+    inputs = {"x": normal(*shape), "gamma": normal(size), "beta": normal(size)}
+    return example(op_type, inputs, grad="x gamma beta", **arguments)
+
+
 EXAMPLES = [
     batch_norm((3, 2, 3, 3), 2, TRAINING, is_test=False),
     batch_norm((3, 2, 4), 4, TRAINING, is_test=False, order="NHWC"),
@@ -25,6 +30,12 @@ EXAMPLES = [
         axis=-1,
         elementwise_affine=True,
     ),
+    example("RMSNorm", CUBE, grad="x", axis=1),
+    example("RMSNorm", {**CUBE, "gamma": normal(4)}, grad="x gamma"),
+    grouped("GroupNorm", (2, 6, 3), 6, group=2),
+    grouped("GroupNorm", (2, 6, 3), 3, group=3),
+    grouped("GroupNorm", (3, 8), 8, group=2),
+    grouped("InstanceNorm", (2, 3, 2, 3), 3),
     example("LRN", {"x": normal(2, 7, 3, 2)}, "y _scale", grad="x", size=5, alpha=0.5, beta=0.75),
     example("LRN", {"x": normal(2, 2, 6)}, grad="x", size=4, alpha=0.5, beta=0.6, order="NHWC"),
     example("Dropout", CUBE, "y mask", grad="x", is_test=False, ratio=0.25),

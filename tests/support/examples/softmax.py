@@ -8,6 +8,12 @@ _SOFT = {"x": normal(2, 2), "labels": np.float32([[0.25, 0.75], [1, 0]]), "w": u
 EXAMPLES = [
     example("Softmax", {"x": normal(2, 3, 4)}, grad="x"),
     example("Softmax", {"x": normal(2, 3, 4)}, grad="x", axis=-1),
+    *(
+        example(name, {"x": normal(2, 3, 4)}, grad="x", axis=axis)
+        for name in ("AxisSoftmax", "LogSoftmax")
+        for axis in (1, -1)
+    ),
+    example("Hardmax", {"x": normal(2, 3, 4)}, axis=1),
     example("SoftmaxWithLoss", _HARD, "p loss", grad="x", scale=0.5),
     example("SoftmaxWithLoss", _HARD, "p mean", grad="x"),
     example("SoftmaxWithLoss", _HARD, "p _loss", grad="x"),

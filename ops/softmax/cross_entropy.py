@@ -1,4 +1,4 @@
-"""Softmax, alone and fused with its cross entropy."""
+"""Softmax, fused with its cross entropy."""
 
 import math
 from collections.abc import Sequence
@@ -6,15 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from blobnet.ops.common import ONE, ZERO, as_matrix, axis_index, matrix_shape, same_shapes
-from blobnet.ops.elementwise.exponentials import EXP_COST, exp_of_negative
+from blobnet.ops.common import ONE, as_matrix, axis_index, matrix_shape
 from blobnet.ops.losses import LEAST_PROBABILITY, check_labels, check_one_each
-from blobnet.ops.shapes.copying import copy_view
+from blobnet.ops.softmax.kernels import softmax
 from blobnet.runtime import (
     BlobReference,
     Error,
     Floats,
-    Launch,
     Launches,
     Net,
     Tensor,
@@ -23,52 +21,6 @@ from blobnet.runtime import (
     kernel,
     operator,
 )
-
-
-@operator("Softmax")
-def softmax(x: Floats, *, axis: int = 1, out: Tensor) -> Launches:
-    """Turn `x` into probabilities that add up to 1 over `axis` and all later axes together."""
-    yield _softmax_launch(x, axis, out)[0]
-
-
-@operator("AxisSoftmax")
-def axis_softmax(x: Floats, *, axis: int = -1, out: Tensor) -> Launches:
-    """Turn `x` into probabilities that add up to 1 along `axis` alone."""
-    x, out = np.moveaxis(x, axis, -1), np.moveaxis(out, axis, -1)
-    logits, probabilities = allocate(x.shape, x.dtype), allocate(x.shape, x.dtype)
-    yield copy_view(x, logits)
-    yield _softmax_launch(logits, -1, probabilities)[0]
-    yield copy_view(probabilities, out)
-
-
-@softmax.infer
-@axis_softmax.infer
-def _(x: TensorSpec, *, axis: int) -> TensorSpec:
-    axis_index(axis, x.ndim)
-    return x
-
-
-@softmax.gradient
-def _(net: Net, dy: BlobReference, *, out: BlobReference, axis: int) -> BlobReference:
-    return net.SoftmaxGradient([out, dy], axis=axis)
-
-
-@operator("SoftmaxGradient")
-def softmax_gradient(y: Floats, dy: Floats, *, axis: int = 1, out: Tensor) -> Launches:
-    """Give the gradient of Softmax's input, from its output `y` and that one's gradient `dy`."""
-    y, dy, dx = (as_matrix(tensor, axis) for tensor in (y, dy, out))
-    yield _softmax_gradient.over(len(y), y, dy, dx, cost=2 * y.shape[1])
-
-
-softmax_gradient.infer(same_shapes)
-
-
-def _softmax_launch(x: Tensor, axis: int, out: Tensor) -> tuple[Launch, Tensor]:
-    """Also give where each row's maximum, and the sum by which it was divided, will be."""
-    rows, classes = matrix_shape(x.shape, axis)
-    norms = allocate((rows, 2), np.float32)
-    arrays = as_matrix(x, axis), as_matrix(out, axis), norms
-    return _softmax.over(rows, *arrays, cost=2 * EXP_COST * classes), norms
 
 
 @operator("SoftmaxWithLoss", outputs=2)
@@ -94,10 +46,10 @@ def softmax_with_loss(
     logits = as_matrix(x, axis)
     labels, weights = _targets(logits, labels, weights, label_prob)
     losses = allocate((len(logits),), np.float32)
-    launch, norms = _softmax_launch(x, axis, out[0])
+    norms = allocate((len(logits), 2), np.float32)
     if not label_prob:
         yield check_labels.bind(labels, logits.shape[1])
-    yield launch
+    yield softmax(logits, as_matrix(out[0], axis), norms)
     yield (_soft_losses if label_prob else _hard_losses).bind(logits, norms, labels, losses)
     yield _weighted_mean.bind(losses, weights, scale, average_by_batch_size, out[1].ravel())
 
@@ -185,33 +137,6 @@ def _targets(
         )
     weights = np.ones(len(scores), np.float32) if weights is None else weights.ravel()
     return labels.reshape(scores.shape) if label_prob else labels.ravel(), weights
-
-
-@kernel(reorder=True)
-def _softmax(start: int, stop: int, logits: Tensor, probabilities: Tensor, norms: Tensor) -> None:
-    for row in range(start, stop):
-        x, y = logits[row], probabilities[row]
-        top = np.float32(-np.inf)
-        for i in range(len(x)):
-            top = x[i] if x[i] > top else top
-        total = ZERO
-        for i in range(len(y)):
-            y[i] = exp_of_negative(x[i] - top)
-            total += y[i]
-        for i in range(len(y)):
-            y[i] /= total
-        norms[row, 0], norms[row, 1] = top, total
-
-
-@kernel(reorder=True)
-def _softmax_gradient(start: int, stop: int, ys: Tensor, dys: Tensor, dxs: Tensor) -> None:
-    for row in range(start, stop):
-        y, dy, dx = ys[row], dys[row], dxs[row]
-        expected = ZERO
-        for i in range(len(y)):
-            expected += y[i] * dy[i]
-        for i in range(len(y)):
-            dx[i] = y[i] * (dy[i] - expected)
 
 
 @kernel

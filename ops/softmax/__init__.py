@@ -1,0 +1,1 @@
+"""Softmax and its kin, alone and fused with the cross entropy."""
