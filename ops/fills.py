@@ -146,6 +146,7 @@ def zeros_like(x: Tensor, *, out: Tensor) -> Launches:
 
 
 zeros_like.infer(like_input)
+zeros_like.gradient(no_gradient)
 
 
 @operator("OnesLike")

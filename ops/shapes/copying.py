@@ -20,7 +20,9 @@ _TILE = 16
 
 
 def copy_view(source: Tensor, target: Tensor) -> Launch:
-    """Give a launch that does `target[...] = source`. No stride may be negative."""
+    """Give a launch that does `target[...] = source`."""
+    if min((*source.strides, *target.strides), default=0) < 0:
+        return functools.partial(np.copyto, target, source)
     spread = np.broadcast_to(source, target.shape)
     outer = max(_scattered_axes(spread), _scattered_axes(target))
     count, length = math.prod(target.shape[:outer]), math.prod(target.shape[outer:])
@@ -46,6 +48,11 @@ def _transposing(source: Tensor, target: Tensor) -> Launch:
     steps = source.strides[-1] // _WORD.itemsize, target.strides[-2] // _WORD.itemsize
     arguments = _words(source), reads, _words(target), writes, (rows, columns), steps
     return _copy_tiles.over(len(reads), *arguments, cost=rows * columns)
+
+
+def box_of(x: Tensor, cuts: Sequence[slice] | None) -> Tensor:
+    """Give a view even of a scalar, which indexing would copy."""
+    return x[tuple(cuts)] if cuts else x
 
 
 def write_sizes(sizes: Sequence[int], target: Tensor) -> Launch:

@@ -1,4 +1,4 @@
-"""Tile and OneHot, whose outputs grow by a number that an input may give."""
+"""Expand and Tile, which repeat a tensor."""
 
 import functools
 from collections.abc import Sequence
@@ -6,22 +6,49 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.ops.common import axis_index, matrix_shape
+from blobnet.ops.common import axis_index
 from blobnet.ops.shapes.copying import copy_view
-from blobnet.ops.shapes.sizes import number_from
-from blobnet.runtime import (
-    BlobReference,
-    Error,
-    Launches,
-    Longs,
-    Net,
-    Numbers,
-    Sizes,
-    Tensor,
-    TensorSpec,
-    no_gradient,
-    operator,
-)
+from blobnet.ops.shapes.sizes import number_from, sizes_from
+from blobnet.runtime import BlobReference, Error, Launches, Net, Sizes, Tensor, TensorSpec, operator
+
+
+@operator("Expand")
+def expand(
+    x: Tensor, given_shape: Sizes | None = None, *, shape: Sequence[int] | None = None, out: Tensor
+) -> Launches:
+    """Broadcast `x` against `shape`, which is an argument or an input, as NumPy does."""
+    yield copy_view(x, out)
+
+
+@expand.infer
+def _(
+    x: TensorSpec, given_shape: TensorSpec | None, *, shape: Sequence[int] | None
+) -> TensorSpec | None:
+    if (wanted := sizes_from(given_shape, shape, "shape")) is None:
+        return None
+    try:
+        return TensorSpec(np.broadcast_shapes(x.shape, tuple(wanted)), x.dtype)
+    except ValueError:
+        raise Error(f"shape {list(x.shape)} does not broadcast against {list(wanted)}") from None
+
+
+@expand.gradient
+def _(net: Net, dy: BlobReference, *, x: BlobReference) -> BlobReference:
+    return net.ExpandGradient([dy, x])
+
+
+@operator("ExpandGradient")
+def expand_gradient(dy: Tensor, x: Tensor, *, out: Tensor) -> Launches:
+    """Sum `dy` over the axes along which Expand repeated `x`."""
+    yield from _sum_copies(dy, out.reshape((1,) * (dy.ndim - x.ndim) + x.shape))
+
+
+@expand_gradient.infer
+def _(dy: TensorSpec, x: TensorSpec) -> TensorSpec:
+    pairs = zip(x.shape[::-1], dy.shape[::-1], strict=False)
+    if x.ndim > dy.ndim or any(old not in (1, new) for old, new in pairs):
+        raise Error(f"shape {list(x.shape)} does not broadcast to {list(dy.shape)}")
+    return TensorSpec(x.shape, dy.dtype)
 
 
 @operator("Tile")
@@ -34,9 +61,11 @@ def tile(
     axis: int | None = None,
     out: Tensor,
 ) -> Launches:
-    """Join `tiles` copies of `x` along `axis`. Each of the two is an argument or an input."""
-    one, copies = _as_copies(x, out)
-    yield copy_view(one, copies)
+    """Join `tiles` copies of `x` along `axis`. Each of the two is an argument or an input.
+
+    Without an axis, the second input holds a number of copies for every axis.
+    """
+    yield copy_view(*_as_copies(x, out))
 
 
 @tile.infer
@@ -48,14 +77,22 @@ def _infer_tile(
     tiles: int | None,
     axis: int | None,
 ) -> TensorSpec | None:
-    tiles, axis = number_from(given_tiles, tiles, "tiles"), number_from(given_axis, axis, "axis")
-    if tiles is None or axis is None:
+    counts: Sequence[int] | None = None
+    if given_tiles is not None and given_axis is None and axis is None:
+        if given_tiles.shape != (x.ndim,):
+            raise Error(f"it needs 'axis', or a number of copies for each of the {x.ndim} axes")
+        counts = given_tiles.values
+    else:
+        tiles = number_from(given_tiles, tiles, "tiles")
+        axis = number_from(given_axis, axis, "axis")
+        if tiles is not None and axis is not None:
+            place = axis_index(axis, x.ndim)
+            counts = [tiles if n == place else 1 for n in range(x.ndim)]
+    if counts is None:
         return None
-    if tiles < 0:
-        raise Error(f"it cannot make {tiles} copies")
-    sizes = list(x.shape)
-    sizes[axis_index(axis, x.ndim)] *= tiles
-    return TensorSpec(sizes, x.dtype)
+    if min(counts, default=0) < 0:
+        raise Error(f"it cannot make {min(counts)} copies")
+    return TensorSpec((size * count for size, count in zip(x.shape, counts, strict=True)), x.dtype)
 
 
 @tile.gradient
@@ -65,7 +102,7 @@ def _(net: Net, dy: BlobReference, *, inputs: Sequence[BlobReference], **argumen
 
 @operator("TileGradient")
 def tile_gradient(
-    dy: Numbers,
+    dy: Tensor,
     x: Tensor,
     given_tiles: Sizes | None = None,
     given_axis: Sizes | None = None,
@@ -76,7 +113,7 @@ def tile_gradient(
 ) -> Launches:
     """Add up the parts of `dy` that belong to each of Tile's copies of `x`."""
     one, copies = _as_copies(out, dy)
-    yield functools.partial(np.add.reduce, copies, 1, out.dtype, one, keepdims=True)
+    yield from _sum_copies(copies, one)
 
 
 @tile_gradient.infer
@@ -94,32 +131,15 @@ def _(
 
 
 def _as_copies(x: Tensor, tiled: Tensor) -> tuple[Tensor, Tensor]:
-    """View both with three axes, of which the middle one counts copies."""
-    axis = next((axis for axis, size in enumerate(x.shape) if size != tiled.shape[axis]), 0)
-    outer, inner = matrix_shape(x.shape, axis)
-    return x.reshape(outer, 1, inner), tiled.reshape(outer, tiled.size // max(x.size, 1), inner)
+    """View both with an axis that counts copies before each of their own, to broadcast."""
+    pairs = [(new // max(old, 1), old) for old, new in zip(x.shape, tiled.shape, strict=True)]
+    one = [size for _, old in pairs for size in (1, old)]
+    return x.reshape(one), tiled.reshape([size for pair in pairs for size in pair])
 
 
-@operator("OneHot")
-def one_hot(ids: Longs, size: Sizes, *, out: Tensor) -> None:
-    """Give a float32 row of `size` zeros for each id, with a one at the id. Both are int64."""
-    if size.dtype != np.int64:
-        raise Error("its size must be int64, as its ids are")
-    stray = ids[(ids < 0) | (ids >= size.item())]
-    if stray.size:
-        raise Error(f"id {stray[0]} is out of range for size {size.item()}")
-    out.fill(0)
-    out[np.arange(len(ids)), ids] = 1
-
-
-@one_hot.infer
-def _(ids: TensorSpec, size: TensorSpec) -> TensorSpec | None:
-    if ids.ndim != 1:
-        raise Error("its ids must be a vector")
-    columns = number_from(size, None, "size")
-    if columns is not None and columns < 0:
-        raise Error(f"its size cannot be {columns}")
-    return None if columns is None else TensorSpec([ids.size, columns])
-
-
-one_hot.gradient(no_gradient)
+def _sum_copies(copies: Tensor, one: Tensor) -> Launches:
+    axes = tuple(axis for axis, size in enumerate(one.shape) if size != copies.shape[axis])
+    if axes:
+        yield functools.partial(np.add.reduce, copies, axes, one.dtype, one, keepdims=True)
+    else:
+        yield copy_view(copies, one)

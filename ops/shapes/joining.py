@@ -58,7 +58,9 @@ def _(
             allowed = "" if stacked else f" in more than axis {axis}"
             raise Error(f"the shapes of inputs 0 and {position} differ{allowed}")
     sizes = [shape[axis] for shape in shapes]
-    whole = TensorSpec(_resized(shapes[0], axis, sum(sizes)), parts[0].dtype)
+    is_known = axis == 0 and all(x.values is not None for x in parts)
+    values = [value for x in parts for value in x.values or ()] if is_known else None
+    whole = TensorSpec(_resized(shapes[0], axis, sum(sizes)), parts[0].dtype, values)
     return whole, TensorSpec([len(sizes)], np.int32, sizes)
 
 
@@ -83,12 +85,13 @@ def split_tensor(
     axis: int | None = None,
     order: Order = "NCHW",
     add_axis: bool = False,
+    uneven: bool = False,
     out: Sequence[Tensor],
 ) -> Launches:
     """Cut `x` into its outputs along `axis`, by default the channels of `order`.
 
-    The parts have the sizes in `split` or in `sizes`, or else equal ones. With `add_axis`, each
-    takes one index of a given `axis`, and lacks that axis.
+    The parts have the sizes in `split` or in `sizes`, or else equal ones; with `uneven`, the last
+    may be smaller. With `add_axis`, each takes one index of a given `axis`, and lacks that axis.
     """
     places = _places(x, out, _joining_axis(axis, order, x.ndim))
     for part, place in zip(out, places, strict=True):
@@ -104,6 +107,7 @@ def _(
     axis: int | None,
     order: Order,
     add_axis: bool,
+    uneven: bool,
     outputs: int,
 ) -> list[TensorSpec] | None:
     stacked = add_axis and axis is not None
@@ -114,12 +118,13 @@ def _(
             raise Error(f"with add_axis it needs {total} outputs, one for each index of the axis")
         return [TensorSpec(_resized(x.shape, axis), x.dtype)] * outputs
     if sizes is None and not split:
-        if total % outputs:
+        if total % outputs and not uneven:
             raise Error(
                 f"axis {axis}, of size {total}, does not divide into {outputs} equal parts. "
                 "Give their sizes in 'split'"
             )
-        split = [total // outputs] * outputs
+        each = -(-total // outputs)
+        split = [min(each, max(total - n * each, 0)) for n in range(outputs)]
     wanted = sizes_from(sizes, split or None, "split")
     if wanted is None:
         return None

@@ -1,13 +1,25 @@
-"""Operators that put axes, or channels, in another order."""
+"""Operators that put axes, channels or steps in another order."""
 
 from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from blobnet.ops.common import axis_index
 from blobnet.ops.shapes.channels import Order, around_channels
 from blobnet.ops.shapes.copying import copy_view
-from blobnet.runtime import BlobReference, Error, Launches, Net, Tensor, TensorSpec, operator
+from blobnet.runtime import (
+    BlobReference,
+    Error,
+    Indices,
+    Launches,
+    Net,
+    Tensor,
+    TensorSpec,
+    operator,
+)
+
+_BlockOrder: TypeAlias = Literal["DCR", "CRD"]
 
 
 @operator("Transpose")
@@ -86,3 +98,99 @@ def _(x: TensorSpec, *, group: int, order: Order) -> TensorSpec:
 @channel_shuffle.gradient
 def _(net: Net, dy: BlobReference, *, group: int, order: Order) -> BlobReference:
     return net.ChannelShuffleGradient(dy, group=group, order=order)
+
+
+@operator("DepthToSpace")
+def depth_to_space(
+    x: Tensor, *, blocksize: int, mode: _BlockOrder = "DCR", out: Tensor
+) -> Launches:
+    """Spread the channels of each pixel of NCHW images over a square of `blocksize` pixels a side.
+
+    In `mode` "CRD" the pixels of one square come from neighbouring channels, as in PyTorch's
+    pixel shuffle. In "DCR" the channels of one new pixel do.
+    """
+    yield copy_view(*_as_blocks(x, out, blocksize, mode))
+
+
+@depth_to_space.infer
+def _(x: TensorSpec, *, blocksize: int) -> TensorSpec:
+    if x.ndim != 4 or blocksize < 1 or x.shape[1] % blocksize**2:
+        raise Error(f"it needs NCHW images whose channels fill squares of {blocksize} a side")
+    count, channels, height, width = x.shape
+    shape = count, channels // blocksize**2, height * blocksize, width * blocksize
+    return TensorSpec(shape, x.dtype)
+
+
+@depth_to_space.gradient
+def _(net: Net, dy: BlobReference, **arguments: Any) -> Any:
+    return net.SpaceToDepth(dy, **arguments)
+
+
+@operator("SpaceToDepth")
+def space_to_depth(
+    x: Tensor, *, blocksize: int, mode: _BlockOrder = "DCR", out: Tensor
+) -> Launches:
+    """Undo DepthToSpace."""
+    deep, wide = _as_blocks(out, x, blocksize, mode)
+    yield copy_view(wide, deep)
+
+
+@space_to_depth.infer
+def _(x: TensorSpec, *, blocksize: int) -> TensorSpec:
+    if x.ndim != 4 or blocksize < 1 or x.shape[2] % blocksize or x.shape[3] % blocksize:
+        raise Error(f"it needs NCHW images that divide into squares of {blocksize} a side")
+    count, channels, height, width = x.shape
+    shape = count, channels * blocksize**2, height // blocksize, width // blocksize
+    return TensorSpec(shape, x.dtype)
+
+
+@space_to_depth.gradient
+def _(net: Net, dy: BlobReference, **arguments: Any) -> Any:
+    return net.DepthToSpace(dy, **arguments)
+
+
+def _as_blocks(deep: Tensor, wide: Tensor, side: int, mode: _BlockOrder) -> tuple[Tensor, Tensor]:
+    """View both by image, channel, row and column within a square, and the square's own."""
+    (count, channels), (height, width) = wide.shape[:2], deep.shape[2:]
+    if mode == "CRD":
+        deep = deep.reshape(count, channels, side, side, height, width)
+    else:
+        deep = np.moveaxis(deep.reshape(count, side, side, channels, height, width), 3, 1)
+    wide = wide.reshape(count, channels, height, side, width, side)
+    return deep, wide.transpose(0, 1, 3, 5, 2, 4)
+
+
+@operator("ReverseSequence")
+def reverse_sequence(
+    x: Tensor, lengths: Indices, *, batch_axis: int = 1, time_axis: int = 0
+) -> Tensor:
+    """Reverse the first steps of each sequence, as many as its length, and keep the rest."""
+    y = x.copy()
+    sequences = np.moveaxis(y, _sequence_axes(x, lengths, batch_axis, time_axis), (0, 1))
+    for steps, length in zip(sequences, lengths.tolist(), strict=True):
+        if not 0 <= length <= len(steps):
+            raise Error(f"length {length} is out of range for {len(steps)} steps")
+        steps[:length] = steps[:length][::-1]
+    return y
+
+
+@reverse_sequence.infer
+def _(x: TensorSpec, lengths: TensorSpec, *, batch_axis: int, time_axis: int) -> TensorSpec:
+    _sequence_axes(x, lengths, batch_axis, time_axis)
+    return x
+
+
+@reverse_sequence.gradient
+def _(net: Net, dy: BlobReference, *, lengths: BlobReference, **axes: Any) -> Any:
+    return net.ReverseSequence([dy, lengths], **axes)
+
+
+def _sequence_axes(
+    x: Tensor | TensorSpec, lengths: Tensor | TensorSpec, batch_axis: int, time_axis: int
+) -> tuple[int, int]:
+    batch, time = axis_index(batch_axis, x.ndim), axis_index(time_axis, x.ndim)
+    if batch == time:
+        raise Error("`batch_axis` and `time_axis` must differ")
+    if lengths.shape != (x.shape[batch],):
+        raise Error(f"it needs a vector of {x.shape[batch]} lengths, one for each sequence")
+    return batch, time

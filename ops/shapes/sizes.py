@@ -1,18 +1,26 @@
 """Sizes that an operator takes either from an argument or from an input's values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from blobnet.runtime import Error, TensorSpec
+from blobnet.runtime import Error, Tensor, TensorSpec
+
+
+def with_values(inputs: Iterable[Tensor | None]) -> list[TensorSpec]:
+    """Describe the `Sizes` that are given as an `infer` rule sees them, to share its reading."""
+    return [TensorSpec(x.shape, x.dtype, x.flat) for x in inputs if x is not None]
 
 
 def sizes_from(
-    given: TensorSpec | None, argument: Sequence[int] | None, name: str
+    given: TensorSpec | None,
+    argument: Sequence[int] | None,
+    name: str,
+    default: Sequence[int] | None = None,
 ) -> Sequence[int] | None:
     """Give the input's values or else the argument, and None where only running can tell."""
     if given is None:
-        if argument is None:
+        if argument is None and default is None:
             raise Error(f"it needs {name!r}, as an argument or as an input")
-        return argument
+        return default if argument is None else argument
     if argument is not None:
         raise Error(f"it has {name!r} both as an argument and as an input. Leave one out")
     if given.ndim > 1:

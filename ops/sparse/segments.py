@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from blobnet.ops.common import axis_index
 from blobnet.ops.sparse.ids import check_vectors
-from blobnet.runtime import Error, Indices, Ints, Tensor, TensorSpec, operator
+from blobnet.runtime import Error, Ints, Tensor, TensorSpec, no_gradient, operator
 
 
 @operator("LengthsToSegmentIds")
@@ -39,15 +40,30 @@ def _check_lengths(lengths: Tensor) -> None:
         raise Error(f"the lengths add up to {total}, which int32 cannot hold")
 
 
-@operator("Unique", outputs=(1, 2))
-def unique(ids: Indices) -> tuple[Tensor, Tensor]:
-    """Give the distinct `ids` in rising order, and optionally each id's int32 place among them."""
-    check_vectors(ids=TensorSpec.of(ids))
-    distinct, places = np.unique(ids, return_inverse=True)
-    return distinct, places.astype(np.int32)
+@operator("Unique", outputs=(1, 4))
+def unique(x: Tensor, *, axis: int | None = None, sorted: bool = True) -> tuple[Tensor, ...]:
+    """Give the distinct elements of `x`, or its distinct slices along `axis`.
+
+    They come in rising order, or without `sorted` in that of their first appearance. The optional
+    outputs are int32: the place of each item of `x` among them, where each first appears in `x`,
+    and how often it does.
+    """
+    items, axis = (x.ravel(), 0) if axis is None else (x, axis_index(axis, x.ndim))
+    # With an axis, NumPy sorts records, which is far slower.
+    along = None if items.ndim == 1 else axis
+    _, firsts, places, counts = np.unique(items, True, True, True, along)
+    if not sorted:
+        order = np.argsort(firsts)
+        firsts, places, counts = firsts[order], np.argsort(order)[places], counts[order]
+    numbers = (found.ravel().astype(np.int32) for found in (places, firsts, counts))
+    return items.take(firsts, axis), *numbers
 
 
 @unique.infer
-def _(ids: TensorSpec) -> tuple[None, TensorSpec]:
-    check_vectors(ids=ids)
-    return None, TensorSpec(ids.shape, np.int32)
+def _(x: TensorSpec, *, axis: int | None) -> tuple[None, TensorSpec]:
+    count = x.size if axis is None else x.shape[axis_index(axis, x.ndim)]
+    return None, TensorSpec([count], np.int32)
+
+
+for _indexer in (lengths_to_segment_ids, lengths_to_ranges, unique):
+    _indexer.gradient(no_gradient)

@@ -8,8 +8,6 @@ EXAMPLES = [
     example("Affine", {"x": normal(2, 3)}, scale=2.0, shift=-1.0),
     example("HardSigmoid", {"x": normal(2, 3, scale=3)}, alpha=0.3),
     example("HardSwish", {"x": normal(2, 3, scale=3)}),
-    example("MergeAxes", {"x": normal(2, 3, 4, 5)}, first=1, last=-2),
-    example("SliceAxes", {"x": normal(2, 3, 4)}, axes=[2, 0], starts=[-3, 1], ends=[-1, 9]),
     example("ResizeNearest", {"x": normal(2, 3, 4, 5)}, height_scale=2.0, width_scale=0.7),
     example("ResizeNearest", {"x": normal(2, 3, 4, 5)}, sizes=[7, 3], align_corners=True),
     example("AdaptiveAveragePool", {"x": normal(2, 3, 7, 5)}, sizes=[3, 2]),

@@ -5,6 +5,9 @@ from support.examples import below, example, normal, spaced
 TABLE, ROWS, ONE = normal(6, 3), normal(5, 3), normal(1)
 IDS, NESTED, LENGTHS = below(6, 5), below(6, 2, 4, dtype=np.int64), np.int32([2, 0, 3])
 BAGS = {"ids": IDS, "lengths": LENGTHS}
+PAIRS = np.int64([[1, -1], [0, 2], [1, 2]])
+# Offset, so that no update ties with an element of the table.
+UPDATES = np.float32([[0.02, -0.51], [0.33, 0.71], [-0.28, 0.12]])
 
 EXAMPLES = [
     example("Gather", {"x": TABLE, "ids": NESTED}, grad="x"),
@@ -32,4 +35,13 @@ EXAMPLES = [
     example("JoinSlices", {"i": IDS, "a": ROWS, "j": NESTED, "b": normal(2, 4, 3)}, "ids values"),
     example("ScatterAssign", {"x": TABLE, "ids": IDS, "rows": ROWS}, "x"),
     example("ScatterWeightedSum", {"x": TABLE, "a": ONE, "ids": IDS, "rows": ROWS, "b": ONE}, "x"),
+    example("Unique", {"x": PAIRS}, "y places firsts counts", inferred=False, axis=0, sorted=False),
+    example("GatherElements", {"x": TABLE, "ids": PAIRS}, grad="x"),
+    example("GatherND", {"x": normal(2, 3, 4), "ids": PAIRS}, grad="x"),
+    example("GatherND", {"x": normal(3, 2, 3, 2), "ids": PAIRS}, grad="x", batch_dims=1),
+    *[
+        example(kind, {"x": x, "ids": PAIRS, "updates": UPDATES}, grad="x updates", reduction=how)
+        for kind, x in [("ScatterElements", spaced(6, 3)), ("ScatterND", spaced(2, 3, 2))]
+        for how in ("none", "add", "mul", "max", "min")
+    ],
 ]
