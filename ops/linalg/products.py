@@ -96,6 +96,11 @@ def _stacked(a: Shape, b: Shape, arguments: Stacking) -> _Product:
     return _Product(a, b, arguments)
 
 
+def product_shape(a: Shape, b: Shape) -> Shape:
+    """Give the shape of `np.matmul`'s result."""
+    return _Product(a, b, {}).shape
+
+
 def _check_gradient(dy: TensorSpec, shape: Shape) -> None:
     if dy.size != math.prod(shape):
         raise Error(f"the output's gradient must have shape {list(shape)}")

@@ -245,6 +245,18 @@ def add_scaled(code: _Code, total: Any, factor: Any, vector: Any) -> Any:
 
 
 @_instruction(_vector)
+def add_pairs(code: _Code, total: Any, pair: Any, vector: Any) -> Any:
+    """Add to each lane, as an int32, the dot product of two pairs of int16: its own and `pair`."""
+    builder, ir = code.builder, code.ir
+    halves, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+    a, b = (builder.sext(builder.bitcast(x, halves), wide) for x in (code.splat(pair), vector))
+    products = builder.mul(a, b)
+    even, odd = (code.shuffle(products, products, range(side, 2 * LANES, 2)) for side in (0, 1))
+    result = builder.add(builder.bitcast(total, even.type), builder.add(even, odd))
+    return builder.bitcast(result, code.floats())
+
+
+@_instruction(_vector)
 def maximum(code: _Code, a: Any, b: Any) -> Any:
     """Give the larger in each lane, or NaN where either is NaN."""
     larger = code.builder.select(code.builder.fcmp_ordered(">", b, a), b, a)

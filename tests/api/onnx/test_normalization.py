@@ -3,7 +3,13 @@
 import numpy as np
 import pytest
 
-from support.onnx_models import assert_as_in_runtime, assert_node_as_in_runtime, model_of
+from support.onnx_models import (
+    assert_as_in_runtime,
+    assert_node_as_in_runtime,
+    model_of,
+    model_of_node,
+    predictor_of,
+)
 
 RNG = np.random.default_rng(0)
 
@@ -67,3 +73,10 @@ def test_a_vector_of_zeros_stays_so_when_it_is_normalised(p):
 
 def test_lrn_has_the_defaults_of_onnx():
     assert_node_as_in_runtime("LRN", 30 * normal(2, 7, 3, 3), size=5)
+
+
+def test_a_large_mean_does_not_drown_the_variance():
+    assert_node_as_in_runtime("MeanVarianceNormalization", normal(3, 2, 4, 5))
+    x = normal(3, 50, kind="float64") + 1e8
+    (y,) = predictor_of(model_of_node("MeanVarianceNormalization", [x], axes=[-1])).predict(x)
+    np.testing.assert_allclose(y.std(1), 1, 1e-6)

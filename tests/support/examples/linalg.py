@@ -1,6 +1,9 @@
-from support.examples import example, normal
+import numpy as np
+
+from support.examples import below, example, normal
 
 LAYER = {"x": normal(4, 5), "w": normal(3, 5), "b": normal(3)}
+BYTES = {"a": below(256, 2, 3, 5, dtype="u1"), "b": below(256, 5, 4, dtype="i1")}
 
 
 def product(op_type, a, b, **arguments):
@@ -21,4 +24,15 @@ EXAMPLES = [
     product("BatchMatMul", (4,), (4,), scalar=True),
     product("DotProduct", (4, 3), (4, 3)),
     product("DotProduct", (), ()),
+    product("Einsum", (2, 3, 4), (2, 5, 4), equation="bik,bjk->bij"),
+    product("Einsum", (2, 3, 3), (1, 4), equation="...ii,ij"),
+    product("Einsum", (3, 2), (4,), equation="ij,k->ki"),
+    example("Einsum", {"a": normal(3, 3)}, grad="a", equation="ii"),
+    example("Einsum", LAYER, grad="x w b", equation="ni,oi,o->n"),
+    example("Det", {"x": normal(2, 3, 3)}, grad="x"),
+    example("Det", {"x": np.float32([[1, 2], [2, 4]])}, grad="x"),
+    example("MatMulInteger", BYTES),
+    example(
+        "MatMulInteger", BYTES | {"a_zero": below(9, dtype="u1"), "b_zero": below(9, 4, dtype="i1")}
+    ),
 ]

@@ -5,6 +5,7 @@ serve for any.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -118,6 +119,15 @@ def batch_norm(
         results = [net.add("SpatialBN", x, *vectors, epsilon=epsilon, is_test=True)]
     wanted = zip(results[:outputs], [types[0], *types[3:]], strict=False)
     return [net.cast(result, dtype, given=wide) for result, dtype in wanted]
+
+
+@translates("MeanVarianceNormalization", takes=REALS)
+def mean_variance_norm(net: Builder, x: str, *, axes: Sequence[int], epsilon: float = 1e-9) -> str:
+    """Older definitions take the variance as a difference of means, which cancels to noise."""
+    centred = net.add("Sub", x, net.add("ReduceMean", x, axes=axes))
+    variance = net.add("ReduceMean", net.add("Mul", centred, centred), axes=axes)
+    deviation = net.add("Add", net.add("Sqrt", variance), net.constant(epsilon, net.dtype(x)))
+    return net.add("Div", centred, deviation)
 
 
 @translates("LpNormalization", takes=REALS)

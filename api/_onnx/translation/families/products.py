@@ -3,8 +3,9 @@
 import numpy as np
 
 from blobnet._onnx.translation.builder import Builder
-from blobnet._onnx.translation.rules import NUMBERS, translates
+from blobnet._onnx.translation.rules import NUMBERS, REALS, translates
 from blobnet.db.errors import Error
+from blobnet.ops.linalg.einsum import subscripts_of
 
 
 @translates("MatMul", takes=NUMBERS)
@@ -24,11 +25,14 @@ def gemm(
     beta: float,
     transA: int,
     transB: int,
+    version: int,
 ) -> str:
+    # From this version on, `a` may have any number of axes.
+    any_rank = version >= 29 or None
     is_layer = (alpha, beta, transA, transB) == (1, 1, 0, 1) and net.dtype(a) == np.float32
     if is_layer and c and _is_bias(net, c, b):
-        return net.add("FC", a, b, c)
-    product = net.add("BatchMatMul", a, b, trans_a=transA, trans_b=transB)
+        return net.add("FC", a, b, c, axis=any_rank and -1)
+    product = net.add("BatchMatMul", a, b, trans_a=transA, trans_b=transB, broadcast=any_rank)
     product = _scaled(net, product, alpha, like=a)
     return net.add("Add", product, _scaled(net, c, beta, like=a)) if c and beta else product
 
@@ -46,3 +50,23 @@ def _scaled(net: Builder, x: str, factor: float, like: str) -> str:
     if factor % 1 or abs(factor) >= 2**31:
         raise Error(f"it cannot scale integers by {factor}")
     return net.add("Mul", x, net.constant(factor, dtype))
+
+
+@translates("Einsum", takes=NUMBERS)
+def einsum(net: Builder, *xs: str, equation: str) -> str:
+    subscripts_of(equation, len(xs))
+    return net.add("Einsum", *xs, equation=equation)
+
+
+@translates("Det", takes=REALS)
+def det(net: Builder, x: str) -> str:
+    return net.add("Det", x)
+
+
+@translates("MatMulInteger")
+def matmul_integer(
+    net: Builder, a: str, b: str, a_zero: str | None = None, b_zero: str | None = None
+) -> str:
+    if b_zero and not a_zero:
+        a_zero = net.constant(0, net.dtype(a))
+    return net.add("MatMulInteger", a, b, a_zero, b_zero)
