@@ -5,7 +5,7 @@ filter. Any one of them follows from the other two, and each operator here is so
 """
 
 import functools
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -33,6 +33,7 @@ from blobnet.runtime import (
 
 class ConvArguments(WindowArguments, total=False):
     group: int
+    infer_kernel: bool
     no_bias: bool
     no_gradient_to_input: bool
 
@@ -43,6 +44,7 @@ class TransposeArguments(ConvArguments, total=False):
     adj_w: int
     adjs: Sequence[int]
     output_sizes: Sequence[int]
+    cropped_sizes: Sequence[int]
 
 
 class _Convolution:
@@ -125,11 +127,17 @@ class _Convolution:
 
 
 def _direct(x: Shape, w: Shape, arguments: ConvArguments) -> _Convolution:
-    return _Convolution(Window.sliding(x, arguments), w, arguments)
+    return _Convolution(Window.sliding(x, _with_kernel(w, arguments)), w, arguments)
 
 
 def _transposed(x: Shape, w: Shape, arguments: TransposeArguments) -> _Convolution:
-    return _Convolution(Window.spreading(x, arguments), w, arguments)
+    return _Convolution(Window.spreading(x, _with_kernel(w, arguments)), w, arguments)
+
+
+def _with_kernel(w: Shape, arguments: ConvArguments) -> Mapping[str, Any]:
+    if not arguments.get("infer_kernel"):
+        return arguments
+    return {**arguments, "kernels": w[1:-1] if is_channels_last(arguments) else w[2:]}
 
 
 @operator("Conv")
@@ -146,9 +154,10 @@ def conv(
     `legacy_pad` 1 does not pad, 2 pads to `ceil(size / stride)` outputs, and 3 rounds the number of
     outputs up, as Caffe does. With `no_gradient_to_input`, `x` gets no gradient.
 
-    `same_pad` replaces the pads as `legacy_pad` 2 does, but never crops. `rounding` says how the
-    number of strides that fit is rounded: "down", which is the default, "up", or "toward_zero",
-    which gives one output even where the window is a little too large.
+    `same_pad` replaces the pads as `legacy_pad` 2 does, but never crops. An odd pad goes at the
+    end, or with `odd_pad_first` at the start. `rounding` says how the number of strides that fit is
+    rounded: "down", which is the default, "up", or "toward_zero", which gives one output even where
+    the window is a little too large. With `infer_kernel`, the shape of `w` gives the kernel.
     """
     yield from _direct(x.shape, w.shape, how).responses(x, w, b, out)
 
@@ -169,7 +178,8 @@ def conv_transpose(
 
     `w` is `[C, M / group, *kernel]`, or `[C, *kernel, M / group]` when `order` is "NHWC". The
     window is given as for Conv. Padding shortens the output, and `adj` lengthens it at the end,
-    as does `output_sizes`, which gives the lengths themselves.
+    as does `output_sizes`, which gives the lengths themselves. `cropped_sizes` also gives the
+    lengths, but replaces the pads with those that cut both ends evenly.
     """
     yield from _transposed(x.shape, w.shape, how).images(x, w, b, out)
 

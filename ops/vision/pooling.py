@@ -3,26 +3,24 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Literal, Unpack
 
 import numpy as np
 
-from blobnet.db.jit import Kernel
-from blobnet.ops.linalg import simd
 from blobnet.ops.linalg.contraction import contract
-from blobnet.ops.vision import planes
+from blobnet.ops.vision import planes, runs
 from blobnet.ops.vision.window import Axis, Window, WindowArguments
 from blobnet.runtime import (
     BlobReference,
     Error,
     Floats,
-    Launch,
     Launches,
     Net,
     Shape,
     Tensor,
     TensorSpec,
-    kernel,
+    allocate,
+    no_gradient,
     operator,
 )
 
@@ -31,18 +29,23 @@ class PoolArguments(WindowArguments, total=False):
     global_pooling: bool
     count_include_pad: bool
     count_even_pad: bool
+    ceil_mode: bool
+    divisor: int
+    ties: Literal["all", "first"]
 
 
 @operator("MaxPool")
 def max_pool(x: Floats, *, out: Tensor, **arguments: Unpack[PoolArguments]) -> Launches:
-    """Give the maximum of each window, ignoring padding. Every tied maximum gets the gradient.
+    """Give the maximum of each window, ignoring padding.
 
-    The window is given as for Conv. With `global_pooling`, it is the whole image.
+    The window is given as for Conv. With `global_pooling`, it is the whole image. `ceil_mode`
+    rounds the number of windows up, but leaves out a last one that would start after the image.
+    Every tied maximum gets the gradient, unless `ties` is "first".
     """
     count, axes = _window(x.shape, arguments).planes(x.shape)
     if _is_whole(axes):
         rows = planes.by_plane(x, count)
-        yield _row_maxima.over(count, rows, out.ravel(), cost=rows.shape[1])
+        yield runs.row_maxima.over(count, rows, out.ravel(), cost=rows.shape[1])
     elif out.size:
         yield planes.maxima(x, count, axes, out)
 
@@ -52,7 +55,7 @@ def average_pool(x: Floats, *, out: Tensor, **arguments: Unpack[PoolArguments]) 
     """Give the mean of each window. Padding counts, as zeros, only with `count_include_pad`.
 
     `count_even_pad` counts it too, but no more of it after the image than there is before.
-    The window is given as for Conv. With `global_pooling`, it is the whole image.
+    `divisor` takes the place of every count. The window is given as for MaxPool.
     """
     count, axes = _window(x.shape, arguments).planes(x.shape)
     shares = _shares(axes, arguments)
@@ -93,13 +96,45 @@ def _(
     return net.AveragePoolGradient([x, dy, dy], **arguments)
 
 
+@operator("MaxPoolIndices")
+def max_pool_indices(
+    x: Floats, *, column_major: bool = False, out: Tensor, **arguments: Unpack[PoolArguments]
+) -> Launches:
+    """Give the index in the flattened `x` of each window's first maximum, for MaxUnpool.
+
+    With `column_major`, the pixels of an image are numbered with the first axis running fastest.
+    A window of nothing but padding gives -1.
+    """
+    count, axes = _window(x.shape, arguments).planes(x.shape)
+    yield runs.launch(runs.find_first_maxima, count, axes, out, x)
+    if column_major:
+        sizes = [axis.size for axis in axes]
+        numbers = np.arange(x.size).reshape(count, *sizes[::-1])
+        renumbered = np.append(np.moveaxis(numbers.T, -1, 0), -1)
+        yield functools.partial(renumbered.take, out, out=out)
+
+
+@max_pool_indices.infer
+def _(x: TensorSpec, **arguments: Unpack[PoolArguments]) -> TensorSpec:
+    return TensorSpec(_pooled(x, **arguments).shape, np.int64)
+
+
+max_pool_indices.gradient(no_gradient)
+
+
 @operator("MaxPoolGradient")
 def max_pool_gradient(
     x: Floats, y: Floats, dy: Floats, *, out: Tensor, **arguments: Unpack[PoolArguments]
 ) -> Launches:
     """Add each element of `dy` wherever its window of `x` equals `y`, the output of MaxPool."""
     count, axes = _window(x.shape, arguments).planes(x.shape)
-    yield _backward(_route_to_maxima, count, axes, dy, out, x.ravel(), y.ravel())
+    if arguments.get("ties") == "first":
+        indices = allocate(y.shape, np.int64)
+        yield runs.launch(runs.find_first_maxima, count, axes, indices, x)
+        rows = (planes.by_plane(each, count) for each in (indices, dy, out))
+        yield runs.add_at.over(count, *rows, cost=(x.size + y.size) // max(count, 1))
+    else:
+        yield runs.launch(runs.route_to_maxima, count, axes, dy, out, x.ravel(), y.ravel())
 
 
 @operator("AveragePoolGradient")
@@ -108,7 +143,7 @@ def average_pool_gradient(
 ) -> Launches:
     """Share each element of `dy` over its window. Of `x` and `y`, only the shapes are read."""
     count, axes = _window(x.shape, arguments).planes(x.shape)
-    yield _backward(_share_out, count, axes, dy, out, _shares(axes, arguments))
+    yield runs.launch(runs.share_out, count, axes, dy, out, _shares(axes, arguments))
 
 
 @max_pool_gradient.infer
@@ -132,78 +167,19 @@ def _is_whole(axes: Sequence[Axis]) -> bool:
     return all(axis.is_tiled and axis.count == 1 for axis in axes)
 
 
-def _inside(axis: Axis, margin: int = 0) -> Tensor:
-    taps = axis.taps()
-    return (taps >= -margin) & (taps < axis.size + margin)
+def _counts(axis: Axis, arguments: PoolArguments) -> Tensor:
+    """Tell how many elements of each window count toward its mean."""
+    if arguments.get("count_include_pad"):
+        return np.asarray((axis.taps() < axis.end - axis.overhang).sum(axis=0))
+    margin = axis.before if arguments.get("count_even_pad") else 0
+    return np.asarray(axis.inside(margin).sum(axis=0))
 
 
 def _shares(axes: Sequence[Axis], arguments: PoolArguments) -> Tensor:
     """Give, for each window of a plane, the weight of one element in its mean."""
-    with_padding = arguments.get("count_include_pad", False)
-    evenly = arguments.get("count_even_pad", False)
-    counts = [(_inside(axis, axis.before * evenly) | with_padding).sum(axis=0) for axis in axes]
-    divisors = functools.reduce(np.multiply.outer, counts).ravel()
+    divisors = functools.reduce(np.multiply.outer, [_counts(x, arguments) for x in axes]).ravel()
+    if "divisor" in arguments:
+        if arguments["divisor"] < 1:
+            raise Error(f"`divisor` must be 1 or more, not {arguments['divisor']}")
+        divisors = np.full_like(divisors, arguments["divisor"])
     return np.asarray(1 / np.maximum(divisors, 1), np.float32)
-
-
-def _backward(
-    spread: Kernel, count: int, axes: Sequence[Axis], dy: Tensor, dx: Tensor, *more: Tensor
-) -> Launch:
-    """Launch `spread` on runs that pair each window with each of its elements, but no padding.
-
-    A run is (element, window, length): windows side by side, with elements one stride apart.
-    """
-    *outer, last = axes
-    elements, windows = np.zeros((2, 1), np.int64)
-    for axis in outer:
-        inside = _inside(axis).T
-        elements = np.add.outer(elements * axis.size, axis.taps().T[inside]).ravel()
-        windows = np.add.outer(windows * axis.count, inside.nonzero()[0]).ravel()
-    runs = [
-        (taps[inside][0], inside.argmax(), inside.sum())
-        for taps, inside in zip(last.taps(), _inside(last), strict=True)
-        if inside.any()
-    ]
-    rows = np.stack([elements * last.size, windows * last.count, np.zeros_like(windows)], axis=-1)
-    table = (rows[:, None] + np.array(runs, np.int64).reshape(-1, 3)).reshape(-1, 3)
-    dy, dx = planes.by_plane(dy, count), planes.by_plane(dx, count)
-    return spread.over(count, table, last.stride, dy, dx, *more, cost=2 * int(table[:, 2].sum()))
-
-
-@kernel
-def _row_maxima(start: int, stop: int, x: Tensor, y: Tensor) -> None:
-    for row in range(start, stop):
-        largest = x[row, 0]
-        for value in x[row]:
-            if value > largest or np.isnan(value):
-                largest = value
-        y[row] = largest
-
-
-@kernel
-def _route_to_maxima(
-    start: int, stop: int, runs: Tensor, step: int, dy: Tensor, dx: Tensor, x: Tensor, y: Tensor
-) -> None:
-    for plane in range(start, stop):
-        for n in range(dx.shape[1]):
-            dx[plane, n] = 0
-        for run in range(len(runs)):
-            element, window = plane * dx.shape[1] + runs[run, 0], plane * dy.shape[1] + runs[run, 1]
-            values, below = simd.address(x, element), simd.address(dx, element)
-            maxima, above = simd.address(y, window), simd.address(dy, window)
-            for n in range(runs[run, 2]):
-                gradient = above[n]
-                below[n * step] += gradient if values[n * step] == maxima[n] else np.float32(0)
-
-
-@kernel
-def _share_out(
-    start: int, stop: int, runs: Tensor, step: int, dy: Tensor, dx: Tensor, shares: Tensor
-) -> None:
-    for plane in range(start, stop):
-        for n in range(dx.shape[1]):
-            dx[plane, n] = 0
-        for run in range(len(runs)):
-            element, window = runs[run, 0], runs[run, 1]
-            for n in range(runs[run, 2]):
-                dx[plane, element + n * step] += dy[plane, window + n] * shares[window + n]

@@ -1,4 +1,4 @@
-"""Where a sliding window stands, from each of the ways in which Caffe2 lets one be given."""
+"""Where a sliding window stands, from each of the ways in which one may be given."""
 
 from __future__ import annotations
 
@@ -36,6 +36,7 @@ class WindowArguments(TypedDict, total=False):
     pads: Sequence[int]
     legacy_pad: Literal[0, 1, 2, 3]
     same_pad: bool
+    odd_pad_first: bool
     rounding: Literal["down", "toward_zero", "up"]
     order: Order
 
@@ -49,7 +50,10 @@ class _LegacyPad(enum.IntEnum):
 
 @dataclasses.dataclass(frozen=True)
 class Axis:
-    """Along `size` elements stand `count` windows. The first is at `start`: below 0 if padded."""
+    """Along `size` elements stand `count` windows. The first is at `start`: below 0 if padded.
+
+    Where `ceil_mode` adds a window, its last `overhang` elements lie beyond even the padding.
+    """
 
     size: int
     count: int
@@ -57,6 +61,7 @@ class Axis:
     kernel: int = 1
     stride: int = 1
     dilation: int = 1
+    overhang: int = 0
 
     @property
     def before(self) -> int:
@@ -64,10 +69,14 @@ class Axis:
         return max(-self.start, 0)
 
     @property
+    def end(self) -> int:
+        """The index that follows the last window."""
+        return self.start + (self.count - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
+
+    @property
     def padded(self) -> int:
         """The length with all the padding that a window touches."""
-        end = self.start + (self.count - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
-        return self.before + max(self.size, end)
+        return self.before + max(self.size, self.end)
 
     @property
     def is_tiled(self) -> bool:
@@ -79,6 +88,11 @@ class Axis:
         """Give the index, perhaps in the padding, of element `[k, n]`: the kth of window n."""
         within, starts = np.arange(self.kernel) * self.dilation, np.arange(self.count) * self.stride
         return self.start + within[:, None] + starts
+
+    def inside(self, margin: int = 0) -> Tensor:
+        """Tell which of `taps` are elements, or at most `margin` beyond them."""
+        taps = self.taps()
+        return (taps >= -margin) & (taps < self.size + margin)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,22 +108,26 @@ class Window:
         legacy = arguments.get("legacy_pad", _LegacyPad.NONE)
         axes = []
         for size, kernel, stride, dilation, before, after in _read(images, arguments):
-            span = (kernel - 1) * dilation + 1
+            span, overhang = (kernel - 1) * dilation + 1, 0
+            room = before + size + after - span
             if legacy == _LegacyPad.SAME:
                 count = -(-size // stride)
                 before = int(((count - 1) * stride + span - size) / 2)
             elif legacy == _LegacyPad.CAFFE:
                 count = 1 - (span - size - 2 * before) // stride
                 count -= before > 0 and (count - 1) * stride >= size + before
+            elif arguments.get("ceil_mode"):
+                count = 1 - (-room // stride)
+                count -= (count - 1) * stride >= before + size
+                overhang = max((count - 1) * stride - room, 0)
             else:
-                room = before + size + after - span
                 count = 1 + _steps(room, stride, arguments.get("rounding", "down"))
             if count < 1:
                 raise Error(
                     f"a window of {span} does not fit in {size} elements "
                     f"with {before + after} of padding"
                 )
-            axes.append(Axis(size, count, -before, kernel, stride, dilation))
+            axes.append(Axis(size, count, -before, kernel, stride, dilation, overhang))
         return cls(tuple(axes), is_channels_last(arguments))
 
     @classmethod
@@ -118,13 +136,18 @@ class Window:
         given = _read(images, arguments)
         extras = _per_axis(arguments, "adj", len(given), default=0, least=0)
         wanted = _per_axis(arguments, "output_size", len(given), default=0, least=0)
+        crops = _per_axis(arguments, "cropped_size", len(given), default=0, least=0)
         axes = []
-        for (count, kernel, stride, dilation, before, after), adj, size in zip(
-            given, extras, wanted, strict=True
+        for (count, kernel, stride, dilation, before, after), adj, size, crop in zip(
+            given, extras, wanted, crops, strict=True
         ):
-            if adj > stride:
+            if adj > stride and adj >= dilation:
                 raise Error(f"`adj` cannot exceed the stride, but {adj} exceeds {stride}")
-            least = (count - 1) * stride + (kernel - 1) * dilation + 1 - before - after
+            whole = (count - 1) * stride + (kernel - 1) * dilation + 1
+            if crop:
+                before = _first_half(max(whole + adj - crop, 0), arguments)
+                after = whole + adj - crop - before
+            least = whole - before - after
             if size and not least <= size < least + stride:
                 raise Error(
                     f"the output's size must be {least} to {least + stride - 1}, not {size}"
@@ -202,6 +225,10 @@ def _steps(room: int, stride: int, rounding: str) -> int:
     return room // stride if room >= 0 else -(-room // stride)
 
 
+def _first_half(padding: int, arguments: Mapping[str, Any]) -> int:
+    return (padding + bool(arguments.get("odd_pad_first"))) // 2
+
+
 def _cut(x: Tensor, last_axes: list[slice]) -> Tensor:
     whole = [slice(None)] * (x.ndim - len(last_axes))
     return x[tuple(whole + last_axes)]
@@ -224,7 +251,8 @@ def _read(images: Shape, arguments: Mapping[str, Any]) -> list[tuple[int, ...]]:
             max((size - 1) // step * step + (taps - 1) * gap + 1 - size, 0)
             for size, taps, step, gap in zip(sizes, kernel, stride, dilation, strict=True)
         ]
-        pads = [total // 2 for total in needed] + [total - total // 2 for total in needed]
+        starts = [_first_half(total, arguments) for total in needed]
+        pads = starts + [total - start for total, start in zip(needed, starts, strict=True)]
     return list(zip(sizes, kernel, stride, dilation, pads[:rank], pads[rank:], strict=True))
 
 

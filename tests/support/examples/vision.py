@@ -27,4 +27,6 @@ EXAMPLES = [
     *pools("1D", 2, 3, 9, kernels=[3], pads=[2, 1], count_include_pad=1),
     *pools("2D", 1, 2, 4, 6, kernel=2, stride=2),
     *pools("3D", 1, 2, 3, 4, 5, kernels=[2, 2, 3]),
+    *pools("", 2, 3, 6, 7, kernel=3, stride=2, pad=1, ceil_mode=True, ties="first"),
+    example("MaxPoolIndices", {"x": spaced(2, 3, 6, 7)}, kernel=3, stride=2, column_major=True),
 ]
