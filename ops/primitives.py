@@ -25,6 +25,8 @@ class _UnreadStopError(Error, ValueError):
 
 
 class _Primitives:
+    constant_sources = frozenset({"Constant", "Range", "Shape", "Size"})
+
     def constant(self, net: Net, value: Tensor, out: str | None) -> BlobReference:
         dtype = value.dtype.newbyteorder("=") if value.dtype.kind != "O" else value.dtype
         if dtype not in dtypes.CAFFE2_CODES:

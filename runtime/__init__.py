@@ -6,7 +6,7 @@ Internal: `blobnet` exports what is public. Gathered here is what `blobnet.ops` 
 from blobnet.db.errors import Error
 from blobnet.db.jit import kernel
 from blobnet.runtime.blob import Blob, allocate
-from blobnet.runtime.building.gradients import no_gradient
+from blobnet.runtime.building.constancy import no_gradient
 from blobnet.runtime.building.references import BlobReference, Gradient, GradientSlice
 from blobnet.runtime.execution.context import Context
 from blobnet.runtime.net import Net

@@ -14,7 +14,8 @@ from typing import Any, TypeAlias
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean
 from blobnet.db.jit import collector_paused
 from blobnet.runtime.building import scopes
-from blobnet.runtime.building.dataflow import rename_blobs, written
+from blobnet.runtime.building.constancy import constant_versions
+from blobnet.runtime.building.dataflow import read_by, rename_blobs, written
 from blobnet.runtime.building.definitions import blame
 from blobnet.runtime.building.primitives import primitives
 from blobnet.runtime.building.references import (
@@ -49,10 +50,6 @@ def add_gradient_operators(net: Net, ys: Targets, skip: int) -> dict[BlobReferen
             ops.extend([*backward.copies.get(position, ()), op])
     ops.extend(backward.ops)
     return backward.gradient_map(net)
-
-
-def no_gradient() -> None:
-    """The gradient rule of an operator through which nothing flows back."""
 
 
 class _Version(BlobReference):
@@ -115,6 +112,7 @@ class Backward:
         self._reads = [op.input[:] for op in ops]
         self._given = set(itertools.chain.from_iterable(self._reads)) - self._last.keys()
         self._now = self._last.copy()
+        self._constants = constant_versions(ops)
         self._position = len(ops)
         self._terms: dict[str, list[Gradient]] = collections.defaultdict(list)
         self._found: dict[str, Gradient] = {}
@@ -207,7 +205,7 @@ class Backward:
     def _pass_down(self, op: OperatorDef, below: list[Any]) -> None:
         inputs = self._reads[self._position]
         for name, gradient in zip(inputs, below + [None] * len(inputs), strict=False):
-            if gradient is not None:
+            if gradient is not None and (name, self._now[name]) not in self._constants:
                 self._terms[name].append(self._claim(gradient, name))
             elif name in op.output:
                 self._found.pop(name, None)
@@ -254,7 +252,7 @@ class Backward:
         return gradient
 
     def _drop_unread_results(self) -> None:
-        """A gradient that StopGradient ends, such as that of the data, need not be computed."""
+        """The gradient of a constant, or one that StopGradient ends, need not be computed."""
         needed: set[str] = {
             b for g in self._found.values() for b in (g if isinstance(g, tuple) else [g])
         }
@@ -262,13 +260,16 @@ class Backward:
         def is_idle(name: str) -> bool:
             return name.startswith(_UNNAMED) and name not in needed
 
-        for op in reversed(self.ops[:]):
+        for position, op in reversed(list(enumerate(self.ops))):
             schema = operators.get(op.type)
+            if schema is not None and schema.is_pure and all(map(is_idle, op.output[:])):
+                del self.ops[position]
+                continue
             # Only optional outputs: an operator such as Split means something else with fewer.
             if schema is not None and schema.max_output != MANY:
                 while len(op.output) > schema.min_output and is_idle(op.output[-1]):
                     del op.output[-1]
-            needed.update(op.input[:])
+            needed.update(read_by(op))
 
     def _choose_names(self) -> dict[str, str]:
         # An earlier backward pass may be overwritten, as it is in Caffe2. Nothing else may.

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 class Primitives(Protocol):
     """Each method adds operators to `net`, and gives their result."""
 
+    # The operators whose results are never tuned, and get no gradient.
+    constant_sources: frozenset[str]
+
     def constant(self, net: Net, value: Tensor, out: str | None) -> BlobReference: ...
 
     def copy(self, net: Net, x: BlobReference, out: BlobReference) -> BlobReference: ...

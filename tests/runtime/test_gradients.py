@@ -113,3 +113,19 @@ def test_inputs_that_get_one_gradient_may_each_be_updated_in_place(join, is_spar
         update([g, f"{w}_m", "lr", w, *ids], [g, f"{w}_m", w], momentum=0.9)
     ws.run(net)
     assert ws["a"] == ws["b"] == 1 - 0.25 * 4
+
+
+def test_what_follows_from_constants_and_sizes_gets_no_gradient_and_costs_none():
+    net = blobnet.Net()
+    count = net.Cast(net.Shape("x"), to="float")
+    two = net.Constant([], data=np.float32([2]).tobytes(), dtype="float32", shape=[1])
+    net.Concat(["x", net.Sqrt(net.Mul([count, two]))], ["y", "sizes"], axis=0)
+    forward = len(net.Proto().op)
+    assert set(net.AddGradientOperators(["y"])) == {"x", "y"}
+    assert [op.type for op in net.Proto().op[forward:]] == ["OnesLike", "Split"]
+
+
+def test_a_fill_keeps_its_gradient_though_its_shape_is_computed():
+    net = blobnet.Net()
+    net.Mul([net.ConstantFill(net.Shape("x"), "h", input_as_shape=True, value=2.0), "x"], "y")
+    assert differentiate(net, ["y"], x=3)[1] == {"y": 1, "h": 3, "x": 2}
