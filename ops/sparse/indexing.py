@@ -12,7 +12,7 @@ import numpy as np
 from blobnet.ops.common import as_matrix, axis_index, check_same_type
 from blobnet.runtime import BlobReference, Error, Indices, Net, Shape, Tensor, TensorSpec, operator
 
-Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min"]
+Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 _COMBINE: dict[str, np.ufunc] = {
     "add": np.add,
     "mul": np.multiply,
@@ -70,7 +70,7 @@ def scatter_elements(
     """Give `x` with `updates` in the places from which GatherElements would take them.
 
     An update replaces what is there, and of several the last wins; or `reduction` combines them all
-    with it.
+    with it. The "mean" of integers is rounded down.
     """
     _check_updates(updates.shape, ids.shape)
     return _scattered(x, x.ndim, _element_rows(x.shape, ids, axis), updates, reduction)
@@ -138,6 +138,8 @@ def scatter_gradient(
         turns, last = np.arange(len(places)), np.zeros(len(above), np.int64)
         np.maximum.at(last, places, turns)
         below = np.where((last[places] == turns)[:, np.newaxis], above[places], 0)
+    elif reduction == "mean":
+        below = (above / np.bincount(places)[:, np.newaxis])[places]
     elif x is None:
         raise Error(f"with reduction {reduction!r}, it needs `x`")
     else:
@@ -175,6 +177,8 @@ def _scattered(
 ) -> Tensor:
     """Update a copy of `x`, whose first `indexed` axes count its rows."""
     check_same_type(x, updates)
+    if reduction == "mean":
+        return _averaged(x, indexed, rows, updates)
     y: Tensor = x.copy()
     table = as_matrix(y, indexed)
     updates = updates.reshape(rows.size, table.shape[1])
@@ -186,6 +190,15 @@ def _scattered(
     else:
         _COMBINE[reduction].at(table, rows.ravel(), updates)
     return y
+
+
+def _averaged(x: Tensor, indexed: int, rows: Tensor, updates: Tensor) -> Tensor:
+    # The sums must not overflow, so integers become Python's.
+    wide, divide = (object, np.floor_divide) if x.dtype.kind in "iu" else (float, np.divide)
+    sums = _scattered(x.astype(wide), indexed, rows, updates.astype(wide), "add")
+    sums = as_matrix(sums, indexed)
+    counts = np.bincount(rows.ravel(), minlength=len(sums))[:, np.newaxis] + 1
+    return np.asarray(divide(sums, counts), x.dtype).reshape(x.shape)
 
 
 def _check_elements(shape: Shape, ids: Shape, axis: int) -> int:

@@ -158,6 +158,15 @@ def _(table: TensorSpec, ids: TensorSpec, values: TensorSpec) -> TensorSpec:
     return table
 
 
+@scatter_assign.gradient
+def _(
+    net: Net, dy: BlobReference, *, ids: BlobReference, values: BlobReference
+) -> tuple[BlobReference, None, BlobReference]:
+    indices = net.ExpandDims(ids, dims=[-1])
+    dtable, dvalues = net.ScatterGradient([dy, indices, values], 2)
+    return dtable, None, dvalues
+
+
 @operator("ScatterWeightedSum", inputs=(5, MANY), in_place=True)
 def scatter_weighted_sum(
     table: Reals, weight: Floats, ids: Indices, *terms: Reals, out: Tensor

@@ -1,8 +1,6 @@
 """The operators that trained models need, and training does not."""
 
-import numpy as np
-
-from support.examples import below, example, normal
+from support.examples import example, normal
 
 EXAMPLES = [
     example("Affine", {"x": normal(2, 3)}, scale=2.0, shift=-1.0),
@@ -11,8 +9,6 @@ EXAMPLES = [
     example("ResizeNearest", {"x": normal(2, 3, 4, 5)}, height_scale=2.0, width_scale=0.7),
     example("ResizeNearest", {"x": normal(2, 3, 4, 5)}, sizes=[7, 3], align_corners=True),
     example("AdaptiveAveragePool", {"x": normal(2, 3, 7, 5)}, sizes=[3, 2]),
-    example("Embedding", {"table": normal(4, 3), "ids": below(4, 2, 5)}, padding_id=1),
-    example("LengthsPool", {"x": normal(5, 3), "lengths": np.int32([2, 0, 3])}, mode="sqrt"),
     example("Add", {"a": normal(3, 1), "b": normal(2, 1, 4, 5)}, grad="a b", align=True, axis=1),
     example(
         "MatMul", {"a": normal(2, 3, 4), "b": normal(4, 2, 3)}, grad="a b", axis_a=2, keep_axes=True

@@ -25,6 +25,12 @@ EXAMPLES = [
     example("LengthsSum", {"x": ROWS, "lengths": LENGTHS}, grad="x"),
     example("LengthsMean", {"x": ROWS, "lengths": LENGTHS}, grad="x"),
     example("LengthsMax", {"x": spaced(5, 3), "lengths": LENGTHS}, grad="x"),
+    *[
+        example("LengthsPool", {"x": spaced(5, 3), "lengths": LENGTHS}, grad="x", mode=mode)
+        for mode in ("sum", "mean", "sqrt", "max", "first", "last")
+    ],
+    example("Embedding", {"table": TABLE, "ids": NESTED}, grad="table"),
+    example("Embedding", {"table": TABLE, "ids": np.int32([1, 0, 1])}, grad="table", padding_id=1),
     example("LengthsToSegmentIds", {"lengths": LENGTHS}, inferred=False),
     example("LengthsToRanges", {"lengths": LENGTHS}),
     example("Unique", {"ids": IDS}, "distinct places", inferred=False),
@@ -33,7 +39,7 @@ EXAMPLES = [
     example("SparseToDense", {"ids": NESTED, "x": normal(2, 4, 3), "like": TABLE}, grad="x"),
     example("SparseToDense", {"ids": IDS, "x": ROWS}, inferred=False),
     example("JoinSlices", {"i": IDS, "a": ROWS, "j": NESTED, "b": normal(2, 4, 3)}, "ids values"),
-    example("ScatterAssign", {"x": TABLE, "ids": IDS, "rows": ROWS}, "x"),
+    example("ScatterAssign", {"x": TABLE, "ids": IDS, "rows": ROWS}, "x", grad="x rows"),
     example("ScatterWeightedSum", {"x": TABLE, "a": ONE, "ids": IDS, "rows": ROWS, "b": ONE}, "x"),
     example("Unique", {"x": PAIRS}, "y places firsts counts", inferred=False, axis=0, sorted=False),
     example("GatherElements", {"x": TABLE, "ids": PAIRS}, grad="x"),
@@ -42,6 +48,6 @@ EXAMPLES = [
     *[
         example(kind, {"x": x, "ids": PAIRS, "updates": UPDATES}, grad="x updates", reduction=how)
         for kind, x in [("ScatterElements", spaced(6, 3)), ("ScatterND", spaced(2, 3, 2))]
-        for how in ("none", "add", "mul", "max", "min")
+        for how in ("none", "add", "mul", "max", "min", "mean")
     ],
 ]
