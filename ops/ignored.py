@@ -42,6 +42,7 @@ def _input_wins(op_type: str, **positions: int) -> None:
                 yield from _arguments(given, name, reason=f"input {position} takes its place")
 
 
+_input_wins("Clip", min=1, max=2)
 _input_wins("ConstantFill", value=1)
 _input_wins("Pow", exponent=1)
 _input_wins("Tile", tiles=1, axis=2)

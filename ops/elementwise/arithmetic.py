@@ -16,6 +16,7 @@ from blobnet.ops.elementwise.broadcasting import (
     sum_into,
     unbroadcast,
 )
+from blobnet.ops.elementwise.elements import Numeric
 from blobnet.ops.elementwise.in_place import Ends, accumulator, ends, span
 from blobnet.runtime import (
     MANY,
@@ -49,6 +50,11 @@ def _combiner(ufunc: np.ufunc, *, commutes: bool = False) -> Combine:
         for i in range(len(y)):
             y[i] = ufunc(a[i], b[i])
 
+    def by_scalar(start: int, stop: int, ay: Ends, b: Tensor) -> None:
+        (a, y), value = span(ay, start, stop), b[0]
+        for i in range(len(y)):
+            y[i] = ufunc(a[i], value)
+
     def by_row(start: int, stop: int, ay: Ends, b: Tensor) -> None:
         for row in range(start, stop):
             a, other, y = ay[0][row], b[row % len(b)], ay[-1][row]
@@ -60,7 +66,7 @@ def _combiner(ufunc: np.ufunc, *, commutes: bool = False) -> Combine:
                 for i in range(len(y)):
                     y[i] = ufunc(a[i], other[i])
 
-    elements, rows = kernel(by_element), kernel(by_row)
+    elements, scalar, rows = kernel(by_element), kernel(by_scalar), kernel(by_row)
 
     def combine(a: Tensor, b: Tensor, out: Tensor) -> Launches:
         if commutes and (a.size < b.size or np.may_share_memory(b, out)):
@@ -68,6 +74,8 @@ def _combiner(ufunc: np.ufunc, *, commutes: bool = False) -> Combine:
         suits_kernels = out.dtype == np.float32 and out.size and a.shape == out.shape
         if suits_kernels and b.shape == out.shape:
             yield elements.over(out.size, ends(a, out), b.ravel())
+        elif suits_kernels and b.size == 1:
+            yield scalar.over(out.size, ends(a, out), b.ravel())
         elif suits_kernels and (width := _row_width(out.shape, b.shape)):
             operand = b.reshape(-1, width if b.shape[-1] > 1 else 1)
             yield rows.over(out.size // width, ends(a, out, (-1, width)), operand, cost=width)
@@ -80,8 +88,6 @@ def _combiner(ufunc: np.ufunc, *, commutes: bool = False) -> Combine:
 def _row_width(whole: Shape, part: Shape) -> int | None:
     """Cut `whole` into rows that each meet all of `part`, or its elements one by one in a cycle."""
     wide = [axis for axis, dim in enumerate(part) if dim != 1]
-    if not wide:
-        return math.prod(whole)
     run = slice(wide[0], wide[-1] + 1)
     if part[run] != whole[run]:
         return None
@@ -101,9 +107,13 @@ def divide_into(a: Tensor, b: Tensor, out: Tensor) -> Launches:
         yield functools.partial(_divide_integers, a, b, out)
 
 
-def _divide_integers(a: Tensor, b: Tensor, out: Tensor) -> None:
+def check_divisor(b: Tensor, out: Tensor) -> None:
     if out.size and not b.all():
         raise Error("it divides an integer by zero")
+
+
+def _divide_integers(a: Tensor, b: Tensor, out: Tensor) -> None:
+    check_divisor(b, out)
     # NumPy's division rounds down, but the remainder from `fmod` is that of truncation.
     np.floor_divide(a - np.fmod(a, b), b, out=out)
 
@@ -113,7 +123,7 @@ def scale_into(x: Tensor, factor: float, out: Tensor) -> Launches:
 
 
 def fold(combine: Combine, xs: Sequence[Tensor], out: Tensor) -> Launches:
-    """Combine tensors of one shape, from left to right."""
+    """Combine tensors that broadcast to the shape of `out`, from left to right."""
     check_same_type(*xs)
     total, result = xs[0], accumulator(out, *xs[2:])
     for x in xs[1:]:
@@ -126,7 +136,7 @@ def fold(combine: Combine, xs: Sequence[Tensor], out: Tensor) -> Launches:
 
 
 def _declare(name: str, combine: Combine, doc: str) -> Operator:
-    def apply(a: Numbers, b: Numbers, *, out: Tensor, **how: Unpack[Broadcast]) -> Launches:
+    def apply(a: Numeric, b: Numeric, *, out: Tensor, **how: Unpack[Broadcast]) -> Launches:
         yield from combine(*aligned(a, b, how), out)
 
     apply.__doc__ = doc + BROADCASTING

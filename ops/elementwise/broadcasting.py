@@ -81,6 +81,14 @@ def broadcast_spec(a: TensorSpec, b: TensorSpec, **how: Unpack[Broadcast]) -> Te
     return TensorSpec(np.broadcast_shapes(*aligned_shapes(a.shape, b.shape, how)), a.dtype)
 
 
+def common_shape(*inputs: TensorSpec) -> Shape:
+    """Give the shape to which any number of inputs broadcast, as in NumPy."""
+    try:
+        return np.broadcast_shapes(*(x.shape for x in inputs))
+    except ValueError:
+        raise Error("the shapes of its inputs do not broadcast") from None
+
+
 def unbroadcast(term: Callable[[Tensor], Launches], shape: Shape, out: Tensor) -> Launches:
     """Have `term` fill a tensor of `shape`, and sum that over the axes along which `out` is 1."""
     whole = out if out.shape == shape else allocate(shape, out.dtype)

@@ -7,6 +7,7 @@ import numpy as np
 from blobnet.db import dtypes
 from blobnet.db.dtypes import DType
 from blobnet.db.proto.blob_pb2 import TensorProto
+from blobnet.db.records.floats import is_float
 from blobnet.ops.common import copy_elements, like_input
 from blobnet.runtime import (
     BlobReference,
@@ -61,6 +62,7 @@ stop_gradient.gradient(no_gradient)
 
 
 @copy.gradient
+@copy_from_cpu_input.gradient
 def _(net: Net, dy: BlobReference) -> BlobReference:
     return net.Copy(dy)
 
@@ -71,15 +73,18 @@ def cast(
 ) -> Launches:
     """Convert `x` to the type `to`, a member of `DataType`, its name, or NumPy's name.
 
-    Floats become integers by truncation toward zero. A gradient flows only if `from_type` gives
-    the type of `x`.
+    Floats become integers by truncation toward zero. A gradient flows only between floats, and
+    needs the type of `x` as `from_type`.
     """
     if x.dtype == dtypes.STRING and out.dtype != dtypes.STRING:
         raise Error("it cannot convert strings to numbers")
     if x.dtype != dtypes.STRING and out.dtype == dtypes.STRING:
         yield functools.partial(_spell, x.ravel(), out.ravel())
-    else:
+    elif np.can_cast(x.dtype, out.dtype, "unsafe"):
         yield functools.partial(np.copyto, out, x, "unsafe")
+    else:
+        # Some of the narrowest types convert only to and from NumPy's own.
+        yield lambda: np.copyto(out, x.astype(np.float32), "unsafe")
 
 
 @cast.infer
@@ -89,12 +94,16 @@ def _(x: TensorSpec, *, to: int | str) -> TensorSpec:
 
 
 @cast.gradient
-def _(net: Net, dy: BlobReference, *, to: int | str, from_type: int | str | None) -> BlobReference:
+def _(
+    net: Net, dy: BlobReference, *, to: int | str, from_type: int | str | None
+) -> BlobReference | None:
     if from_type is None:
         raise Error(
             "its gradient needs the input's type. Give that as `from_type`, "
             "or apply StopGradient to its output"
         )
+    if not (is_float(element_type(from_type)) and is_float(element_type(to))):
+        return None
     return net.Cast(dy, to=from_type, from_type=to)
 
 

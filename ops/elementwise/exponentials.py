@@ -1,4 +1,4 @@
-"""Exponentials of one float32, for kernels to call in their loops."""
+"""Exponentials and logarithms of one float32, for kernels to call in their loops."""
 
 import math
 
@@ -22,6 +22,18 @@ _UNDERFLOW = np.float32(-87)
 # tanh(x) / x as a series in x squared, highest power first, and how far it is exact to a float32.
 _TANH_SERIES = tuple(map(np.float32, (-1382 / 155925, 62 / 2835, -17 / 315, 2 / 15, -1 / 3, 1)))
 _TANH_SERIES_REACH = np.float32(0.35)
+# 2 atanh(x) / x, likewise. It is exact to a float32 up to a third.
+_ATANH_SERIES = tuple(np.float32(2 / n) for n in range(15, 0, -2))
+_TINY = np.float32(1e-6)
+
+
+@kernel
+def polynomial(coefficients: tuple[np.float32, ...], x: np.float32) -> np.float32:
+    """The coefficients start with that of the highest power."""
+    total = coefficients[0]
+    for n in range(1, len(coefficients)):
+        total = total * x + coefficients[n]
+    return total
 
 
 @kernel
@@ -31,11 +43,19 @@ def exp_of_negative(x: np.float32) -> np.float32:
     shifted = np.float32(bounded * _LOG2_E + _ROUNDER)
     exponent = shifted - _ROUNDER
     rest = bounded - exponent * _LN2_HIGH - exponent * _LN2_LOW
-    series = _TAYLOR[0]
-    for n in range(1, len(_TAYLOR)):
-        series = series * rest + _TAYLOR[n]
+    series: np.float32 = polynomial(_TAYLOR, rest)
     power_of_two = np.int32((shifted.view(np.int32) + 127) << 23).view(np.float32)
     return ZERO if x < _UNDERFLOW else series * power_of_two
+
+
+@kernel
+def log_of_one_plus(x: np.float32) -> np.float32:
+    """Give `log(1 + x)` for `x` from 0 to 1."""
+    ratio = x / (ONE + ONE + x)
+    # The square of a tiny ratio would be subnormal, which is slow, and counts for nothing.
+    bounded = _TINY if ratio < _TINY else ratio
+    series: np.float32 = polynomial(_ATANH_SERIES, bounded * bounded)
+    return ratio * series
 
 
 @kernel
@@ -46,9 +66,7 @@ def logistic(x: np.float32) -> np.float32:
 
 @kernel
 def hyperbolic_tangent(x: np.float32) -> np.float32:
-    series = _TANH_SERIES[0]
-    for n in range(1, len(_TANH_SERIES)):
-        series = series * (x * x) + _TANH_SERIES[n]
+    series: np.float32 = polynomial(_TANH_SERIES, x * x)
     small: np.float32 = exp_of_negative(-abs(x + x))
     ratio = (small - ONE if x < 0 else ONE - small) / (ONE + small)
     # Near zero, the difference in the ratio cancels.

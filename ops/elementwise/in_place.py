@@ -1,10 +1,12 @@
 """What lets one kernel serve an operator both in place and not."""
 
+from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
 
-from blobnet.runtime import Shape, Tensor, allocate, kernel
+from blobnet.db.jit import Kernel
+from blobnet.runtime import Launch, Shape, Tensor, allocate, kernel
 
 # A kernel's input and output: `(x, y)`, or `(y,)` in place.
 Ends: TypeAlias = tuple[Tensor, ...]
@@ -18,6 +20,15 @@ def ends(x: Tensor, out: Tensor, shape: Shape = (-1,)) -> Ends:
     """
     arrays = (out,) if np.may_share_memory(x, out) else (x, out)
     return tuple(array.reshape(shape) for array in arrays)
+
+
+def mapped(
+    fast: Kernel, formula: Callable[..., Tensor], x: Tensor, out: Tensor, *args: float, cost: int
+) -> Launch:
+    """Apply a function to each element. The series in `fast` are only as exact as float32 is."""
+    if x.dtype == np.float32:
+        return fast.over(x.size, ends(x, out), *map(np.float32, args), cost=cost)
+    return lambda: np.copyto(out, formula(x, *args))
 
 
 @kernel

@@ -1,17 +1,31 @@
 """Comparisons, logic, and choosing elements by a condition."""
 
 import functools
-from typing import Annotated, TypeAlias, Unpack
+from collections.abc import Sequence
+from typing import Unpack
 
 import numpy as np
 
 from blobnet.ops.common import check_same_type, same_shapes
-from blobnet.ops.elementwise.broadcasting import BROADCASTING, Broadcast, aligned, broadcast_spec
-from blobnet.runtime import Bools, Elements, Error, Launches, Tensor, TensorSpec, operator
-
-Comparable: TypeAlias = Annotated[
-    Tensor, Elements(np.float32, np.float64, np.int32, np.int64, np.bool_)
-]
+from blobnet.ops.elementwise.broadcasting import (
+    BROADCASTING,
+    Broadcast,
+    aligned,
+    broadcast_spec,
+    common_shape,
+)
+from blobnet.ops.elementwise.elements import Comparable
+from blobnet.runtime import (
+    BlobReference,
+    Bools,
+    Error,
+    Launches,
+    Net,
+    Tensor,
+    TensorSpec,
+    no_gradient,
+    operator,
+)
 
 
 def _verdicts(a: TensorSpec, b: TensorSpec, **how: Unpack[Broadcast]) -> TensorSpec:
@@ -23,7 +37,9 @@ def _declare_comparison(name: str, ufunc: np.ufunc, symbol: str) -> None:
         yield functools.partial(ufunc, *aligned(a, b, how), out)
 
     compare.__doc__ = f"Give `a {symbol} b`, as bools.{BROADCASTING}"
-    operator(name)(compare).infer(_verdicts)
+    declared = operator(name)(compare)
+    declared.infer(_verdicts)
+    declared.gradient(no_gradient)
 
 
 def _declare_connective(name: str, ufunc: np.ufunc) -> None:
@@ -31,7 +47,9 @@ def _declare_connective(name: str, ufunc: np.ufunc) -> None:
         yield functools.partial(ufunc, *aligned(a, b, how), out)
 
     connect.__doc__ = f"Give `a {name.lower()} b`, element by element.{BROADCASTING}"
-    operator(name, in_place=True)(connect).infer(_verdicts)
+    declared = operator(name, in_place=True)(connect)
+    declared.infer(_verdicts)
+    declared.gradient(no_gradient)
 
 
 _declare_comparison("EQ", np.equal, "==")
@@ -55,17 +73,21 @@ def _(x: TensorSpec) -> TensorSpec:
     return TensorSpec(x.shape, np.bool_)
 
 
+logical_not.gradient(no_gradient)
+
+
 @operator("Where")
 def where(
     condition: Bools, a: Tensor, b: Tensor, *, broadcast_on_rows: bool = False, out: Tensor
 ) -> Launches:
-    """Take `a` where `condition` holds, and `b` elsewhere. All three have one shape.
+    """Take `a` where `condition` holds, and `b` elsewhere. All three broadcast as in NumPy.
 
     With `broadcast_on_rows`, `condition` is a vector instead, which chooses whole rows.
     """
     check_same_type(a, b)
-    chosen = condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim))
-    yield lambda: np.copyto(out, np.where(chosen, a, b))
+    if broadcast_on_rows:
+        condition = condition.reshape(condition.shape + (1,) * (a.ndim - 1))
+    yield lambda: np.copyto(out, np.where(condition, a, b))
 
 
 @where.infer
@@ -73,7 +95,17 @@ def _(
     condition: TensorSpec, a: TensorSpec, b: TensorSpec, *, broadcast_on_rows: bool
 ) -> TensorSpec:
     if not broadcast_on_rows:
-        return same_shapes(a, b, condition)
+        return TensorSpec(common_shape(condition, a, b), a.dtype)
     if condition.ndim != 1 or condition.shape != a.shape[:1]:
         raise Error("with `broadcast_on_rows`, it needs a vector with one condition for each row")
     return same_shapes(a, b)
+
+
+@where.gradient
+def _(
+    net: Net, dy: BlobReference, *, inputs: Sequence[BlobReference], broadcast_on_rows: bool
+) -> list[BlobReference | None]:
+    (condition, a, b), zeros = inputs, net.ZerosLike(dy)
+    da = net.Where([condition, dy, zeros], broadcast_on_rows=broadcast_on_rows)
+    db = net.Where([condition, zeros, dy], broadcast_on_rows=broadcast_on_rows)
+    return [None, net.ExpandGradient([da, a]), net.ExpandGradient([db, b])]

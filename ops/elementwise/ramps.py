@@ -4,9 +4,9 @@ import numpy as np
 
 from blobnet.ops.common import ONE, ZERO, like_input
 from blobnet.ops.elementwise.in_place import Ends, ends, span
-from blobnet.runtime import Floats, Launches, Numbers, Tensor, kernel, operator
+from blobnet.runtime import BlobReference, Launches, Net, Numbers, Reals, Tensor, kernel, operator
 
-_SIXTH, _HALF = np.float32(1 / 6), np.float32(0.5)
+_HALF = np.float32(0.5)
 
 
 @operator("Affine", in_place=True)
@@ -15,16 +15,33 @@ def affine(x: Numbers, *, scale: float = 1.0, shift: float = 0.0, out: Tensor) -
     yield _affine.over(x.size, ends(x, out), x.dtype.type(scale), x.dtype.type(shift))
 
 
+@affine.gradient
+def _(net: Net, dy: BlobReference, *, scale: float) -> BlobReference:
+    return net.Scale(dy, scale=scale)
+
+
 @operator("HardSigmoid", in_place=True)
-def hard_sigmoid(x: Floats, *, alpha: float = 0.2, beta: float = 0.5, out: Tensor) -> Launches:
+def hard_sigmoid(x: Reals, *, alpha: float = 0.2, beta: float = 0.5, out: Tensor) -> Launches:
     """Give `alpha * x + beta`, clipped to between 0 and 1."""
     yield _hard_sigmoid.over(x.size, ends(x, out), np.float32(alpha), np.float32(beta))
 
 
+@hard_sigmoid.gradient
+def _(net: Net, dy: BlobReference, *, out: BlobReference, alpha: float) -> BlobReference:
+    return net.Scale(net.ClipGradient([out, dy], min=0.0, max=1.0), scale=alpha)
+
+
 @operator("HardSwish", in_place=True)
-def hard_swish(x: Floats, *, out: Tensor) -> Launches:
+def hard_swish(x: Reals, *, out: Tensor) -> Launches:
     """Give `x * clip(x + 3, 0, 6) / 6`."""
-    yield _hard_swish.over(x.size, ends(x, out))
+    yield _hard_swish.over(x.size, ends(x, out), x.dtype.type(1 / 6))
+
+
+@hard_swish.gradient
+def _(net: Net, dy: BlobReference, *, x: BlobReference) -> BlobReference:
+    gate = net.HardSigmoid(x, alpha=1 / 6, beta=0.5)
+    through_gate = net.ClipGradient([x, net.Scale(x, scale=1 / 6)], min=-3.0, max=3.0)
+    return net.Mul([dy, net.Add([gate, through_gate])])
 
 
 for _op in (affine, hard_sigmoid, hard_swish):
@@ -52,7 +69,7 @@ def _hard_sigmoid(start: int, stop: int, xy: Ends, alpha: np.float32, beta: np.f
 
 
 @kernel
-def _hard_swish(start: int, stop: int, xy: Ends) -> None:
+def _hard_swish(start: int, stop: int, xy: Ends, sixth: float) -> None:
     x, y = span(xy, start, stop)
     for i in range(len(y)):
-        y[i] = x[i] * _clipped(x[i] * _SIXTH + _HALF)
+        y[i] = x[i] * _clipped(x[i] * sixth + _HALF)

@@ -30,8 +30,9 @@ def test_where_chooses_elements_of_any_type():
 def test_where_chooses_whole_rows_only_when_asked():
     inputs = {"condition": np.bool_([1, 0]), "a": np.ones((2, 2)), "b": np.zeros((2, 2))}
     assert run("Where", inputs, broadcast_on_rows=True).tolist() == [[1, 1], [0, 0]]
-    with pytest.raises(blobnet.Error, match="same shape"):
-        run("Where", inputs)
+    assert run("Where", inputs).tolist() == [[1, 0], [1, 0]]
+    with pytest.raises(blobnet.Error, match="do not broadcast"):
+        run("Where", inputs | {"condition": np.bool_([1, 0, 1])})
 
 
 def test_comparing_different_types_is_refused():

@@ -20,6 +20,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 FLOATS = (np.dtype(np.float32),)
 REALS = (*FLOATS, np.dtype(np.float64))
 NUMBERS = (*REALS, np.dtype(np.int32), np.dtype(np.int64))
+NUMERIC = (*NUMBERS, *(np.dtype(code) for code in ("i1", "i2", "u1", "u2", "u4", "u8")))
 
 
 @dataclasses.dataclass(frozen=True)
