@@ -42,3 +42,5 @@ class Model:
     sequences: dict[str, Sequences] = dataclasses.field(default_factory=dict)
     # An optimized model owes only its outputs, so its other values may share memory.
     is_optimized: bool = False
+    # Whether the sizes that its inputs declare must be kept to. Otherwise they are only hints.
+    has_binding_sizes: bool = False

@@ -1,4 +1,4 @@
-"""Caffe2's and Paddle's models: their parameters, inputs and outputs."""
+"""ONNX's, Caffe2's and Paddle's models: their parameters, inputs and outputs."""
 
 import contextlib
 import functools
@@ -31,6 +31,8 @@ def read(path: Path, held: contextlib.ExitStack, *, for_listing: bool = False) -
 def _as_declared(path: Path, whole: Callable[[], Inventory]) -> Inventory | None:
     """A Paddle program tells its parameters' types and shapes, so their files need not be read."""
     model, _ = sources.find(_model_for(path), params={})
+    if model.is_onnx:
+        return inventory_of(model, None, str(path))
     if not (isinstance(model.content, bytes) and (program := programs.as_program(model.content))):
         return None
 
@@ -62,6 +64,10 @@ def inventory_of(model: Part, params: Part | None, location: str) -> Inventory:
     if payloads.is_megengine_graph(data):
         return Inventory(location, "megengine graph", {}, facts={"graph_bytes": len(data)})
     is_ours = payloads.is_ours(data)
+    if onnx := sources.as_onnx(model):
+        inventory = onnx.inventory(location)
+        inventory.has_checksums = is_ours
+        return inventory
     if not is_ours and (program := programs.as_program(data)):
         return _paddle_inventory(program, model, params, location)
     if params is None and not is_ours:

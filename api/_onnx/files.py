@@ -12,6 +12,19 @@ from blobnet import _files
 from blobnet.db import dtypes
 from blobnet.db.dtypes import DType, Tensor
 from blobnet.db.errors import CorruptDBError, Error
+from blobnet.db.foreign import refusals
+from blobnet.db.foreign.specimen import Specimen
+
+# The bits of the elements that a file packs more tightly than an array does.
+_PACKED = {
+    "int2": 2,
+    "uint2": 2,
+    "int4": 4,
+    "uint4": 4,
+    "float4_e2m1fn": 4,
+    "float6_e2m3fn": 6,
+    "float6_e3m2fn": 6,
+}
 
 
 class ExternalDataError(Error):
@@ -43,37 +56,57 @@ def dtype_of(code: int) -> DType:
     return dtype
 
 
+def type_name(code: int) -> str:
+    """Name an element type as NumPy does, even if no blob can hold it."""
+    if code not in onnx.helper.get_all_tensor_dtypes():
+        return "unknown"
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
+    return "string" if dtype == dtypes.STRING else str(dtype.name)
+
+
 class Tensors:
     """Turns a model's tensors into arrays. Without its `path`, all must be in the model itself."""
 
     def __init__(self, source: str, path: Path | None) -> None:
         self._source, self._path = source, path
 
+    def shape_of(self, tensor: onnx.TensorProto) -> tuple[int, ...]:
+        if min(tensor.dims, default=0) < 0:
+            raise invalid(self._source, f"tensor {tensor.name!r:.80} has a negative size")
+        return tuple(tensor.dims)
+
+    def size_of(self, tensor: onnx.TensorProto) -> int:
+        """Give the bytes of its array. The file has fewer if it packs several elements in one."""
+        return math.prod(self.shape_of(tensor)) * dtype_of(tensor.data_type).itemsize
+
     def read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Tensor:
         if isinstance(tensor, onnx.SparseTensorProto):
             raise Error("sparse tensors are not supported")
-        dtype = dtype_of(tensor.data_type)
+        dtype, shape = dtype_of(tensor.data_type), self.shape_of(tensor)
         try:
-            if min(tensor.dims, default=0) < 0:
-                raise ValueError("a size is negative")
             if tensor.data_location == tensor.EXTERNAL:
-                data = self._external(tensor, math.prod(tensor.dims) * dtype.itemsize)
+                data = self._external(tensor)
+                # Protobuf would copy the bytes twice, and cannot hold 2 GiB of them.
+                if dtype.name not in _PACKED:
+                    return data.view(dtype).reshape(shape)
                 tensor = onnx.TensorProto(
-                    dims=tensor.dims, data_type=tensor.data_type, raw_data=data
+                    dims=shape, data_type=tensor.data_type, raw_data=data.tobytes()
                 )
             return np.array(onnx.numpy_helper.to_array(tensor), dtype, order="C")
         except (ValueError, OverflowError) as error:
             cause = f"tensor {tensor.name!r:.80} does not hold what it says ({error})"
             raise invalid(self._source, cause) from None
 
-    def _external(self, tensor: onnx.TensorProto, most: int) -> bytes:
+    def _external(self, tensor: onnx.TensorProto) -> Tensor:
         facts = {entry.key: entry.value for entry in tensor.external_data}
-        offset, length = int(facts.get("offset", 0)), int(facts.get("length", most))
+        bits = _PACKED.get(type_name(tensor.data_type), 8)
+        offset = int(facts.get("offset", 0))
+        length = int(facts.get("length", 0)) or (self.size_of(tensor) * bits + 7) // 8
         try:
-            with _files.opened(path := self._beside(facts.get("location", ""))) as file:
+            with _files.opened(path := self._beside(str(facts.get("location", "")))) as file:
                 if 0 <= offset <= offset + length <= file.seek(0, os.SEEK_END):
                     file.seek(offset)
-                    return file.read(length)
+                    return np.fromfile(file, np.uint8, length)
         except Error as error:
             raise ExternalDataError(str(error)) from None
         raise invalid(self._source, f"{path} is cut short, or is not this model's data")
@@ -84,12 +117,21 @@ class Tensors:
                 f"Cannot load {self._source}: its weights are in another file, {name!r:.200}. "
                 "Load the model by its path, with that file beside it."
             )
-        path = _files.inside(self._path.parent, name)
+        # Under a relative folder, a name that starts with "~" would be taken for a home.
+        folder = self._path.parent.absolute()
+        real = Path(os.path.realpath(path := _files.inside(folder, name)))
         # Hugging Face's cache links a model and its data alike into one other folder.
-        homes = self._path.parent.resolve(), self._path.resolve().parent
-        if not any(map(path.resolve().is_relative_to, homes)):
+        if not (
+            real.is_relative_to(folder.resolve()) or real.parent == self._path.resolve().parent
+        ):
             raise Error(
-                f"Cannot load {self._source}: {path} is a link that leads outside the model's "
-                "folder. Copy the file there."
+                f"Cannot load {self._source}: {name!r:.200} is a link that leads outside the "
+                "model's folder. Copy the file there."
+            )
+        if not os.path.exists(path):
+            refusals.refuse_stand_ins(Specimen(str(path)))
+            raise Error(
+                f"Cannot load {self._source}: its weights are in another file, {name!r:.200}, "
+                "which is missing. Download or copy that into the model's folder."
             )
         return path

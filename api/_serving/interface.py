@@ -28,11 +28,12 @@ class Feeds:
 
 
 class Interface:
-    """A model's own sizes are hints. Those of a pack's info are checked, but for the batch."""
+    """The sizes in a pack's info are checked, but for the batch. A model's own may be hints."""
 
     def __init__(self, model: Model, io: Ports, *, loddable: bool, batch_size: int | None) -> None:
         self._source, self._loddable = model.source, loddable
         self._sequences = model.sequences
+        self._binding = {port.name: port.shape for port in model.inputs if model.has_binding_sizes}
         read = set(dataflow.read_before_written(model.net.op))
         self._needed = {cut for cut in model.sequences.values() if cut.lengths in read}
         self._inputs = self._by_name(io.inputs, [port.name for port in model.inputs], "input")
@@ -79,11 +80,37 @@ class Interface:
         specs = {}
         for name, dtype, shape in self.ports:
             if shape and batch_size is not None:
-                shape = (batch_size, *shape[1:])
+                fixed = self._binding.get(name) or (None,)
+                shape = (fixed[0] or batch_size, *shape[1:])
             if shape is None or None in shape or self._needed:
                 return None
             specs[name] = TensorSpec(cast(Shape, shape), np.float32 if dtype is None else dtype)
         return specs
+
+    def in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        """Put the inputs that are given by name, in a lone mapping or apart, in their places."""
+        if len(inputs) == 1 and isinstance(inputs[0], Mapping):
+            mapping, inputs = inputs[0], ()
+        elif named:
+            mapping = {}
+        else:
+            return inputs
+        names = [port.name for port in self.ports]
+        if len(inputs) > len(names):
+            return inputs
+        given = dict(zip(names, inputs, strict=False))
+        for name, value in (*mapping.items(), *named.items()):
+            if name not in names:
+                raise Error(
+                    f"{self._source} has no input {name!r:.80}; it takes "
+                    f"{listed(names) or 'none'}.{did_you_mean(str(name), names)}"
+                )
+            if name in given:
+                raise Error(f"The input {name!r} of {self._source} is given twice. Leave one out.")
+            given[name] = value
+        if absent := [name for name in names if name not in given]:
+            raise Error(f"{self._source} needs the input {listed(absent)} too.")
+        return [given[name] for name in names]
 
     def take(self, inputs: Sequence[Any], dims: Sequence[Any] | None) -> Feeds:
         names = [port.name for port in self.ports]
@@ -133,6 +160,11 @@ class Interface:
         is_checked = name in self._inputs and self._inputs[name].shape is not None
         if shape and not _fits(array.shape, shape if is_checked else (None,) * len(shape)):
             raise Error(f"{found}, and must have the shape {_shown(shape)}.")
+        if (fixed := self._binding.get(name)) and not _fits(array.shape, fixed, batch_too=True):
+            raise Error(
+                f"{found}, and must have the shape {_shown(fixed)}. "
+                "For other sizes, export the model with those axes free."
+            )
         return array
 
     def explain(self, error: Error, feeds: Feeds) -> Error:

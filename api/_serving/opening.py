@@ -25,11 +25,7 @@ def open_model(
     device: str | None,
     key: bytes | None,
 ) -> tuple[Model, Settings]:
-    chosen = _WITHOUT_INFO
-    if isinstance(model.content, bytes) and model.content.startswith(container.MAGIC):
-        pack = reading.open_pack(model.content, model.name, key)
-        model = Part(model.name, pack.payload)
-        chosen = _WITHOUT_INFO if pack.info is None else settings.parse(pack.info, model.name)
+    model, chosen = unpacked(model, key)
     reasons = chosen.refusals(device)
     if isinstance(model.content, bytes) and payloads.is_megengine_graph(model.content):
         reasons.append(sources.MEGENGINE_REFUSAL)
@@ -40,6 +36,14 @@ def open_model(
         quantification = True
     opened = sources.open_model(model, params, quantification, device)
     return _optimized(opened, chosen.options, optimize), chosen
+
+
+def unpacked(model: Part, key: bytes | None) -> tuple[Part, Settings]:
+    if not (isinstance(model.content, bytes) and model.content.startswith(container.MAGIC)):
+        return model, _WITHOUT_INFO
+    pack = reading.open_pack(model.content, model.name, key)
+    chosen = _WITHOUT_INFO if pack.info is None else settings.parse(pack.info, model.name)
+    return Part(model.name, pack.payload), chosen
 
 
 def _passes_for(options: Options) -> list[Pass]:

@@ -67,4 +67,4 @@ def _payload(model: Part, params: Part | None) -> bytes:
         if params is not None:
             raise Error(f"{model.name} holds its own parameters. Leave out {params.name}.")
         return model.content
-    return sources.as_payload(model, params, sources.open_model(model, params, None))
+    return sources.as_payload(model, params)

@@ -3,7 +3,7 @@
 import contextlib
 import numbers
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -45,13 +45,14 @@ class Predictor:
         device: str | None = None,
         key: bytes | None = None,
     ) -> Self:
-        """Load a Paddle model, a Caffe2 net with its init net or db, an exported db, or a pack.
+        """Load an ONNX or Paddle model, a Caffe2 net and its parameters, an exported db or a pack.
 
         What is given here wins over a pack's info.
 
         Args:
             model: A folder, a file, or a net.
-            params: Paddle's combined parameters, an init net, a db, or a mapping of blobs.
+            params: Paddle's combined parameters, an init net, a db, or a mapping of blobs. With
+                ONNX, a checkpoint or a mapping of weights that replace the model's own.
             optimize: Whether to run the passes; by default they are run.
             quantification: Whether the parameters are paddle-mobile's 8-bit ones. By default their
                 sizes tell.
@@ -164,12 +165,15 @@ class Predictor:
         """Free the parameters and the buffers. Results that were handed out stay valid."""
         self._loaded = self._shown = None
 
-    def predict(self, *inputs: Any, dims: Sequence[Any] | None = None) -> list[Any]:
+    def predict(
+        self, /, *inputs: Any, dims: Sequence[Any] | None = None, **named: Any
+    ) -> list[Any]:
         """Give the outputs, as new arrays. Several threads may call this at once.
 
+        The inputs are given in order, as keywords, or as one mapping from their names.
         With `dims`, the inputs are flat values, and it is their shape or a list of their shapes.
         """
-        sessions, feeds = self._sessions, self._take(inputs, dims)
+        sessions, feeds = self._sessions, self._take(inputs, named, dims)
         with sessions.borrow(feeds.shapes) as session, self._limited():
             session.feed(feeds)
             try:
@@ -187,8 +191,10 @@ class Predictor:
                 self._interface.give(name, session.workspace[name], feeds) for name in self.outputs
             ]
 
-    def _take(self, inputs: Sequence[Any], dims: Sequence[Any] | None) -> Feeds:
-        feeds = self._interface.take(inputs, dims)
+    def _take(
+        self, inputs: Sequence[Any], named: Mapping[str, Any], dims: Sequence[Any] | None
+    ) -> Feeds:
+        feeds = self._interface.take(self._interface.in_order(inputs, named), dims)
         if self._has_one_shape and self._shapes not in (None, feeds.shapes):
             raise Error(
                 f"{self._source} is packed with const_shape, for inputs of the shapes "
@@ -198,9 +204,9 @@ class Predictor:
 
     # Running part of the program
 
-    def feed(self, *inputs: Any, dims: Sequence[Any] | None = None) -> None:
+    def feed(self, /, *inputs: Any, dims: Sequence[Any] | None = None, **named: Any) -> None:
         """Set the inputs for `run_range`, and leave every other value as it is."""
-        feeds, session = self._take(inputs, dims), self._with_every_value()
+        feeds, session = self._take(inputs, named, dims), self._with_every_value()
         with session.lock:
             session.feed(feeds)
 

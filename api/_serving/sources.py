@@ -1,10 +1,11 @@
 """Finds a model's files, and tells their format from what they hold."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from blobnet import _files
 from blobnet._models import Model
@@ -14,10 +15,10 @@ from blobnet._paddle.proto.paddle_pb2 import ProgramDesc
 from blobnet._paddle.translation import translate
 from blobnet._serving import caffe2_models
 from blobnet.db import drivers, locations
-from blobnet.db.access import loading
+from blobnet.db.access import loading, opening
 from blobnet.db.drivers import minidb
 from blobnet.db.errors import CorruptDBError, Error, listed
-from blobnet.db.foreign import table
+from blobnet.db.foreign import refusals, table
 from blobnet.db.foreign.specimen import Specimen
 from blobnet.db.records import single
 from blobnet.db.records.reading import Load
@@ -26,6 +27,9 @@ from blobnet.runtime.building.definitions import without_source_lines
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.workspace import Workspace
+
+if TYPE_CHECKING:
+    from blobnet._serving.onnx_models import OnnxFile
 
 ModelSource: TypeAlias = str | os.PathLike[str] | Net | NetDef
 ParametersSource: TypeAlias = ModelSource | Mapping[str, Any] | None
@@ -57,6 +61,14 @@ class Part:
         _files.refuse_other_formats(Specimen.of_bytes(data, name), *_SERVED)
         return cls(name, data)
 
+    @property
+    def is_onnx(self) -> bool:
+        """A file's name counts only if damage has left nothing else to tell it by."""
+        if not isinstance(self.content, bytes) or payloads.is_ours(self.content):
+            return False
+        specimen = Specimen.of_bytes(self.content, self.name)
+        return (table.by_content(specimen) or table.by_name(specimen)) is table.ONNX
+
 
 def find(model: ModelSource, params: ParametersSource) -> tuple[Part, Part | None]:
     if isinstance(model, str | os.PathLike) and not drivers.recognize(locations.checked(model)):
@@ -65,11 +77,23 @@ def find(model: ModelSource, params: ParametersSource) -> tuple[Part, Part | Non
             _model_in(path) if os.path.isdir(path) else _with_suffix(path)
         )
     found = _part(model, "the given net")
+    if found.is_onnx:
+        return found, None if params is None else _tuned_weights(params)
     if params is None and found.path is not None and found.path.name not in _PARAMETER_NAMES:
         is_conventional = found.path.name in table.MODEL_FILES
         nearby = [found.path.with_name(name) for name in _PARAMETER_NAMES if is_conventional]
         params = next(filter(os.path.isfile, [found.path.with_suffix(".pdiparams"), *nearby]), None)
     return found, None if params is None else _part(params, "the given parameters")
+
+
+def _tuned_weights(given: ModelSource | Mapping[str, Any]) -> Part:
+    """ONNX's users keep weights in any format, and in runs."""
+    if not isinstance(given, str | os.PathLike):
+        return _part(given, "the given parameters")
+    with contextlib.ExitStack() as held:
+        inventory = opening.open_any(location := locations.checked(given), held)
+        tensors = {name for name, item in inventory.named().items() if item.dtype is not None}
+        return Part(location, inventory.load(tensors.__contains__).blobs)
 
 
 def _with_suffix(path: Path) -> Path:
@@ -80,7 +104,7 @@ def _with_suffix(path: Path) -> Path:
 
 def _model_in(folder: Path) -> Path:
     """A JSON file counts last, and only where it is not some other library's settings."""
-    for pattern in (*table.MODEL_FILES, "*.json"):
+    for pattern in (*table.MODEL_FILES, *table.ONNX_FILES, "*.json"):
         if pattern == "*.json":
             _files.refuse_other_formats(Specimen(str(folder)), *_SERVED, table.PADDLE_3)
         found = [
@@ -89,12 +113,12 @@ def _model_in(folder: Path) -> Path:
             if not (path.name.startswith(".") or path.is_dir())
         ]
         if len(found) > 1:
-            raise Error(f"{folder} holds {listed(path.name for path in found)}. Name one of them.")
+            names = (str(path.relative_to(folder)) for path in found)
+            raise Error(f"{folder} holds {listed(names)}. Name one of them.")
         if found:
             return found[0]
-    raise Error(
-        f"Cannot load {folder}: it holds none of {listed(table.MODEL_FILES)}. Name the file."
-    )
+    usual = listed((*table.MODEL_FILES, "*.onnx"))
+    raise Error(f"Cannot load {folder}: it holds none of {usual}. Name the file.")
 
 
 def _part(given: object, name: str) -> Part:
@@ -118,6 +142,9 @@ def _part(given: object, name: str) -> Part:
     with drivers.explaining("read", str(path)):
         if table.by_content(specimen := Specimen(str(path))) is table.PADDLE_PICKLE:
             return Part(str(path), pickles.read(path), path)
+        is_named_onnx = table.by_name(specimen) is table.ONNX
+        if is_named_onnx and table.by_content(specimen) is table.TEXT:
+            raise refusals.refusal(str(path), table.TEXT)
         _files.refuse_other_formats(specimen, *_SERVED)
     return Part(str(path), _files.read(path), path)
 
@@ -127,12 +154,9 @@ def open_model(
 ) -> Model:
     """A net that asks for a GPU is refused, unless `device` is "CPU"."""
     model, params = _unwrapped(model, params)
-    if isinstance(model.content, bytes) and table.ONNX.matches(
-        Specimen.of_bytes(model.content, "")
-    ):
-        from blobnet._onnx import files, translation
-
-        return translation.translate(files.parse(model.content, model.name), model.name, model.path)
+    if onnx := as_onnx(model, params):
+        _refuse_quantification(model, quantification)
+        return onnx.translated()
     if program := _as_program(model):
         made = translate(program, model.name)
         if params is not None and isinstance(params.content, Mapping):
@@ -142,11 +166,7 @@ def open_model(
             made.parameters = parameters.read(_layout(program, model, params), quantification)
         return made
     first, second = _as_caffe2(model), None if params is None else _as_caffe2(params)
-    if quantification:
-        raise Error(
-            f"Cannot load {model.name} with 8-bit parameters: only Paddle's models have them. "
-            "Leave out `quantification`, and a pack's `has_compression`."
-        )
+    _refuse_quantification(model, quantification)
     if isinstance(first, Mapping):
         first, second = (second, first) if isinstance(second, NetDef) else (first, None)
     if isinstance(first, Mapping):
@@ -161,9 +181,37 @@ def open_model(
     return caffe2_models.from_blobs(first, second or {}, source, device)
 
 
-def as_payload(model: Part, params: Part | None, opened: Model) -> bytes:
-    """Give the two buffers that `open_model` turns into `opened`, joined."""
+def _refuse_quantification(model: Part, quantification: bool | None) -> None:
+    if quantification:
+        raise Error(
+            f"Cannot load {model.name} with 8-bit parameters: only Paddle's models have them. "
+            "Leave out `quantification`, and a pack's `has_compression`."
+        )
+
+
+def as_onnx(model: Part, params: Part | None = None) -> "OnnxFile | None":
+    """Parse the model if it is ONNX's, or is a pack's payload that holds one."""
     model, params = _unwrapped(model, params)
+    if not (isinstance(model.content, bytes) and model.is_onnx):
+        return None
+    from blobnet._serving.onnx_models import OnnxFile
+
+    file = OnnxFile(model.content, model.name, model.path)
+    if params is not None:
+        if isinstance(blobs := _as_caffe2(params), NetDef):
+            raise Error(f"Cannot load {model.name} with {params.name}, a net. Give its weights.")
+        file.take_weights(blobs, params.name)
+    return file
+
+
+def as_payload(model: Part, params: Part | None) -> bytes:
+    """Give two buffers that `open_model` takes as it does these parts, joined."""
+    model, params = _unwrapped(model, params)
+    if onnx := as_onnx(model, params):
+        # What could not be loaded from the pack is refused now.
+        onnx.translated()
+        return payloads.join(onnx.self_contained(), b"")
+    opened = open_model(model, params, None)
     if program := _as_program(model):
         # The files as they are: 8-bit parameters stay small, and operators keep their places.
         assert isinstance(model.content, bytes)

@@ -35,6 +35,8 @@ _TORCH_FILES = r".*\.pth?"
 _COMBINED_PARAMETERS = r".*\.pdiparams|(__)?params(__)?"
 # What a model's main file is called in its folder, the likeliest first.
 MODEL_FILES = ("__model__", "model", "predict_net.pb", "predict_net.pbtxt", "*.pdmodel")
+# ONNX's models are often exported into a folder that is something else too, so they count last.
+ONNX_FILES = ("model.onnx", "*.onnx", "onnx/model.onnx", "onnx/*.onnx")
 
 _LOAD = "Read it with blobnet.load, or make a db of it with `blobnet convert {} OUT.minidb`."
 _SERVE = "Run it with blobnet.Predictor.load, or take its tensors with `blobnet convert`."
@@ -168,6 +170,7 @@ ONNX = Format(
     _SERVE,
     (File(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]"),),
     r".*\.onnx",
+    "models",
 )
 PADDLE_TENSORS = Format(
     "a tensor of Paddle's, or a folder of them",
@@ -269,6 +272,11 @@ FORMATS = (
     ),
     Format("a GGUF model", _by_way_of("gguf.GGUFReader"), (File(rb"GGUF[\0-\x1f]"),)),
     ONNX,
+    Format(
+        "a model in ONNX Runtime's own format",
+        "Give the .onnx file that it was made from.",
+        (File(rb".{4}ORTM"),),
+    ),
     Format(
         "a TorchScript or torch.export program",
         "Load it with PyTorch, and pass its state_dict to blobnet.save.",

@@ -34,6 +34,9 @@ class Graph:
     def add_operator(self, position: int, op: OperatorDef) -> str:
         return self.add(_OPERATOR, f"{op.name}{'/' * bool(op.name)}{op.type} (op#{position})")
 
+    def add_blob(self, name: str, about: object = None) -> str:
+        return self.add(_BLOB, name, *([] if about is None else [about]))
+
     def as_dot(self) -> str:
         lines = [
             f"digraph net {{\n  graph [label={quoted(self.title)}, labelloc=t];",
@@ -84,7 +87,7 @@ def operators_and_blobs(
     latest: dict[str, str] = {}
 
     def add_blob(name: str) -> str:
-        latest[name] = graph.add(_BLOB, name, *([known[name]] if name in known else []))
+        latest[name] = graph.add_blob(name, known.get(name))
         return latest[name]
 
     for position, op in enumerate(ops):

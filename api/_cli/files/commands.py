@@ -15,6 +15,7 @@ from blobnet._cli.options import (
     option,
     the_output,
 )
+from blobnet.db.errors import Error
 
 _ANYTHING = "A db or its URL, a run, a model or its folder, a pack, or a file of tensors."
 
@@ -110,7 +111,9 @@ def convert(
     source: Annotated[str, argument("IN", _ANYTHING)],
     out: Annotated[
         str | None,
-        argument("OUT", "Ends in .minidb, .lmdb, .leveldb, .shards, .safetensors, .npz or .npy."),
+        argument(
+            "OUT", "Ends in .minidb, .lmdb, .leveldb, .shards, .safetensors, .npz, .npy or .lite."
+        ),
     ] = None,
     output: Output = None,
     to: Annotated[
@@ -132,7 +135,7 @@ def convert(
     force: Force = False,
     as_json: AsJSON = False,
 ) -> None:
-    """Convert tensors to a db, safetensors or npz.
+    """Convert tensors to a db, safetensors or npz, or a model to a pack.
 
     No value is changed, and OUT appears whole or not at all. A db keeps nesting, scalars and a
     step's notes; the other formats warn of what they lose. A run means its newest step.
@@ -140,9 +143,21 @@ def convert(
 
     \b
       blobnet convert model.pt model.minidb
+      blobnet convert model.onnx model.lite
       blobnet convert runs/a out/model.safetensors --only model
     """
     from blobnet._cli.files import converting
 
-    target = converting.Target.at(the_output(out, output), to, force, compress, max_shard_size)
+    location = the_output(out, output)
+    if (to or converting.suffix_of(location)) in ("lite", "pack"):
+        from blobnet._cli.nets import packs
+
+        if compress or partial or only or max_shard_size:
+            raise Error(
+                f"Cannot write {location}: a pack holds a whole model. "
+                "Leave out --compress, --partial, --only and --max-shard-size."
+            )
+        packs.pack(source, location, None, None, force=force, as_json=as_json)
+        return
+    target = converting.Target.at(location, to, force, compress, max_shard_size)
     converting.convert(source, target, entry=only, partial=partial, as_json=as_json)

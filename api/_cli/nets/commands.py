@@ -17,7 +17,9 @@ from blobnet._cli.options import (
 
 Model = Annotated[
     str,
-    argument("MODEL", "A Paddle or Caffe2 model's folder or file, an exported db, or a pack."),
+    argument(
+        "MODEL", "An ONNX, Paddle or Caffe2 model's file or folder, an exported db, or a pack."
+    ),
 ]
 _PARAMS = "Paddle's file, an init net, a db, a run or an npz. Default: beside the model."
 Params = Annotated[str | None, option("--params --init", "FILE", _PARAMS)]
@@ -136,6 +138,7 @@ def predict(
 
     \b
       blobnet predict model.lite image.npy
+      blobnet predict model.onnx input_ids=ids.npy attention_mask=mask.npy --params runs/a
       blobnet predict predict_net.pb data=x.npy --params init_net.pb -o y.npz
     """
     from blobnet._cli.nets import predicting, results

@@ -1,10 +1,9 @@
 """`draw`: finds the operators, and all that is known of their inputs."""
 
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from blobnet._cli import terminal, words
 from blobnet._cli.nets import feeding
@@ -16,6 +15,7 @@ from blobnet.db import dtypes
 from blobnet.db.drivers import explaining
 from blobnet.db.drivers.staging import write_atomically
 from blobnet.db.errors import Error, did_you_mean, warn
+from blobnet.db.foreign import table
 from blobnet.db.foreign.specimen import Specimen
 from blobnet.db.notebook import counted
 from blobnet.runtime import messages
@@ -24,12 +24,21 @@ from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.showing import drawing
 from blobnet.runtime.types import TensorSpec
 
+if TYPE_CHECKING:
+    from blobnet._serving.onnx_models import OnnxFile
+
 
 class _Subject(NamedTuple):
     title: str
     ops: Sequence[OperatorDef]
     parameters: dict[str, TensorSpec]
     declared: dict[str, Port]
+
+
+class _Drawn(NamedTuple):
+    graph: drawing.Graph
+    operators: int
+    problems: list[str]
 
 
 def draw(
@@ -47,21 +56,40 @@ def draw(
     if output is not None:
         svg = _is_svg(output, svg)
         refuse_existing(output, force)
-    subject = _open(path, params)
-    known = subject.parameters | _declared_specs(subject)
-    init_net = NetDef() if init is None else feeding.read_net(init)
-    known = inference.infer([init_net], known)
+    subject, fed = _open(path, params), dict[str, TensorSpec]()
     for feed in feeds:
-        known |= inference.specs_of(feeding.read_feed(feed))
-    inputs = dataflow.read_before_written(subject.ops)
-    known |= dict(_shape(text, inputs, subject) for text in shapes)
-
-    graph = drawing.operators_and_blobs(subject.title, subject.ops, known)
+        fed |= inference.specs_of(feeding.read_feed(feed))
+    if isinstance(subject, _Subject):
+        graph, count, problems = _draw_net(subject, init, fed, shapes)
+    elif init is None:
+        graph, count, problems = _draw_onnx(subject, Path(path).name, fed, shapes)
+    else:
+        raise Error(f"{path} is an ONNX model, which has no init net. Leave out --init.")
     with terminal.progress("Drawing", None):
         text = graph.as_svg() if svg else graph.as_dot()
     if output is not None:
         with explaining("write", output):
             write_atomically(output, text.encode())
+    if as_json:
+        report = {"input": path, "output": output, "format": "svg" if svg else "dot"}
+        drawn = {"drawing": text} if output is None else {}
+        terminal.print_json({**report, "operators": count, "warnings": problems, **drawn})
+    elif output is None:
+        terminal.print_document(text)
+    else:
+        terminal.say(f"Drew {counted(count, 'operator')} in {output}.")
+    for problem in problems:
+        warn(problem)
+
+
+def _draw_net(
+    subject: _Subject, init: str | None, fed: Mapping[str, TensorSpec], shapes: Sequence[str]
+) -> _Drawn:
+    init_net = NetDef() if init is None else feeding.read_net(init)
+    known = {**inference.infer([init_net], subject.parameters | _declared_specs(subject)), **fed}
+    inputs = dataflow.read_before_written(subject.ops)
+    known |= dict(_shape(text, inputs, subject.declared) for text in shapes)
+    graph = drawing.operators_and_blobs(subject.title, subject.ops, known)
     problems = [f"{failure.removesuffix('.')}." for failure in graph.failures]
     given = {*known, *dataflow.written(init_net.op)}
     if unknown := [name for name in inputs if name not in given]:
@@ -69,18 +97,20 @@ def draw(
             f"Shapes are missing, since none is known for {words.some(unknown)}. "
             "Give them with --shape, --init or --feed."
         )
-    if as_json:
-        report = {"input": path, "output": output, "format": "svg" if svg else "dot"}
-        drawn = {"drawing": text} if output is None else {}
-        terminal.print_json(
-            {**report, "operators": len(subject.ops), "warnings": problems, **drawn}
-        )
-    elif output is None:
-        terminal.print_document(text)
-    else:
-        terminal.say(f"Drew {counted(len(subject.ops), 'operator')} in {output}.")
-    for problem in problems:
-        warn(problem)
+    return _Drawn(graph, len(subject.ops), problems)
+
+
+def _draw_onnx(
+    model: "OnnxFile", title: str, fed: Mapping[str, TensorSpec], shapes: Sequence[str]
+) -> _Drawn:
+    """Its own nodes are drawn, so that a model which is refused can be looked into too."""
+    inputs, problems = model.inputs(), []
+    given = dict(_shape(text, list(inputs), inputs) for text in shapes)
+    try:
+        model.translated()
+    except Error as error:
+        problems.append(str(error))
+    return _Drawn(model.drawn(title, {**fed, **given}), model.nodes, problems)
 
 
 def _is_svg(output: str, is_asked_for: bool) -> bool:
@@ -91,9 +121,11 @@ def _is_svg(output: str, is_asked_for: bool) -> bool:
     return suffix == ".svg"
 
 
-def _open(path: str, params: str | None) -> _Subject:
-    """A bare net is drawn whatever it holds, while a model must be one that could be served."""
-    if params is None and os.path.isfile(path) and not Specimen(path).starts_with_a_blob:
+def _open(path: str, params: str | None) -> "_Subject | OnnxFile":
+    """A bare net is drawn whatever it holds, and ONNX too. Other models must be servable."""
+    specimen = Specimen(path)
+    is_onnx = (table.by_content(specimen) or table.by_name(specimen)) is table.ONNX
+    if params is None and specimen.is_file and not (specimen.starts_with_a_blob or is_onnx):
         data = feeding.read_message(path)
         try:
             program = messages.parse_net_or_plan(data, path)
@@ -103,6 +135,8 @@ def _open(path: str, params: str | None) -> _Subject:
         else:
             return _Subject(program.name or Path(path).name, feeding.operators_of(program), {}, {})
     parts = sources.find(path, feeding.parameters_at(params))
+    if onnx := sources.as_onnx(opening.unpacked(parts[0], None)[0], parts[1]):
+        return onnx
     model, settings = opening.open_model(*parts, False, None, "CPU", None)
     ports = Interface(model, settings.IO, loddable=True, batch_size=None).ports
     declared = {port.name: port for port in ports}
@@ -120,7 +154,7 @@ def _declared_specs(subject: _Subject) -> dict[str, TensorSpec]:
     }
 
 
-def _shape(text: str, inputs: Sequence[str], subject: _Subject) -> tuple[str, TensorSpec]:
+def _shape(text: str, inputs: Sequence[str], ports: Mapping[str, Port]) -> tuple[str, TensorSpec]:
     name, _, rest = text.rpartition("=")
     sizes, _, type_name = rest.partition(":")
     parts = [
@@ -128,11 +162,11 @@ def _shape(text: str, inputs: Sequence[str], subject: _Subject) -> tuple[str, Te
     ]
     if not all(size.isdecimal() and len(size) < 19 for size in parts):
         raise Error(f"Cannot read --shape {text!r}. Write it as data=1,3,224,224 or label=8:int32.")
-    name = name or next(iter([*subject.declared, *inputs]), "")
+    name = name or next(iter([*ports, *inputs]), "")
     if name not in inputs:
         hint = did_you_mean(name, inputs) or f" It has {words.some(inputs) or 'none'}."
         raise Error(f"The net has no input {name!r}.{hint}")
-    declared = subject.declared.get(name, Port(name)).dtype
+    declared = ports.get(name, Port(name)).dtype
     dtype = dtypes.named(type_name or ("float32" if declared is None else declared.name))
     if dtype is None:
         raise Error(f"--shape {text!r} has an unknown type. Give one such as float32 or int64.")

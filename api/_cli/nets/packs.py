@@ -12,13 +12,15 @@ from blobnet._cli.options import refuse_existing
 from blobnet._packs import container, payloads, reading
 from blobnet._paddle import programs
 from blobnet._serving import packing
+from blobnet._serving.sources import Part
 from blobnet.db.drivers import explaining, filesystem, staging
 from blobnet.db.errors import Error, listed, warn
 
 _INFO, _MEGENGINE_GRAPH, _UNKNOWN_MODEL = "info.json", "model.mge", "model"
 # Those under which `Predictor.load` finds a model and its parameters in a folder.
 _PADDLE_FILES, _CAFFE2_FILES = ("model.pdmodel", "model.pdiparams"), ("predict_net.pb", "params")
-_ALL_FILES = {_INFO, _MEGENGINE_GRAPH, _UNKNOWN_MODEL, *_PADDLE_FILES, *_CAFFE2_FILES}
+_ONNX = "model.onnx"
+_ALL_FILES = {_INFO, _MEGENGINE_GRAPH, _UNKNOWN_MODEL, _ONNX, *_PADDLE_FILES, *_CAFFE2_FILES}
 
 
 def pack(
@@ -70,6 +72,8 @@ def _model_files(payload: bytes, source: str) -> dict[str, bytes]:
         is_graph = payloads.is_megengine_graph(payload)
         return {_MEGENGINE_GRAPH if is_graph else _UNKNOWN_MODEL: payload}
     parts = list(map(bytes, payloads.split(payload, source)))
+    if Part(_UNKNOWN_MODEL, parts[0]).is_onnx:
+        return {_ONNX: parts[0]}
     names = _PADDLE_FILES if programs.as_program(parts[0]) else _CAFFE2_FILES
     return {name: part for name, part in zip(names, parts, strict=True) if part}
 

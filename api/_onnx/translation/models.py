@@ -10,14 +10,23 @@ from blobnet._onnx import files
 from blobnet._onnx.translation import definitions
 from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.graphs import InvalidError, Scope, Walk
+from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error
 from blobnet.runtime.building import dataflow
 
 
-def translate(proto: onnx.ModelProto, source: str, path: Path | None = None) -> Model:
-    """Give the model that computes what `proto` does. Its external data lies beside `path`."""
+def translate(
+    proto: onnx.ModelProto,
+    source: str,
+    path: Path | None = None,
+    tuned: Mapping[str, Tensor] | None = None,
+) -> Model:
+    """Give the model that computes what `proto` does. Its external data lies beside `path`.
+
+    `tuned` has arrays that take the place of its weights of the same names.
+    """
     try:
-        return _Translation(proto, source, path).model()
+        return _Translation(proto, source, path).model(tuned or {})
     except InvalidError as error:
         raise files.invalid(source, str(error)) from None
 
@@ -37,8 +46,8 @@ class _Translation:
         self._walk = Walk(self._net, files.Tensors(source, path), proto.functions)
         self._scope = Scope({}, definitions.opsets_of(proto.opset_import))
 
-    def model(self) -> Model:
-        net, ports, starts = self._net.net, self._ports(), [0]
+    def model(self, tuned: Mapping[str, Tensor]) -> Model:
+        net, ports, starts = self._net.net, self._ports(tuned), [0]
         for position, node in enumerate(self._graph.node):
             name = f" {node.name!r:.200}" * bool(node.name)
             self._net.place = f"node {position} ({node.op_type}{name}) of {self._source}"
@@ -52,9 +61,10 @@ class _Translation:
         self._raise_refusals()
         net.external_input.extend([*(port.name for port in ports), *self._net.parameters])
         net.external_output.extend(dict.fromkeys(outputs))
-        return Model(self._source, net, ports, outputs, dict(self._net.parameters), starts)
+        parameters = dict(self._net.parameters)
+        return Model(self._source, net, ports, outputs, parameters, starts, has_binding_sizes=True)
 
-    def _ports(self) -> list[Port]:
+    def _ports(self, tuned: Mapping[str, Tensor]) -> list[Port]:
         net, ports = self._net, []
         if self._graph.sparse_initializer:
             self._walk.refusals["a weight", "sparse tensors are not supported"].append("")
@@ -62,7 +72,8 @@ class _Translation:
             self._scope.values[name] = name
             net.types[name] = onnx.helper.make_tensor_type_proto(tensor.data_type, None)
             if self._check_type("a weight", name):
-                net.parameter(name, self._walk.tensors.read(tensor))
+                array = tuned[name] if name in tuned else self._walk.tensors.read(tensor)
+                net.parameter(name, array)
         for each in self._inputs:
             self._scope.values[each.name], net.types[each.name] = each.name, each.type
             if self._check_type("an input", each.name):
