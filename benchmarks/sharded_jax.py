@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.racing import Contestant, Race, Row
 
-_PROGRAM = Path(__file__).parent / "programs" / "checkpoint_with_jax.py"
+_PROGRAM = "benchmarks.programs.checkpoint_with_jax"
 _STATE = "GPT-2 with Adam's moments on two JAX processes"
 # By the program's verb: what its row is called, and its target.
 _WORKS = {
@@ -48,7 +48,7 @@ def _job(folder: Path) -> Iterator[Callable[..., float]]:
     with contextlib.ExitStack() as stack:
         job = []
         for rank in range(2):
-            command = [sys.executable, _PROGRAM, address, str(rank), folder]
+            command = [sys.executable, "-m", _PROGRAM, address, str(rank), folder]
             job.append(stack.enter_context(subprocess.Popen(command, env=environment, **pipes)))
             stack.callback(job[-1].kill)
 
@@ -64,4 +64,4 @@ def _seconds_of(process: subprocess.Popen[str]) -> float:
     for line in process.stdout or ():
         if line.startswith("seconds "):
             return float(line.split()[1])
-    raise RuntimeError(f"{_PROGRAM.name} has failed.")
+    raise RuntimeError(f"{_PROGRAM} has failed.")
