@@ -46,16 +46,18 @@ def run(
     *,
     in_order: Callable[[Result], None] | None = None,
     remote: bool = False,
+    at_once: int = sys.maxsize,
 ) -> None:
     """Run tasks on the pool and on the calling thread, and raise the first failure.
 
     `tasks` is advanced only when a thread is free, so a generator bounds the memory in use.
     `in_order` gets each task's result, one at a time and in the order of `tasks`.
     `remote` tasks mostly wait on a network, and so run `REQUESTS` at a time on any machine.
+    `at_once` limits these tasks and, unlike `limited_to`, not the work that they start.
     """
     rest = iter(tasks)
     first = list(itertools.islice(rest, 2))
-    helpers = (REQUESTS if remote else available()) - 1 if len(first) > 1 else 0
+    helpers = min(REQUESTS if remote else available(), at_once) - 1 if len(first) > 1 else 0
     # Popped, so that the list does not keep what the first tasks hold alive.
     job = _Job(itertools.chain((first.pop(0) for _ in range(len(first))), rest), in_order)
     try:

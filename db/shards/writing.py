@@ -1,11 +1,12 @@
 """A sharded save. Every rank calls it; rank 0 plans it and commits it."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from blobnet.db import drivers, locations
+from blobnet.db import drivers, locations, threads
 from blobnet.db.ranks.groups import Group
 from blobnet.db.records.chunking import WHOLE, Options
 from blobnet.db.records.writing import Records
@@ -91,10 +92,14 @@ def _share_parts(
 def _write_parts(location: str, folder: str, parts: Iterable[tuple[str, Records]]) -> int:
     """Give the number of bytes written."""
     sizes = {}
+
+    def write(part: str, records: Records) -> None:
+        with folders.new_part(folder, part, records.size) as writer:
+            sizes[part] = records.write_to(writer)
+            writer.commit()
+
     with drivers.explaining("save to", location):
-        for part, records in parts:
-            with folders.new_part(folder, part, records.size) as writer:
-                sizes[part] = records.write_to(writer)
-                writer.commit()
+        # Two at once, so that nothing idles while one part ends and the next begins.
+        threads.run((functools.partial(write, *each) for each in parts), at_once=2)
         folders.sync_parts(folder, sizes)
     return sum(sizes.values())
