@@ -12,7 +12,7 @@ from blobnet.runtime import BlobReference
 from blobnet.runtime.building import scopes
 from blobnet.runtime.building.definitions import create_operator
 from blobnet.runtime.proto.net_pb2 import NetDef
-from blobnet.runtime.schemas.schema import operators
+from blobnet.runtime.schemas.schema import mark_as_ours, own_operators
 
 
 class NetBuilder:
@@ -30,9 +30,8 @@ class NetBuilder:
 
     def add(self, op_type: str, /, *inputs: str | None, **arguments: Any) -> str:
         """Append an operator, and give the blob that holds its first output."""
-        return self.add_many(op_type, max(operators[op_type].min_output, 1), *inputs, **arguments)[
-            0
-        ]
+        count = max(own_operators[op_type].min_output, 1)
+        return self.add_many(op_type, count, *inputs, **arguments)[0]
 
     def add_many(
         self, op_type: str, count: int, /, *inputs: str | None, **arguments: Any
@@ -51,6 +50,7 @@ class NetBuilder:
         with scopes.device_scope(None):
             op = create_operator(op_type, reads, writes, **arguments)
         op.debug_info = self.place.encode(errors="replace").decode()
+        mark_as_ours(op)
         self.net.op.append(op)
 
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> str:

@@ -8,7 +8,7 @@ from blobnet.runtime.building import dataflow
 from blobnet.runtime.cells import cells_of
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
-from blobnet.runtime.schemas.schema import operators
+from blobnet.runtime.schemas.schema import schema_of
 from blobnet.runtime.workspace import Workspace
 
 # These may write blobs that they do not list.
@@ -52,9 +52,9 @@ def initialise(init: NetDef, workspace: Workspace) -> Origins:
 
 
 def _is_steady(op: OperatorDef) -> bool:
-    schema = operators[op.type]
+    schema = schema_of(op)
     # A user's own operator may draw from any generator, or read any file.
-    if op.type in _READ_FILES or not schema.function.__module__.startswith("blobnet."):
+    if op.type in _READ_FILES or not schema.is_ours:
         return False
     return op.type in _STEADY or "ctx" not in schema.signature.reserved
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from blobnet.runtime import BlobReference, Error, Net
 from blobnet.runtime.passes import EQ, Node, Pass
-from blobnet.runtime.schemas.schema import operators
+from blobnet.runtime.schemas.schema import mark_as_ours, own_operators, schema_of
 from blobnet.runtime.workspace import Workspace
 
 _COPIES = ("Copy", "CopyFromCPUInput", "EnsureCPUOutput", "StopGradient")
@@ -29,12 +29,15 @@ def drop_repeated_relu(node: Node) -> Node | None:
 
 
 def fold_constants(node: Node) -> Node | None:
-    schema = operators[node.type]
+    schema = schema_of(node.op) if node.op else own_operators[node.type]
     if not schema.is_pure or any(given.value is None for given in node.inputs):
         return None
     workspace, net = Workspace({f"x{n}": x.value for n, x in enumerate(node.inputs)}), Net("fold")
     outputs = [f"y{n}" for n in range(len(node.op.output) if node.op else 1)]
-    net.add(node.type, map(BlobReference, workspace), map(BlobReference, outputs), **node.arguments)
+    reads, writes = map(BlobReference, workspace), map(BlobReference, outputs)
+    net.add(schema.name, reads, writes, **node.arguments)
+    if schema.is_ours:
+        mark_as_ours(net.Proto().op[0])
     try:
         workspace.run(net.Proto())
     except Error:

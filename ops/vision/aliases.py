@@ -2,14 +2,14 @@
 
 from blobnet.ops.vision.convolution import conv
 from blobnet.ops.vision.pooling import average_pool, max_pool
-from blobnet.runtime.schemas.schema import Schema, operators
+from blobnet.runtime.schemas.schema import Schema, operators, register
 
 
 def _declare_alias(name: str, original: Schema) -> None:
     alias = Schema(name, original.function)
     alias.doc = f"Another name for {original.name}."
     alias.infer_rule, alias.gradient_rule = original.infer_rule, original.gradient_rule
-    operators.add(name, alias)
+    register(alias)
 
 
 # As in Caffe2, the rank in the name is not checked: the input decides it.

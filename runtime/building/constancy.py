@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from blobnet.runtime.building.dataflow import written
 from blobnet.runtime.building.primitives import primitives
 from blobnet.runtime.proto.net_pb2 import OperatorDef
-from blobnet.runtime.schemas.schema import operators
+from blobnet.runtime.schemas.schema import find_schema
 
 
 def no_gradient() -> None:
@@ -30,7 +30,7 @@ def constant_versions(ops: Sequence[OperatorDef]) -> set[tuple[str, int]]:
 
 
 def _keeps_constant(op: OperatorDef, are_constant: Sequence[bool]) -> bool:
-    schema = operators.get(op.type)
+    schema = find_schema(op)
     if schema is None or not schema.is_pure or not any(are_constant):
         return False
     # What a fill makes is where a gradient ends, as at a net's input, whatever gave it its shape.

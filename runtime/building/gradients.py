@@ -27,7 +27,7 @@ from blobnet.runtime.building.references import (
 )
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import OperatorDef
-from blobnet.runtime.schemas.schema import MANY, operators, schema_of
+from blobnet.runtime.schemas.schema import MANY, find_schema, mark_as_ours, schema_of
 
 Targets: TypeAlias = Iterable[str] | Mapping[str, Gradient | str | None]
 
@@ -119,6 +119,7 @@ class Backward:
         # For each unnamed blob, the forward blob whose gradient it is, and the suffix it may earn.
         self._owners: dict[str, tuple[str, str]] = {}
         self._kept: dict[tuple[str, int], BlobReference] = {}
+        self._added_by_users: set[int] = set()
 
         with scopes.name_scope("", reset=True):
             self._seed(ys if isinstance(ys, Mapping) else dict.fromkeys(as_list(ys)))
@@ -126,6 +127,9 @@ class Backward:
                 self._visit(ops[self._position])
             inputs = [name for name in list(self._terms) if self._total(name) is not None]
             self._separate(inputs)
+        for position, op in enumerate(self.ops):
+            if position not in self._added_by_users:
+                mark_as_ours(op)
         self._drop_unread_results()
         self._names = self._choose_names()
         rename_blobs(self._net.Proto(), self._names)
@@ -194,7 +198,10 @@ class Backward:
             if any(gradient is not None for gradient in above):
                 inputs = list(map(self._version, self._reads[self._position]))
                 rule: Callable[..., list[Any]] = overrides.get(op.type, _apply_declared_rule)
+                first = len(self.ops)
                 self._pass_down(op, rule(self._net, op, inputs, outputs, above))
+                if op.type in overrides or not schema_of(op).is_ours:
+                    self._added_by_users.update(range(first, len(self.ops)))
         except Error as error:
             raise blame(op, error, "while building gradients", {}) from None
         for made in self.ops[added:]:
@@ -261,7 +268,7 @@ class Backward:
             return name.startswith(_UNNAMED) and name not in needed
 
         for position, op in reversed(list(enumerate(self.ops))):
-            schema = operators.get(op.type)
+            schema = find_schema(op)
             if schema is not None and schema.is_pure and all(map(is_idle, op.output[:])):
                 del self.ops[position]
                 continue
@@ -296,7 +303,7 @@ def _apply_declared_rule(
     outputs: Sequence[BlobReference],
     above: Sequence[BlobReference | None],
 ) -> list[Any]:
-    schema = schema_of(op.type)
+    schema = schema_of(op)
     rule = schema.gradient_rule
     if rule is None:
         raise Error(

@@ -7,7 +7,7 @@ import numpy as np
 from blobnet.runtime.building.dataflow import written
 from blobnet.runtime.building.definitions import blame
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
-from blobnet.runtime.schemas.schema import operators
+from blobnet.runtime.schemas.schema import find_schema
 from blobnet.runtime.types import Tensor, TensorSpec
 
 _MOST_DIMS = 32
@@ -42,7 +42,7 @@ def infer(nets: Iterable[NetDef], given: Mapping[str, TensorSpec]) -> dict[str, 
 
 
 def infer_operator(op: OperatorDef, known: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
-    schema = operators.get(op.type)
+    schema = find_schema(op)
     if schema is None:
         return {}
     schema.check(op)

@@ -22,7 +22,7 @@ from blobnet.runtime.execution.context import Context
 from blobnet.runtime.execution.replay import StepError, run_steps, stretches
 from blobnet.runtime.execution.steps import CallStep, LaunchStep, Step
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
-from blobnet.runtime.schemas.schema import operators
+from blobnet.runtime.schemas.schema import schema_of
 
 if TYPE_CHECKING:
     from blobnet.runtime.workspace import Workspace
@@ -71,7 +71,7 @@ class BoundNet:
             )
 
     def _bind(self, op: OperatorDef, device: DeviceOption, key: str | None) -> None:
-        schema = operators[op.type]
+        schema = schema_of(op)
         schema.check(op)
         if device.device_type != PROTO_CPU:
             raise Error("its device option asks for a GPU, and blobnet runs on CPUs. Remove it")

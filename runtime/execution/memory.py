@@ -6,7 +6,7 @@ from collections.abc import Collection
 from blobnet.runtime.blob import Room
 from blobnet.runtime.building import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
-from blobnet.runtime.schemas.schema import operators
+from blobnet.runtime.schemas.schema import schema_of
 
 
 def plan_rooms(net: NetDef, keep: Collection[str]) -> dict[str, Room]:
@@ -16,7 +16,7 @@ def plan_rooms(net: NetDef, keep: Collection[str]) -> dict[str, Room]:
     first, since it is the likeliest to be in the cache.
     """
     # Such an operator may skip an output, read its old value, or write it from a nested net.
-    unruly = [op for op in net.op if not operators[op.type].is_pure]
+    unruly = [op for op in net.op if not schema_of(op).is_pure]
     lasting = {*keep, *dataflow.read_before_written(net.op), *dataflow.written(unruly)}
     last_use = {
         name: position

@@ -16,6 +16,7 @@ from blobnet.runtime.building.references import BlobReference
 from blobnet.runtime.net import Net
 from blobnet.runtime.passes.nodes import INPUT, LATER_OUTPUT, Node
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
+from blobnet.runtime.schemas.schema import mark_as_ours
 from blobnet.runtime.types import Tensor
 
 
@@ -156,9 +157,10 @@ def _operator(
     node: Node, inputs: Iterable[str], outputs: Sequence[str], source: OperatorDef
 ) -> OperatorDef:
     if node.op is None:
-        return create_operator(
-            node.type, inputs, outputs, debug_info=source.debug_info, **node.arguments
-        )
+        place = source.debug_info
+        op = create_operator(node.type, inputs, outputs, debug_info=place, **node.arguments)
+        mark_as_ours(op)
+        return op
     op = OperatorDef()
     op.CopyFrom(node.op)
     op.input[:], op.output[:] = inputs, outputs

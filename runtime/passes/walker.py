@@ -11,7 +11,7 @@ from blobnet.runtime.passes.emitter import Emitter, Line
 from blobnet.runtime.passes.nodes import CONSTANT, INPUT, LATER_OUTPUT, Node
 from blobnet.runtime.passes.registry import Pass, Rewrite, built_in
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
-from blobnet.runtime.schemas.schema import operators
+from blobnet.runtime.schemas.schema import own_operators, schema_of
 from blobnet.runtime.types import Tensor
 
 # Rules that undo each other would otherwise never end.
@@ -82,14 +82,16 @@ class _Walk:
         return self.values[name]
 
     def visit(self, op: OperatorDef, rules: Sequence[Rewrite]) -> None:
-        schema = operators[op.type]
+        schema = schema_of(op)
         schema.check(op)
         reads = {name: self._value(name) for name in _reads(op)}
         names = dataflow.written([op])
         self._versions.update(names)
         readers = [self._readers[name, self._versions[name]] for name in names]
         inputs = tuple(reads[name] for name in op.input)
-        node = Node(op.type, inputs, schema.read_arguments(op), shared=sum(readers) > 1, op=op)
+        # No rule is to take a user's operator for ours of the same name.
+        kind = op.type if own_operators.get(op.type, schema) is schema else f"user's {op.type}"
+        node = Node(kind, inputs, schema.read_arguments(op), shared=sum(readers) > 1, op=op)
         rewritten = node if not names or any(readers[1:]) else _rewrite(node, rules)
         if rewritten is not node:
             self.values[names[0]] = rewritten

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from blobnet.db.errors import Error, did_you_mean, listed
-from blobnet.runtime.schemas.schema import InPlace, Schema, operators
+from blobnet.runtime.schemas.schema import InPlace, Schema, register
 from blobnet.runtime.schemas.signature import Rule
 from blobnet.runtime.schemas.versions import Update, Upgrade, record_change
 
@@ -96,8 +96,6 @@ def operator(
                 f"Operator {name!r} is declared with {function!r:.80}, whose inputs and arguments "
                 "cannot be read. Wrap it in a plain function."
             )
-        if not _is_ours(function) and name in operators and _is_ours(operators[name].function):
-            raise Error(f"blobnet already has an operator {name!r}. Choose another name.")
         schema = Schema(
             name, function, inputs=inputs, outputs=outputs, in_place=in_place, reshapes=reshapes
         )
@@ -106,12 +104,7 @@ def operator(
                 f"Operator {name!r} cannot have the argument {listed(taken)}, which "
                 f"`net.{name}` takes for itself. Choose another name."
             )
-        # Users' own may be declared again, as happens when a notebook's cell is run twice.
-        operators.add(name, schema)
+        register(schema)
         return Operator(schema)
 
     return declare
-
-
-def _is_ours(function: Callable[..., Any]) -> bool:
-    return function.__module__.startswith("blobnet.")

@@ -41,6 +41,11 @@ _HELPERS_ARGUMENTS = frozenset(
 )
 
 operators: Registry[Schema] = Registry()
+# A user's operator may take the place of one of ours in `operators`, unless its name is reserved.
+own_operators: Registry[Schema] = Registry()
+reserved_names: set[str] = set()
+# An `OperatorDef` of this domain means our operator, whatever users have declared.
+_OWN_DOMAIN = "blobnet"
 
 
 class Ignored(NamedTuple):
@@ -97,6 +102,10 @@ class Schema:
             results = typing.get_args(returns)
             return (1, MANY) if ... in results else len(results)
         return 0 if returns is type(None) and not self.takes_buffers else 1
+
+    @property
+    def is_ours(self) -> bool:
+        return self.function.__module__.startswith("blobnet.")
 
     @property
     def takes_buffers(self) -> bool:
@@ -206,7 +215,30 @@ def _check_count(noun: str, count: int, least: int, most: int) -> None:
     raise Error(f"it takes {wanted} {noun}{'' if wanted == 1 else 's'}, but has {count}")
 
 
-def schema_of(op_type: str) -> Schema:
-    if op_type not in operators:
-        raise Error(f"There is no operator {op_type!r}.{did_you_mean(op_type, operators)}")
-    return operators[op_type]
+def register(schema: Schema) -> None:
+    """Users' own may be declared again, as happens when a notebook's cell is run twice."""
+    name = schema.name
+    if schema.is_ours:
+        own_operators.add(name, schema)
+    elif name in own_operators and name in reserved_names:
+        raise Error(f"blobnet already has an operator {name!r}. Choose another name.")
+    operators.add(name, schema)
+
+
+def find_schema(op: OperatorDef) -> Schema | None:
+    return (own_operators if op.domain == _OWN_DOMAIN else operators).get(op.type)
+
+
+def schema_of(op: OperatorDef) -> Schema:
+    if (schema := find_schema(op)) is None:
+        raise Error(f"There is no operator {op.type!r}.{did_you_mean(op.type, operators)}")
+    return schema
+
+
+def mark_as_ours(op: OperatorDef) -> None:
+    """For an operator that blobnet adds to a net: keep a user's of that name from standing in."""
+    if op.type not in reserved_names and op.type in own_operators:
+        op.domain = _OWN_DOMAIN
+        op.ClearField("op_version")
+        if version := own_operators[op.type].version.version_id():
+            op.op_version = version

@@ -11,7 +11,7 @@ from blobnet._onnx.files import dtype_of
 from blobnet._translation import NetBuilder
 from blobnet.db.dtypes import DType, Tensor
 from blobnet.db.errors import Error
-from blobnet.runtime.schemas.schema import operators
+from blobnet.runtime.schemas.schema import own_operators
 
 UNTYPED = "the type of an input cannot be worked out"
 
@@ -77,7 +77,7 @@ class Builder(NetBuilder):
     ) -> None:
         """Refuses now the element types that the operator would refuse when it runs."""
         for position, value in enumerate(inputs):
-            elements = operators[op_type].signature.input_at(position).elements
+            elements = own_operators[op_type].signature.input_at(position).elements
             if (
                 elements
                 and value
