@@ -20,7 +20,10 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 FLOATS = (np.dtype(np.float32),)
 REALS = (*FLOATS, np.dtype(np.float64))
 NUMBERS = (*REALS, np.dtype(np.int32), np.dtype(np.int64))
-NUMERIC = (*NUMBERS, *(np.dtype(code) for code in ("i1", "i2", "u1", "u2", "u4", "u8")))
+NUMERIC: tuple[DType, ...] = (
+    *NUMBERS,
+    *(np.dtype(code) for code in ("i1", "i2", "u1", "u2", "u4", "u8")),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,13 +66,13 @@ class Rule:
             return bool(own != wide and kind == schema.inputs[0].type_str)
 
         inputs = [
-            net.cast(x, wide) if x and is_like_first(schema.inputs, n) else x
+            net.widen(x, wide) if x and is_like_first(schema.inputs, n) else x
             for n, x in enumerate(inputs)
         ]
         if (found := self.function(net, *inputs, **keywords)) is NotImplemented:
             return None
         return [
-            net.cast(x, own, given=wide) if x and is_like_first(schema.outputs, n) else x
+            net.narrow(x, own, wide) if x and is_like_first(schema.outputs, n) else x
             for n, x in enumerate([found] if isinstance(found, str) else found[:outputs])
         ]
 
