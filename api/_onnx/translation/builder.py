@@ -23,6 +23,7 @@ class Builder(NetBuilder):
         types: By blob, as ONNX's inference found them.
         constants: By blob, the values that the file fixes. Parameters may be changed after the
             load, so only those that hold integers are among these.
+        unrounded: By blob of float16, the float32 result that it was rounded from.
     """
 
     def __init__(self, taken: Container[str]) -> None:
@@ -30,6 +31,7 @@ class Builder(NetBuilder):
         self.types: dict[str, onnx.TypeProto] = {}
         self.constants: dict[str, Tensor] = {}
         self.parameters: dict[str, Tensor] = {}
+        self.unrounded: dict[str, str] = {}
 
     def dtype(self, value: str) -> DType:
         known = self.types.get(value, onnx.TypeProto())
@@ -71,6 +73,19 @@ class Builder(NetBuilder):
             return value
         result = self.add("Cast", value, to=target.name, from_type=source.name)
         return self.declare(result, target, self.shape(value))
+
+    def narrow(self, value: str, to: DType, given: DType) -> str:
+        """Cast back a result that was computed in a wider type."""
+        result = self.cast(value, to, given)
+        if (to, given) == (np.float16, np.float32):
+            self.unrounded[result] = value
+        return result
+
+    def widen(self, value: str, to: DType) -> str:
+        """As in ONNX Runtime, a chain of operators on float16 is rounded only at its end."""
+        if value in self.unrounded:
+            value = self.declare(self.unrounded[value], np.float32, self.shape(value))
+        return self.cast(value, to)
 
     def add_into(
         self, op_type: str, outputs: list[str], /, *inputs: str | None, **arguments: Any

@@ -97,7 +97,7 @@ class _Translation:
         made = set(dataflow.written(net.net.op[start:]))
         for name, blob in results.items():
             self._scope.values[name] = name
-            for facts in (net.types, net.constants):
+            for facts in (net.types, net.constants, net.unrounded):
                 if blob in facts:
                     facts[name] = facts[blob]  # type: ignore[assignment]
             if blob in made and blob not in renamed:
