@@ -17,12 +17,14 @@ from numpy.lib.stride_tricks import as_strided
 
 from blobnet.db.jit import KernelLaunch, TailoredLaunch
 from blobnet.ops.common import offsets
-from blobnet.ops.linalg import tiles
+from blobnet.ops.linalg import thin, tiles
 from blobnet.ops.linalg.simd import HALF, LANES
 from blobnet.runtime import Launch, Launches, Shape, Tensor
 
 # With no more rows or columns than this, packing the other operand costs more than it saves.
 _THIN = 3
+# The same, where the other operand's rows can be added up as they lie.
+_FLAT = 6
 # The cycles of work that pay for one more thread's packing.
 _WORTH_SHARING = 1 << 16
 
@@ -65,6 +67,8 @@ def contract(
     turned = _Product(second, first, result, added)
     if product.is_thin and not accumulate:
         yield min(product, turned, key=lambda option: option.width).by_dots(relu)
+    elif product.is_flat and not accumulate:
+        yield product.by_rows(relu)
     else:
         best = max(product, turned, key=lambda option: option.fitness)
         yield best.by_tiles(accumulate, relu)
@@ -88,13 +92,24 @@ class _Product:
         return gapless and min(self.height, self.width) <= _THIN
 
     @property
+    def is_flat(self) -> bool:
+        gapless = (
+            self._right.gapless(self._columns) == self._out.gapless(self._columns) == self.width
+        )
+        return gapless and self.height <= _FLAT and self.width >= 2 * LANES
+
+    @property
     def fitness(self) -> tuple[bool, int]:
         """Vectors run along the columns, so best those are adjacent in the result, or else many."""
         return self._out.gapless(self._columns) >= HALF, self.width
 
     def by_dots(self, relu: bool) -> Launch:
         count, cost = self.batches * self.height, self.width * (self.length // 4 + 8)
-        return tiles.multiply_by_dots.over(count, *self._matrices(), relu, cost=cost)
+        return thin.multiply_by_dots.over(count, *self._matrices(), relu, cost=cost)
+
+    def by_rows(self, relu: bool) -> Launch:
+        count, cost = self.batches * math.ceil(self.width / LANES), (self.height + 3) * self.length
+        return thin.multiply_by_rows.over(count, *self._matrices(), relu, cost=cost)
 
     def by_tiles(self, accumulate: bool, relu: bool) -> Launch:
         return TailoredLaunch(functools.partial(self._by_tiles, accumulate, relu))

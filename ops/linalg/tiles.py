@@ -296,19 +296,3 @@ def _store_elements(
         for lane in range(width):
             total = before[old[2][lane]] + sums[row * LANES + lane]
             after[new[2][lane]] = ZERO if relu and total < 0 else total
-
-
-@kernel(reorder=True)
-def multiply_by_dots(
-    start: int, stop: int, a: Matrix, b: Matrix, out: Matrix, bias: Matrix, relu: bool
-) -> None:
-    """Compute rows of `a @ b + bias` without packing. The depth of both must be contiguous."""
-    for item in range(start, stop):
-        n, i = divmod(item, len(a[2]))
-        row = address(a[0], a[1][n] + a[2][i])
-        for j in range(len(b[3])):
-            column = address(b[0], b[1][n] + b[3][j])
-            total = bias[0][bias[1][n] + bias[2][i] + bias[3][j]]
-            for k in range(len(a[3])):
-                total += row[k] * column[k]
-            out[0][out[1][n] + out[2][i] + out[3][j]] = ZERO if relu and total < 0 else total

@@ -22,6 +22,8 @@ SIZES = [
     (1, 1, 1),
     (1, 40, 70),
     (70, 2, 40),
+    (4, 1100, 7),
+    (5, 40, 1),
     (5, 15, 7),
     (6, 16, 8),
     (7, 17, 9),
@@ -66,7 +68,8 @@ def test_the_number_of_threads_changes_no_bit(rows, units, monkeypatch):
     results = set()
     for count in (1, 2, 3, 8):
         monkeypatch.setattr(threads, "available", lambda count=count: count)
-        results.add(run("FC", inputs).tobytes())
+        product = run("MatMul", {"a": inputs["x"], "b": inputs["w"].T})
+        results.add(run("FC", inputs).tobytes() + product.tobytes())
     assert len(results) == 1
 
 
@@ -90,6 +93,7 @@ def test_matmul_takes_the_shape_of_a_third_input():
     [
         ((3, 7, 5), (3, 5, 18)),
         ((2, 7, 5), (5, 4)),
+        ((3, 1, 9), (3, 9, 40)),
         ((7, 5), (3, 5, 4)),
         ((2, 1, 7, 5), (3, 5, 4)),
         ((5,), (2, 5, 4)),
