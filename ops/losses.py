@@ -20,6 +20,7 @@ from blobnet.runtime import (
     Tensor,
     TensorSpec,
     kernel,
+    no_gradient,
     operator,
 )
 
@@ -105,6 +106,9 @@ def _(scores: TensorSpec, labels: TensorSpec) -> TensorSpec:
         raise Error("its scores must be a matrix, with a row for each example")
     check_one_each(scores.shape[0], labels, "label")
     return TensorSpec(())
+
+
+accuracy.gradient(no_gradient)
 
 
 @kernel

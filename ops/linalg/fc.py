@@ -30,7 +30,7 @@ def fc(x: Floats, w: Floats, b: Floats, *, out: Tensor, axis: int = 1, axis_w: i
 def fc_relu(
     x: Floats, w: Floats, b: Floats, *, out: Tensor, axis: int = 1, axis_w: int = 1
 ) -> Launches:
-    """Compute FC and then Relu, in one pass. Rewrite passes make it; it has no gradient."""
+    """Compute FC and then Relu, in one pass. Rewrite passes make it."""
     yield from _layer(as_matrix(x, axis), as_matrix(w, axis_w), b, out, relu=True)
 
 
@@ -58,11 +58,24 @@ def _(x: TensorSpec, w: TensorSpec, b: TensorSpec, *, axis: int, axis_w: int) ->
 
 
 @fc.gradient
-def _(
+def _fc_gradient(
     net: Net, dy: BlobReference, *, x: BlobReference, w: BlobReference, **axes: int
 ) -> Sequence[BlobReference]:
     dw, db, dx = net.FCGradient([x, w, dy], 3, **axes)
     return dx, dw, db
+
+
+@fc_relu.gradient
+def _(
+    net: Net,
+    dy: BlobReference,
+    *,
+    x: BlobReference,
+    w: BlobReference,
+    out: BlobReference,
+    **axes: int,
+) -> Sequence[BlobReference]:
+    return _fc_gradient(net, net.ReluGradient([out, dy]), x=x, w=w, **axes)
 
 
 @operator("FCGradient", outputs=(2, 3))

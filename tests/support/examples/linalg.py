@@ -13,7 +13,7 @@ def product(op_type, a, b, **arguments):
 EXAMPLES = [
     example("FC", LAYER, grad="x w b"),
     example("FC", LAYER | {"x": normal(2, 3, 5)}, grad="x w b", axis=2),
-    example("FCRelu", LAYER),
+    example("FCRelu", LAYER, grad="x w b"),
     product("MatMul", (5, 4), (4, 6)),
     product("MatMul", (2, 2, 5), (6, 4), axis_a=2, trans_a=1, trans_b=1),
     product("BatchMatMul", (2, 5, 4), (2, 6, 4), trans_b=1),
