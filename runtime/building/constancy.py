@@ -21,7 +21,9 @@ def constant_versions(ops: Sequence[OperatorDef]) -> set[tuple[str, int]]:
         return found
     now: collections.Counter[str] = collections.Counter()
     for op in ops:
-        is_constant = op.type in sources or _keeps_constant(
+        schema = find_schema(op)
+        is_source = op.type in sources and schema is not None and schema.is_ours
+        is_constant = is_source or _keeps_constant(
             op, [(name, now[name]) in found for name in op.input[:]]
         )
         now.update(outputs := written([op]))
