@@ -90,8 +90,10 @@ def _on_disk(folder: Path) -> Iterator[Row]:
     for step in range(_STEPS):
         times.append(ours.time())
         sizes.append(states.size_of(max((folder / "rows").iterdir())))
-        if step % 10 == 0:
-            full_times.append(full.time())
+        if step % 20 == 0:
+            # The best of a few in a row. The first ones after a pause fault in fresh pages for the
+            # cache, which on a virtual machine can take five times as long as the save.
+            full_times.append(min(full.time() for _ in range(4)))
     mean, peer = 1000 * statistics.mean(times), 1000 * statistics.median(full_times)
     work = "Save 1 GiB of tables in which 1% of the rows changed"
     yield Row(work, _FULL, mean, peer, mean / peer, 0.35)

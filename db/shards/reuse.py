@@ -13,8 +13,9 @@ from blobnet.db.shards.table import Kind, Patch, Piece, Table
 _TIDYING = 0.05
 # How many more parts a step may have than its size and its ranks account for.
 _SPARE_PARTS = 16
-# How many parts of patches a rank's pieces may have.
-_MOST_LAYERS = 16
+# How many parts of patches a rank's pieces may have. Each costs a restore a read for every piece,
+# and with fewer, merging them would add more than a twentieth of the state to an average step.
+_MOST_LAYERS = 8
 # A merge takes in an older part too, if that is no larger than this share of what it has so far.
 _WORTH_MERGING = 0.6
 
