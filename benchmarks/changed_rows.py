@@ -1,9 +1,11 @@
 """Steps that store only the rows that changed, beside full ones, on 1 GiB of tables and moments."""
 
 import contextlib
+import copy
 import functools
 import itertools
 import os
+import shutil
 import socket
 import socketserver
 import statistics
@@ -68,10 +70,10 @@ def _saver(
     return Contestant(lambda: run.save(next(steps), model.state), prepare), run
 
 
-def _restores(model: Recommender, ours: str, full: str, when: str) -> Iterator[Row]:
-    blobnet.save(full, model.state)
-    check = functools.partial(states.check_equal, state=model.state)
-    live = {name: np.zeros_like(array) for name, array in model.state.items()}
+def _restores(state: dict[str, np.ndarray], ours: str, full: str, when: str) -> Iterator[Row]:
+    blobnet.save(full, state)
+    check = functools.partial(states.check_equal, state=state)
+    live = {name: np.zeros_like(array) for name, array in state.items()}
     for verb, into in {"Restore": live, "Load": None}.items():
         load = functools.partial(blobnet.load, into=into)
         race = {
@@ -86,10 +88,16 @@ def _on_disk(folder: Path) -> Iterator[Row]:
     ours, _ = _saver(model, f"{folder}/rows", model.train, reuse=True)
     full, _ = _saver(model, f"{folder}/full", lambda: None, reuse=False)
     ours.time()
-    times, full_times, sizes = [], [], []
+    times, full_times, most = [], [], 0
+    largest, its_state = folder / "largest.shards", copy.deepcopy(model.state)
     for step in range(_STEPS):
         times.append(ours.time())
-        sizes.append(states.size_of(max((folder / "rows").iterdir())))
+        if (size := states.size_of(newest := max((folder / "rows").iterdir()))) > most:
+            most = size
+            shutil.rmtree(largest, ignore_errors=True)
+            shutil.copytree(newest, largest, copy_function=os.link)
+            for name, array in model.state.items():
+                its_state[name][...] = array
         if step % 20 == 0:
             # The best of a few in a row. The first ones after a pause fault in fresh pages for the
             # cache, which on a virtual machine can take five times as long as the save.
@@ -97,9 +105,7 @@ def _on_disk(folder: Path) -> Iterator[Row]:
     mean, peer = 1000 * statistics.mean(times), 1000 * statistics.median(full_times)
     work = "Save 1 GiB of tables in which 1% of the rows changed"
     yield Row(work, _FULL, mean, peer, mean / peer, 0.35)
-    while states.size_of(newest := max((folder / "rows").iterdir())) < 0.99 * max(sizes):
-        ours.time()
-    yield from _restores(model, str(newest), f"{folder}/plain", "it with the most patches")
+    yield from _restores(its_state, str(largest), f"{folder}/plain", "it with the most patches")
 
     race = {
         name: _saver(model, f"{folder}/dense{reuse}", model.train_densely, reuse)[0]
