@@ -45,6 +45,7 @@ def _input_wins(op_type: str, **positions: int) -> None:
 _input_wins("Clip", min=1, max=2)
 _input_wins("ConstantFill", value=1)
 _input_wins("Pow", exponent=1)
+_input_wins("ResizeNearest", sizes=1, height_scale=1, width_scale=1)
 _input_wins("Tile", tiles=1, axis=2)
 _input_wins("UniformFill", min=1, max=2)
 _input_wins("UniformIntFill", min=1, max=2)

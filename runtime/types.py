@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -49,21 +49,23 @@ class TensorSpec:
 
     `values` holds the elements of a small integer tensor that describes shapes, such as the second
     output of Reshape, where a rule can tell them. It lets inference see through such tensors.
+    Floats have them only where an operator declares that they decide shapes, as scales do.
     """
 
     shape: Shape
     dtype: DType
-    values: tuple[int, ...] | None = dataclasses.field(compare=False)
+    values: tuple[Any, ...] | None = dataclasses.field(compare=False)
 
     def __init__(
         self,
         shape: Iterable[int],
         dtype: DTypeLike = np.float32,
-        values: Iterable[int] | None = None,
+        values: Iterable[float] | None = None,
     ) -> None:
         object.__setattr__(self, "shape", tuple(map(int, shape)))
         object.__setattr__(self, "dtype", np.dtype(dtype))
-        object.__setattr__(self, "values", None if values is None else tuple(map(int, values)))
+        number = float if self.dtype.kind == "f" else int
+        object.__setattr__(self, "values", None if values is None else tuple(map(number, values)))
 
     @classmethod
     def of(cls, tensor: Tensor) -> TensorSpec:

@@ -1,125 +1,165 @@
-"""Operators that bring NCHW images to another size."""
+"""Resize, which brings any axes of a tensor to other sizes."""
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Literal, TypedDict, Unpack
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, TypeAlias, Unpack
 
 import numpy as np
 
-from blobnet.runtime import Error, Floats, Launches, Tensor, TensorSpec, kernel, operator
+from blobnet.ops.common import axis_index
+from blobnet.ops.shapes.sizes import with_values
+from blobnet.ops.vision.interpolation import ResizeArguments, Stretch
+from blobnet.ops.vision.taps import resample, spread
+from blobnet.runtime import (
+    BlobReference,
+    Elements,
+    Error,
+    Launches,
+    Net,
+    Operator,
+    Reals,
+    Tensor,
+    TensorSpec,
+    operator,
+)
+
+# Integers are sizes, and floats are scales.
+Target: TypeAlias = Annotated[Tensor, Elements(np.int32, np.int64, np.float32, decide_shapes=True)]
+_Box: TypeAlias = Annotated[Tensor, Elements(np.float32, decide_shapes=True)]
 
 
-class Resizing(TypedDict, total=False):
-    height_scale: float
-    width_scale: float
-    sizes: Sequence[int]
-    align_corners: bool
-    order: Literal["NCHW"]
+@operator("Resize")
+def resize(
+    x: Tensor,
+    target: Target | None = None,
+    roi: _Box | None = None,
+    *,
+    out: Tensor,
+    **how: Unpack[ResizeArguments],
+) -> Launches:
+    """Resize the `axes` of `x`, by default all, to `sizes` or by `scales`.
 
-
-@operator("ResizeNearest")
-def resize_nearest(x: Floats, *, out: Tensor, **how: Unpack[Resizing]) -> Launches:
-    """Resize NCHW images by repeating or leaving out pixels.
-
-    The new height and width are `sizes`, or else the old ones times `height_scale` and
-    `width_scale`, rounded down. Pixel `i` comes from `floor(i / scale)`; with `align_corners`, from
-    the nearest pixel when the first and the last of both images coincide.
+    The input `target` may give these instead: sizes as integers, or scales as floats. `mode` is
+    "nearest", which is the default and takes any type, "linear" or "cubic". The other arguments,
+    and the box `roi` that "tf_crop_and_resize" cuts out, are those of ONNX's Resize. One more
+    `nearest_mode`, "by_scale", is that of its opset 10: "ceil" where an axis shrinks, else "floor".
     """
-    if not out.size:
-        return
-    scales = (None, None) if "sizes" in how or x.shape == out.shape else _scales(how)
-    rows, columns = (
-        _sources(old, new, scale, how.get("align_corners", False))
-        for old, new, scale in zip(x.shape[2:], out.shape[2:], scales, strict=True)
-    )
-    x, y = _planes(x), _planes(out)
-    yield _pick.over(len(x), x, rows, columns, y, cost=2 * y[0].size)
+    stretches = _stretches(TensorSpec.of(x), *with_values([target, roi]), **how)
+    yield from resample(x, {axis: each.taps(how) for axis, each in stretches.items()}, out)
+    for axis, stretch in stretches.items():
+        if (outside := stretch.outside(how)).any():
+            fill = np.array(how.get("extrapolation_value", 0)).astype(x.dtype)
+            yield functools.partial(np.copyto, np.moveaxis(out, axis, -1), fill, where=outside)
 
 
-@resize_nearest.infer
-def _(x: TensorSpec, **how: Unpack[Resizing]) -> TensorSpec:
-    if "sizes" in how:
-        return _resized(x, how["sizes"])
-    scaled = zip(x.shape[2:], _scales(how), strict=False)
-    return _resized(x, [int(np.float32(size) * scale) for size, scale in scaled])
+@resize.infer
+def _resized(
+    x: TensorSpec,
+    target: TensorSpec | None = None,
+    roi: TensorSpec | None = None,
+    **how: Unpack[ResizeArguments],
+) -> TensorSpec | None:
+    if how.get("mode", "nearest") != "nearest" and x.dtype not in (np.float32, np.float64):
+        raise Error(f"it cannot interpolate {x.dtype}. Convert it to float32 with Cast")
+    if target is not None and target.values is None:
+        return None
+    new = {axis: each.new for axis, each in _stretches(x, target, roi, **how).items()}
+    return TensorSpec((new.get(axis, old) for axis, old in enumerate(x.shape)), x.dtype)
 
 
-@operator("AdaptiveAveragePool")
-def adaptive_average_pool(x: Floats, *, sizes: Sequence[int], out: Tensor) -> Launches:
-    """Average NCHW images over a grid of cells, whose height and width in cells are `sizes`.
-
-    Along `n` pixels, cell `i` of `m` reaches from `floor(i * n / m)` up to `ceil((i + 1) * n / m)`.
-    """
-    if out.size:
-        x, y = _planes(x), _planes(out)
-        yield _average_cells.over(len(x), x, y, cost=x[0].size + y[0].size)
-
-
-@adaptive_average_pool.infer
-def _(x: TensorSpec, *, sizes: Sequence[int]) -> TensorSpec:
-    return _resized(x, sizes)
-
-
-def _resized(x: TensorSpec, sizes: Sequence[int]) -> TensorSpec:
-    if x.ndim != 4 or 0 in x.shape[2:]:
-        raise Error("its input must have a batch, channels, and a height and width above 0")
-    if len(sizes) != 2 or min(sizes) < 0:
-        raise Error(f"`sizes` must be a height and a width, not {list(sizes)}")
-    return TensorSpec((*x.shape[:2], *sizes), x.dtype)
+@operator("ResizeGradient")
+def resize_gradient(
+    dy: Reals,
+    x: Reals,
+    target: Target | None = None,
+    roi: _Box | None = None,
+    *,
+    out: Tensor,
+    **how: Unpack[ResizeArguments],
+) -> Launches:
+    """Share each element of `dy` among those of `x` from which Resize made it."""
+    stretches = _stretches(TensorSpec.of(x), *with_values([target, roi]), **how)
+    yield from spread(dy, {axis: each.taps(how) for axis, each in stretches.items()}, out)
 
 
-def _scales(how: Resizing) -> list[np.float32]:
-    scales = how.get("height_scale", 1.0), how.get("width_scale", 1.0)
-    if not all(0 < scale < math.inf for scale in scales):
-        raise Error(f"the scales must be positive and finite, not {list(scales)}")
-    return [np.float32(scale) for scale in scales]
-
-
-def _sources(old: int, new: int, scale: np.float32 | None, align_corners: bool) -> Tensor:
-    """Give each new pixel's old one. The rounding is that of float32, as in trained models."""
-    places = np.arange(new, dtype=np.float32)
-    found: Tensor
-    if align_corners:
-        found = (places * np.float32((old - 1) / max(new - 1, 1))).astype(np.float64) + 0.5
+def _stretches(
+    x: TensorSpec,
+    target: TensorSpec | None = None,
+    roi: TensorSpec | None = None,
+    **how: Unpack[ResizeArguments],
+) -> dict[int, Stretch]:
+    axes = [axis_index(axis, x.ndim) for axis in how.get("axes", range(x.ndim))]
+    if len(set(axes)) < len(axes):
+        raise Error(f"its `axes`, {axes}, name one twice")
+    if (target is not None) + ("sizes" in how) + ("scales" in how) != 1:
+        raise Error("it needs just one of `sizes`, `scales` and a second input")
+    sizes, scales = sizes_or_scales(target, how.get("sizes"), how.get("scales"))
+    olds, transform = [x.shape[axis] for axis in axes], how.get("coordinate_transformation_mode")
+    if len(sizes or scales) != len(axes):
+        raise Error(f"it needs {len(axes)} sizes or scales, but has {list(sizes or scales)}")
+    if sizes:
+        sizes, scales = _fitted(olds, sizes, how.get("keep_aspect_ratio_policy", "stretch"))
     else:
-        found = places * np.float32(old / new if scale is None else 1 / scale)
-    # Unsigned, so that the kernel need not test for indices that count from the end.
-    return np.minimum(found.astype(np.uint64), old - 1)
+        sizes = scaled(olds, scales)
+    if any(new and not old for old, new in zip(olds, sizes, strict=True)):
+        raise Error("it cannot enlarge an axis that has no elements")
+    crops = (
+        _crops(roi, len(axes)) if transform == "tf_crop_and_resize" else [(0.0, 1.0)] * len(axes)
+    )
+    found = dict(zip(axes, map(Stretch, olds, sizes, scales, crops), strict=True))
+    if transform == "tf_crop_and_resize":
+        return {axis: each for axis, each in found.items() if each.old}
+    # As in PyTorch and ONNX Runtime, scales too near to 1 to change any size change nothing.
+    if sizes == olds or how.get("antialias"):
+        return {axis: each for axis, each in found.items() if each.new != each.old}
+    return {axis: each for axis, each in found.items() if each.scale != 1}
 
 
-def _planes(images: Tensor) -> Tensor:
-    return images.reshape(-1, *images.shape[2:])
+def sizes_or_scales(
+    target: TensorSpec | None, sizes: Sequence[int] | None, scales: Sequence[float] | None
+) -> tuple[Sequence[int], Sequence[float]]:
+    """Give sizes and scales, from the input if there is one. One of the two is empty."""
+    if target is not None:
+        sizes, scales = ((), target.values) if target.dtype.kind == "f" else (target.values, ())
+    if min(sizes or [0]) < 0:
+        raise Error(f"the sizes cannot be negative, as in {list(sizes or ())}")
+    if not all(0 < scale < math.inf for scale in scales or ()):
+        raise Error(f"the scales must be positive and finite, not {list(scales or ())}")
+    return sizes or (), scales or ()
 
 
-@kernel
-def _pick(start: int, stop: int, x: Tensor, rows: Tensor, columns: Tensor, y: Tensor) -> None:
-    for plane in range(start, stop):
-        for row in range(len(rows)):
-            target = y[plane, row]
-            if row and rows[row] == rows[row - 1]:
-                above = y[plane, row - 1]
-                for i in range(len(target)):
-                    target[i] = above[i]
-            else:
-                source = x[plane, rows[row]]
-                for i in range(len(target)):
-                    target[i] = source[columns[i]]
+def scaled(olds: Sequence[int], scales: Sequence[float]) -> list[int]:
+    return [int(np.float32(old) * np.float32(by)) for old, by in zip(olds, scales, strict=True)]
 
 
-@kernel
-def _cell(index: int, cells: int, pixels: int) -> tuple[int, int]:
-    return index * pixels // cells, -(-(index + 1) * pixels // cells)
+def _fitted(olds: list[int], sizes: Sequence[int], policy: str) -> tuple[list[int], list[float]]:
+    scales = [new / old if old else 1.0 for old, new in zip(olds, sizes, strict=True)]
+    if policy == "stretch":
+        return list(sizes), scales
+    scale = min(scales) if policy == "not_larger" else max(scales)
+    return [int(old * np.float32(scale) + 0.5) for old in olds], [scale] * len(olds)
 
 
-@kernel
-def _average_cells(start: int, stop: int, x: Tensor, y: Tensor) -> None:
-    for plane in range(start, stop):
-        for row in range(y.shape[1]):
-            top, bottom = _cell(row, y.shape[1], x.shape[1])
-            for column in range(y.shape[2]):
-                left, right = _cell(column, y.shape[2], x.shape[2])
-                total = 0.0
-                for i in range(top, bottom):
-                    for j in range(left, right):
-                        total += x[plane, i, j]
-                y[plane, row, column] = total / ((bottom - top) * (right - left))
+def _crops(roi: TensorSpec | None, count: int) -> list[tuple[float, float]]:
+    if roi is None or roi.shape != (2 * count,):
+        raise Error(f"to crop, it needs a third input with {count} starts and then {count} ends")
+    corners = roi.values or (0,) * count + (1,) * count
+    return list(zip(corners[:count], corners[count:], strict=True))
+
+
+def differentiate(forward: Operator, infer: Callable[..., Any], backward: Operator) -> None:
+    """Give a resizing its gradient: `backward`, which takes `dy` and then the same inputs."""
+
+    @forward.gradient
+    def _(net: Net, dy: BlobReference, *, inputs: Sequence[BlobReference], **how: Any) -> Any:
+        return net.add(backward.name, [dy, *inputs], 1, **how)
+
+    @backward.infer
+    def _(dy: TensorSpec, x: TensorSpec, *others: TensorSpec | None, **how: Any) -> TensorSpec:
+        if (y := infer(x, *others, **how)) not in (None, dy):
+            raise Error(f"the output's gradient must be {y}")
+        return x
+
+
+differentiate(resize, _resized, resize_gradient)

@@ -107,3 +107,29 @@ def test_a_mean_on_which_implementations_differ_is_refused_at_load():
     window = {"kernel_shape": [2], "dilations": [2], "ceil_mode": 1, "count_include_pad": 1}
     with pytest.raises(blobnet.Error, match="not settled"):
         predictor_of(model_of_node("AveragePool", [normal(1, 1, 6)], **window))
+
+
+@pytest.mark.parametrize("seed", [0, 1, 5, 6, 10, 11])
+def test_columns_are_folded_as_in_the_runtime(seed):
+    _, sizes, window = random_window(seed)
+    if len(sizes) != 2:
+        # There ONNX Runtime mistakes dilations, and disagrees with its own answer for an image.
+        window["dilations"] = [1] * len(sizes)
+    kernel, pads = np.int64(window.pop("kernel_shape")), np.reshape(window["pads"], (2, -1))
+    counts = (sizes + pads.sum(0) - (kernel - 1) * window["dilations"] - 1) // window["strides"] + 1
+    del window["auto_pad"]
+    columns = normal(2, 3 * kernel.prod(), counts.prod())
+    assert_node_as_in_runtime("Col2Im", columns, np.int64(sizes), kernel, **window)
+
+
+@pytest.mark.parametrize(("sizes", "shape"), [((6, 7), ""), ((7, 8), ", shape")])
+def test_maxima_are_put_back_where_they_were(sizes, shape):
+    window = "kernel_shape = [2, 3], strides = [2, 2], pads = [0, 1, 0, 1]"
+    model = model_of(
+        f"""(float[N, C, H, W] x) => (y) {{
+            maxima, ids = MaxPool<{window}>(x)
+            shape = Shape(x)
+            y = MaxUnpool<{window}>(maxima, ids{shape})
+        }}"""
+    )
+    assert_as_in_runtime(model, normal(2, 3, *sizes))

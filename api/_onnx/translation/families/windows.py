@@ -151,6 +151,45 @@ def global_lp_pool(net: Builder, x: str, *, p: int) -> str:
     return _norms(net, x, p, _whole_image(net, x))
 
 
+@translates("MaxUnpool")
+def max_unpool(
+    net: Builder,
+    x: str,
+    ids: str,
+    shape: str | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    strides: _Ints = None,
+    pads: _Ints = None,
+) -> str:
+    rank = len(kernel_shape)
+    steps, pads = np.array([1, 1, *(strides or [1] * rank)]), pads or [0, 0] * rank
+    if not rank == len(steps) - 2 == len(pads) / 2:
+        raise Error("its attributes differ in their number of axes")
+    if not shape:
+        spans = np.array([1, 1, *np.subtract(kernel_shape, pads[:rank]) - pads[rank:]])
+        scaled = net.add("Mul", net.add("Shape", x), net.constant(steps, np.int64))
+        shape = net.add("Add", scaled, net.constant(spans - steps, np.int64))
+    zeros = net.add("Expand", net.constant(0, net.dtype(x)), shape)
+    flat = (net.add("FlattenToVec", each) for each in (zeros, ids, x))
+    return net.add("Reshape", net.add("ScatterElements", *flat), shape, allowzero=True)
+
+
+@translates("Col2Im")
+def col2im(
+    net: Builder,
+    x: str,
+    sizes: str,
+    kernel: str,
+    *,
+    strides: _Ints = None,
+    dilations: _Ints = None,
+    pads: _Ints = None,
+) -> str:
+    _check_rank(net, x, range((net.shape(sizes) or [0])[0] or 0))
+    return net.add("Fold", x, sizes, kernel, strides=strides, dilations=dilations, pads=pads)
+
+
 def _norms(net: Builder, x: str, p: int, window: dict[str, Any]) -> str:
     if p < 1:
         raise Error(f"p={p} is not supported")
