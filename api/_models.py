@@ -14,6 +14,9 @@ class Port(NamedTuple):
     name: str
     dtype: DType | None = None
     shape: tuple[int | None, ...] | None = None
+    # Whether it is a list of tensors, and whether it may be None.
+    is_sequence: bool = False
+    is_optional: bool = False
 
 
 class Sequences(NamedTuple):

@@ -19,10 +19,25 @@ from blobnet.db.records.inventory import Item
 _LARGEST = 2**31 - 1
 
 
+def of(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    """Give a graph's weights, and those of the graphs inside it whose names are not taken."""
+    found = {tensor.name: tensor for tensor in graph.initializer}
+    taken = {*(x.name for x in graph.input), *(name for node in graph.node for name in node.output)}
+    for tensor in _inner_weights(graph):
+        if tensor.name not in taken:
+            found.setdefault(tensor.name, tensor)
+    return found
+
+
+def _inner_weights(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    for inner in (x.g for node in graph.node for x in node.attribute if x.HasField("g")):
+        yield from (*inner.initializer, *_inner_weights(inner))
+
+
 def listed(graph: onnx.GraphProto, tensors: Tensors, source: str) -> dict[str, Item]:
     """A weight that no blob can hold is there too, and says so when it is read."""
     items = {}
-    for tensor in graph.initializer:
+    for tensor in of(graph).values():
         name, shape = str(tensor.name), tensors.shape_of(tensor)
         try:
             read = functools.partial(tensors.read, tensor)
@@ -39,7 +54,7 @@ def chosen(
     graph: onnx.GraphProto, blobs: Mapping[str, Any], model: str, source: str
 ) -> dict[str, Tensor]:
     """Give the blobs that replace weights. A run stores only what it changed, so some will do."""
-    weights = {tensor.name: tensor for tensor in graph.initializer}
+    weights = of(graph)
     found = {name: blobs[name] for name in weights if name in blobs}
     if not found:
         examples = [f"{next(iter(names), None)!r:.80}" for names in (blobs, weights)]
@@ -86,9 +101,10 @@ def self_contained(
     outside = [tensor for tensor in _tensors_in(model) if tensor.data_location == tensor.EXTERNAL]
     if sum(map(tensors.size_of, outside)) + model.ByteSize() > _LARGEST:
         raise Error(f"A pack holds less than 2 GiB, and {source} is larger. Ship its files.")
-    for tensor in model.graph.initializer:
-        if tensor.name in tuned:
-            _put(tensor, tuned[tensor.name])
+    weights, stored = of(model.graph), (*model.graph.initializer, *_inner_weights(model.graph))
+    # Several branches may each hold the same weight.
+    for tensor in [x for x in stored if x.name in tuned and x == weights[x.name]]:
+        _put(tensor, tuned[tensor.name])
     for tensor in outside:
         if tensor.data_location == tensor.EXTERNAL:
             _put(tensor, tensors.read(tensor))

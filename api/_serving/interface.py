@@ -11,6 +11,7 @@ from blobnet._serving.sequences import LoDTensor, check_offsets
 from blobnet.db import dtypes
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error, did_you_mean, listed
+from blobnet.ops.sequences.values import Absent, TensorList
 from blobnet.runtime.building import dataflow, inference
 from blobnet.runtime.types import Shape, TensorSpec
 
@@ -19,12 +20,12 @@ class Feeds:
     """One call's checked inputs: the blobs to feed, and each input's LoD."""
 
     def __init__(self) -> None:
-        self.blobs: dict[str, Tensor] = {}
+        self.blobs: dict[str, Tensor | TensorList | Absent] = {}
         self.lods: dict[str, list[list[int]]] = {}
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
-        return tuple(array.shape for array in self.blobs.values())
+        return tuple(getattr(value, "shape", ()) for value in self.blobs.values())
 
 
 class Interface:
@@ -73,16 +74,17 @@ class Interface:
                 f"but the model takes {port.dtype}."
             )
         dtype = port.dtype if entry.dtype is None else entry.dtype
-        return Port(port.name, dtype, port.shape if entry.shape is None else _unpadded(entry.shape))
+        shape = port.shape if entry.shape is None else _unpadded(entry.shape)
+        return port._replace(dtype=dtype, shape=shape)
 
     def _planned(self, batch_size: int | None) -> dict[str, TensorSpec] | None:
         """Give the inputs to prepare for, if all their sizes are known."""
         specs = {}
-        for name, dtype, shape in self.ports:
+        for name, dtype, shape, is_sequence, _ in self.ports:
             if shape and batch_size is not None:
                 fixed = self._binding.get(name) or (None,)
                 shape = (fixed[0] or batch_size, *shape[1:])
-            if shape is None or None in shape or self._needed:
+            if shape is None or None in shape or is_sequence or self._needed:
                 return None
             specs[name] = TensorSpec(cast(Shape, shape), np.float32 if dtype is None else dtype)
         return specs
@@ -108,6 +110,7 @@ class Interface:
             if name in given:
                 raise Error(f"The input {name!r} of {self._source} is given twice. Leave one out.")
             given[name] = value
+        given = {port.name: None for port in self.ports if port.is_optional} | given
         if absent := [name for name in names if name not in given]:
             raise Error(f"{self._source} needs the input {listed(absent)} too.")
         return [given[name] for name in names]
@@ -133,7 +136,7 @@ class Interface:
                     )
                 check_offsets(given, port.name)
                 feeds.lods[port.name], given = [list(level) for level in given.lod], given.values
-            feeds.blobs[port.name] = self._array(port, given, shape)
+            feeds.blobs[port.name] = self._value(port, given, shape)
         for cut in sorted(self._needed):
             lod = feeds.lods.get(cut.input, [])
             if len(lod) <= cut.pooled:
@@ -147,8 +150,20 @@ class Interface:
             feeds.blobs[cut.lengths] = np.diff(lod[-1 - cut.pooled]).astype(np.int32)
         return feeds
 
+    def _value(
+        self, port: Port, given: Any, dims: Sequence[int] | None
+    ) -> Tensor | TensorList | Absent:
+        if port.is_optional and given is None:
+            return Absent()
+        if not port.is_sequence:
+            return self._array(port, given, dims)
+        if not isinstance(given, list | tuple):
+            raise Error(f"Input {port.name!r} of {self._source} is a sequence. Give a list.")
+        dtype = np.dtype(port.dtype)
+        return TensorList((np.array(self._array(port, x, dims), dtype) for x in given), dtype)
+
     def _array(self, port: Port, given: Any, dims: Sequence[int] | None) -> Tensor:
-        name, dtype, shape = port
+        name, dtype, shape, *_ = port
         try:
             array = np.asarray(given) if hasattr(given, "dtype") else _from_python(given, dtype)
             array = array if dims is None else array.reshape(dims)
@@ -172,7 +187,7 @@ class Interface:
         inputs = (
             f"{name!r} {dtypes.describe(feeds.blobs[name])}"
             + (f" (declared {_shown(shape)})" if shape else "")
-            for name, _, shape in self.ports
+            for name, _, shape, *_ in self.ports
         )
         return Error(f"{self._source} cannot run on the input {', '.join(inputs)}.\n{error}")
 
@@ -186,6 +201,8 @@ class Interface:
         return self.with_sequences(name, value, feeds.lods)
 
     def with_sequences(self, name: str, value: Any, lods: Mapping[str, list[list[int]]]) -> Any:
+        if isinstance(value, TensorList | Absent):
+            return None if isinstance(value, Absent) else [tensor.copy() for tensor in value]
         cut = self._sequences.get(name, Sequences(""))
         lod = lods.get(cut.input, [])
         return LoDTensor(value, lod[: len(lod) - cut.pooled]) if len(lod) > cut.pooled else value

@@ -170,7 +170,8 @@ class Predictor:
     ) -> list[Any]:
         """Give the outputs, as new arrays. Several threads may call this at once.
 
-        The inputs are given in order, as keywords, or as one mapping from their names.
+        The inputs are given in order, as keywords, or as one mapping from their names. One of
+        ONNX's sequences is a list of arrays, and an optional value that is absent is None.
         With `dims`, the inputs are flat values, and it is their shape or a list of their shapes.
         """
         sessions, feeds = self._sessions, self._take(inputs, named, dims)

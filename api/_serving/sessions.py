@@ -1,6 +1,7 @@
 """A model's net, bound to blobs of its own. Calls that overlap each take another."""
 
 import contextlib
+import copy
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -9,7 +10,6 @@ import xxhash
 
 from blobnet._models import Model
 from blobnet._serving.interface import Feeds
-from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error
 from blobnet.runtime.blob import Room
 from blobnet.runtime.building import dataflow
@@ -35,7 +35,7 @@ class Session:
         self._net = net
         self._bound: BoundNet | None = None
         self._written = set(dataflow.written(net.op))
-        self._overwritten: dict[str, Tensor] = {}
+        self._overwritten: dict[str, object] = {}
         for name in parameters:
             if name in self._written:
                 self.workspace[name] = parameters.view(name)
@@ -48,9 +48,11 @@ class Session:
         self.workspace.update(feeds.blobs)
         self.feeds = feeds
         if self.rooms:
-            self._overwritten = {n: x.copy() for n, x in feeds.blobs.items() if n in self._written}
+            self._overwritten = {
+                n: copy.copy(x) for n, x in feeds.blobs.items() if n in self._written
+            }
 
-    def inputs(self) -> dict[str, Tensor]:
+    def inputs(self) -> dict[str, object]:
         """Give what was fed, though the caller or the net may have changed those arrays since."""
         return {name: self.workspace.view(name) for name in self.feeds.blobs} | self._overwritten
 

@@ -37,8 +37,7 @@ def _run(net: BoundNet | None) -> None:
         net.run()
 
 
-def _is_true(condition: Blob) -> bool:
-    value = condition.value
+def is_true(value: object) -> bool:
     if isinstance(value, np.ndarray) and value.dtype == np.bool_ and value.size == 1:
         return bool(value)
     if isinstance(value, Empty):
@@ -56,7 +55,7 @@ def run_if(
     that they read and write.
     """
     then, otherwise = _bound(ctx, then_net, else_net)
-    _run(then if _is_true(condition) else otherwise)
+    _run(then if is_true(condition.value) else otherwise)
 
 
 @operator("While", inputs=(1, MANY), outputs=(0, MANY), in_place="any")
@@ -70,7 +69,7 @@ def run_while(
     """
     test, body = _bound(ctx, cond_net, loop_net)
     _run(test)
-    while _is_true(condition):
+    while is_true(condition.value):
         _run(body)
         _run(test)
 
@@ -119,7 +118,7 @@ def run_apart(
     reused = scope.workspace if reuse_workspace else None
     bound: BoundNet | None = ctx.state.get("net")
     if bound is None or reused not in (None, bound.workspace):
-        inner = _workspace_beside(ctx.workspace) if reused is None else reused
+        inner = workspace_beside(ctx.workspace) if reused is None else reused
         for name, outer in _links(ctx, inner_blobs, outer_blobs_idx).items():
             cells_of(inner).link(name, cells_of(ctx.workspace)[outer])
         bound = ctx.state["net"] = _bind(ctx, net, inner)
@@ -130,7 +129,7 @@ def run_apart(
 operators["Do"].isolates = True
 
 
-def _workspace_beside(outer: Workspace) -> Workspace:
+def workspace_beside(outer: Workspace) -> Workspace:
     """Give a workspace that shares everything with `outer` but its blobs."""
     inner = Workspace(root=outer.root)
     cells_of(inner).streams = cells_of(outer).streams

@@ -1,12 +1,12 @@
 """Which blobs a list of operators reads and writes."""
 
-from collections.abc import Iterable, Iterator, Mapping, MutableSequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableSequence
 
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.schema import operators
 
 
-def _nested_nets(op: OperatorDef) -> Iterator[NetDef]:
+def nested_nets(op: OperatorDef) -> Iterator[NetDef]:
     for argument in op.arg:
         if argument.HasField("n"):
             yield argument.n
@@ -15,7 +15,7 @@ def _nested_nets(op: OperatorDef) -> Iterator[NetDef]:
 
 def open_nets(op: OperatorDef) -> list[NetDef]:
     """Give the nets among an operator's arguments that share its blobs, as If's branches do."""
-    nets = list(_nested_nets(op))
+    nets = list(nested_nets(op))
     return [] if nets and op.type in operators and operators[op.type].isolates else nets
 
 
@@ -23,7 +23,7 @@ def walk(ops: Iterable[OperatorDef]) -> Iterator[OperatorDef]:
     """Give each operator, followed by all those nested in it."""
     for op in ops:
         yield op
-        for net in _nested_nets(op):
+        for net in nested_nets(op):
             yield from walk(net.op)
 
 
@@ -50,9 +50,21 @@ def read_before_written(ops: Iterable[OperatorDef], *, wary: bool = False) -> li
     made: set[str] = set()
     for op in ops:
         needed.update((name, None) for name in read_by(op) if name not in made)
-        if not (wary and any(True for _ in _nested_nets(op))):
+        if not (wary and any(True for _ in nested_nets(op))):
             made.update(op.output)
     return list(needed)
+
+
+def needed_by(net: NetDef) -> list[str]:
+    """Give the blobs that a net reads from outside, or hands on as its outputs, in order."""
+    made = set(written(net.op))
+    passing = (name for name in net.external_output if name not in made)
+    return list(dict.fromkeys([*read_before_written(net.op), *passing]))
+
+
+def parameters_of(net: NetDef, captured: Collection[str]) -> list[str]:
+    """Give the inputs that a net which is a function is called with."""
+    return [name for name in net.external_input if name not in captured]
 
 
 def written_and_not_read(ops: Iterable[OperatorDef]) -> list[str]:

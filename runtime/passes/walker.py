@@ -8,6 +8,7 @@ from blobnet.db.errors import Error, warn
 from blobnet.runtime.building import dataflow
 from blobnet.runtime.building.definitions import blame, refuse_unknown_operators
 from blobnet.runtime.passes.emitter import Emitter, Line
+from blobnet.runtime.passes.functions import with_optimized_nets
 from blobnet.runtime.passes.nodes import CONSTANT, INPUT, LATER_OUTPUT, Node
 from blobnet.runtime.passes.registry import Pass, Rewrite, built_in
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
@@ -34,6 +35,15 @@ def optimize(
     """
     refuse_unknown_operators(net.name, net)
     rules = [rule for found in _compatible(chosen) for rule in found.rules]
+    return _optimized(net, constants, keep, rules)
+
+
+def _optimized(
+    net: NetDef,
+    constants: Mapping[str, Tensor],
+    keep: Collection[str] | None,
+    rules: Sequence[Rewrite],
+) -> tuple[NetDef, dict[str, Tensor]]:
     written = dataflow.written(net.op)
     kept = {*(written if keep is None else keep), *dataflow.read_before_written(net.op, wary=True)}
     final = [name for name in written if name in kept]
@@ -92,6 +102,10 @@ class _Walk:
         # No rule is to take a user's operator for ours of the same name.
         kind = op.type if own_operators.get(op.type, schema) is schema else f"user's {op.type}"
         node = Node(kind, inputs, schema.read_arguments(op), shared=sum(readers) > 1, op=op)
+        if schema.captures:
+            node = with_optimized_nets(
+                node, op, lambda net, known: _optimized(net, known, net.external_output, rules)
+            )
         rewritten = node if not names or any(readers[1:]) else _rewrite(node, rules)
         if rewritten is not node:
             self.values[names[0]] = rewritten
@@ -99,7 +113,9 @@ class _Walk:
             return
         outputs = [node, *(Node(LATER_OUTPUT, (node,)) for _ in names[1:])][: len(names)]
         self.values.update(zip(names, outputs, strict=True))
-        self.lines.append(Line(node, names, outputs, None if schema.is_pure else reads, op))
+        # Functions have no effect but their results, and pinning a constant would copy it.
+        pinned = None if schema.is_pure or schema.captures else reads
+        self.lines.append(Line(node, names, outputs, pinned, op))
 
 
 def _rewrite(node: Node, rules: Sequence[Rewrite]) -> Node:

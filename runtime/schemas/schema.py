@@ -108,6 +108,11 @@ class Schema:
         return self.function.__module__.startswith("blobnet.")
 
     @property
+    def captures(self) -> bool:
+        """Whether its nets are functions, which know its last inputs by the names in `captured`."""
+        return self.isolates and "captured" in self.signature.arguments
+
+    @property
     def takes_buffers(self) -> bool:
         """Whether the function writes into `out`, rather than returning its results."""
         return "out" in self.signature.reserved

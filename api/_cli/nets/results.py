@@ -42,6 +42,9 @@ def hand_over(
     check_room(target, results)
     blobs = {}
     for name, value in results.items():
+        if value is None or isinstance(value, list):
+            blobs |= {f"{name}_{n}": tensor for n, tensor in enumerate(value or ())}
+            continue
         lod = value.lod if isinstance(value, LoDTensor) else []
         # A pack may ask for only an output's shape, which comes as a tuple.
         blobs[name] = value.values if lod else np.array(value) if type(value) is tuple else value

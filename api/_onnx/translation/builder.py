@@ -7,13 +7,11 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike, DTypeLike
 
-from blobnet._onnx.files import dtype_of
+from blobnet._onnx.translation import kinds
 from blobnet._translation import NetBuilder
 from blobnet.db.dtypes import DType, Tensor
 from blobnet.db.errors import Error
 from blobnet.runtime.schemas.schema import own_operators
-
-UNTYPED = "the type of an input cannot be worked out"
 
 
 class Builder(NetBuilder):
@@ -34,19 +32,15 @@ class Builder(NetBuilder):
         self.unrounded: dict[str, str] = {}
 
     def dtype(self, value: str) -> DType:
-        known = self.types.get(value, onnx.TypeProto())
-        if (kind := known.WhichOneof("value")) not in (None, "tensor_type"):
-            raise Error(f"it takes a {kind.removesuffix('_type')}, which is not supported")
-        if not known.tensor_type.elem_type:
-            raise Error(UNTYPED)
-        return dtype_of(known.tensor_type.elem_type)
+        return kinds.dtype_in(self.types.get(value, onnx.TypeProto()))
 
     def shape(self, value: str) -> tuple[int | None, ...] | None:
         """Give the sizes, with None for a free one; or None, if even their number is unknown."""
-        known = self.types.get(value, onnx.TypeProto()).tensor_type
-        if not known.HasField("shape"):
-            return None
-        return tuple(x.dim_value if x.HasField("dim_value") else None for x in known.shape.dim)
+        return kinds.shape_in(self.types.get(value, onnx.TypeProto()))
+
+    def copy_into(self, name: str, value: str) -> None:
+        is_tensor = kinds.is_tensor(self.types.get(value, onnx.TypeProto()))
+        self.add_into("Copy" if is_tensor else "CopyValue", [name], value)
 
     def declare(
         self, value: str, dtype: DTypeLike, shape: tuple[int | None, ...] | None = None

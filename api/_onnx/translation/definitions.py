@@ -9,6 +9,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
 from onnx.defs import OpSchema
 
+from blobnet._onnx.translation.kinds import without_shape
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error
 
@@ -67,7 +68,11 @@ def output_types(
     constants: Mapping[str, Tensor],
     opsets: Opsets,
 ) -> dict[str, TypeProto]:
-    """Give those that can be inferred. A node that breaks its schema is refused."""
+    """Give those that can be inferred. A node that breaks its schema is refused.
+
+    A node's graphs are left out, since inference would trust the sizes that they declare.
+    """
+    node = _hollow(node) if any(True for _ in graphs_in(node)) else node
     imports = [onnx.helper.make_opsetid(*pair) for pair in opsets.items()]
     small = {name: x for name, x in constants.items() if x.size <= _MOST_KNOWN_ELEMENTS}
     data = {name: onnx.numpy_helper.from_array(array) for name, array in small.items()}
@@ -76,17 +81,22 @@ def output_types(
         with contextlib.suppress(onnx.shape_inference.InferenceError):
             return infer(dict(types), data, opset_imports=imports)
         # Exporters declare sizes that are only their example's, and a branch may never run.
-        return infer({name: _without_shape(x) for name, x in types.items()}, opset_imports=imports)
+        return infer({name: without_shape(x) for name, x in types.items()}, opset_imports=imports)
     except onnx.shape_inference.InferenceError:
         return {}
     except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
         raise Error(f"it is not valid ({' '.join(str(error).split()):.200})") from None
 
 
-def _without_shape(known: TypeProto) -> TypeProto:
-    if not known.HasField("tensor_type"):
-        return known
-    return onnx.helper.make_tensor_type_proto(known.tensor_type.elem_type, None)
+def _hollow(node: NodeProto) -> NodeProto:
+    """Copy a node without the contents of its graphs."""
+    copy = NodeProto(op_type=node.op_type, domain=node.domain, input=node.input, output=node.output)
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            copy.attribute.add(name=attribute.name, type=attribute.type).g.name = "hollow"
+        else:
+            copy.attribute.append(attribute)
+    return copy
 
 
 def function_of(

@@ -11,8 +11,9 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 
 from blobnet._onnx.files import Tensors
 from blobnet._onnx.translation import definitions
-from blobnet._onnx.translation.builder import UNTYPED, Builder
+from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.definitions import Opsets
+from blobnet._onnx.translation.kinds import UNTYPED
 from blobnet._onnx.translation.rules import rule_for
 from blobnet.db.errors import Error
 
@@ -39,10 +40,15 @@ class Subgraph(NamedTuple):
             raise Error(f"its graph takes {len(self.proto.input)} inputs, not {len(inputs)}")
         own: dict[str, str | None] = {x.name: inputs[n] for n, x in enumerate(self.proto.input)}
         for tensor in self.proto.initializer:
-            array = self.walk.tensors.read(tensor)
-            own.setdefault(tensor.name, self.walk.net.constant(array))
+            if self.walk.weights.get(tensor.name) == tensor:
+                own.setdefault(tensor.name, tensor.name)
+            else:
+                own.setdefault(tensor.name, self.walk.net.constant(self.walk.tensors.read(tensor)))
         scope = Scope(collections.ChainMap(own, self.outer.values), *self.outer[1:])
-        return self.walk.run(self.proto.node, [output.name for output in self.proto.output], scope)
+        results = self.walk.run(self.proto.node, [each.name for each in self.proto.output], scope)
+        if not all(results):
+            raise Error("nothing makes an output of its graph")
+        return results
 
 
 class InvalidError(Exception):
@@ -54,10 +60,17 @@ class Walk:
 
     Attributes:
         refusals: By operator and cause, the places of the nodes that cannot be run.
+        weights: The tensors that are the net's parameters.
     """
 
-    def __init__(self, net: Builder, tensors: Tensors, functions: Iterable[FunctionProto]) -> None:
-        self.net, self.tensors = net, tensors
+    def __init__(
+        self,
+        net: Builder,
+        tensors: Tensors,
+        weights: Mapping[str, onnx.TensorProto],
+        functions: Iterable[FunctionProto],
+    ) -> None:
+        self.net, self.tensors, self.weights = net, tensors, weights
         self._functions = {(each.domain, each.name, each.overload): each for each in functions}
         self.refusals: dict[tuple[str, str], list[str]] = collections.defaultdict(list)
         self._nodes_left = MOST_NODES
@@ -112,7 +125,7 @@ class Walk:
             return self._expand(function, inputs, defaults | given, scope)
         domain = definitions.domain_of(node.domain)
         schema = definitions.schema_of(node.op_type, domain, scope.opsets.get(domain))
-        blobs = {name: scope.values.get(name) for name in definitions.names_read_by(node)}
+        blobs = dict(zip(node.input, inputs, strict=True))
         types, constants = _known(blobs, self.net.types), _known(blobs, self.net.constants)
         if types.keys() >= set(filter(None, node.input)):
             inferred |= definitions.output_types(schema, node, types, constants, scope.opsets)

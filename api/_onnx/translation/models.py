@@ -6,8 +6,8 @@ from pathlib import Path
 import onnx
 
 from blobnet._models import Model, Port
-from blobnet._onnx import files
-from blobnet._onnx.translation import definitions
+from blobnet._onnx import files, weights
+from blobnet._onnx.translation import definitions, kinds
 from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.graphs import InvalidError, Scope, Walk
 from blobnet.db.dtypes import Tensor
@@ -34,7 +34,7 @@ def translate(
 class _Translation:
     def __init__(self, proto: onnx.ModelProto, source: str, path: Path | None) -> None:
         self._graph, self._source = (graph := proto.graph), source
-        self._weights = {tensor.name: tensor for tensor in graph.initializer}
+        self._weights = weights.of(graph)
         # Older files list their weights among the inputs too.
         self._inputs = [each for each in graph.input if each.name not in self._weights]
         names = [*self._weights, *(each.name for each in self._inputs)]
@@ -43,7 +43,7 @@ class _Translation:
         if len(set(names)) < len(names) or not all(name and type(name) is str for name in names):
             raise InvalidError("a value's name is empty, is used twice, or is not UTF-8")
         self._net = Builder(set(names))
-        self._walk = Walk(self._net, files.Tensors(source, path), proto.functions)
+        self._walk = Walk(self._net, files.Tensors(source, path), self._weights, proto.functions)
         self._scope = Scope({}, definitions.opsets_of(proto.opset_import))
 
     def model(self, tuned: Mapping[str, Tensor]) -> Model:
@@ -77,16 +77,22 @@ class _Translation:
         for each in self._inputs:
             self._scope.values[each.name], net.types[each.name] = each.name, each.type
             if self._check_type("an input", each.name):
-                shape = net.shape(each.name)
-                # Some exporters write a free size as -1.
-                shape = shape and tuple(None if (size or 0) < 0 else size for size in shape)
-                net.declare(each.name, net.dtype(each.name), shape)
-                ports.append(Port(each.name, net.dtype(each.name), shape))
+                ports.append(self._port(each))
         return ports
+
+    def _port(self, value: onnx.ValueInfoProto) -> Port:
+        kind, shape = kinds.kind_of(value.type), kinds.shape_in(value.type)
+        # Some exporters write a free size as -1.
+        shape = shape and tuple(None if (size or 0) < 0 else size for size in shape)
+        if kinds.is_tensor(value.type):
+            self._net.declare(value.name, kind.dtype, shape)
+        else:
+            self._net.types[value.name] = kinds.without_shape(value.type)
+        return Port(value.name, kind.dtype, shape, kind.is_sequence, kind.is_optional)
 
     def _check_type(self, role: str, name: str) -> bool:
         try:
-            return name not in self._net.types or self._net.dtype(name) is not None
+            return name not in self._net.types or kinds.kind_of(self._net.types[name]) is not None
         except Error as error:
             self._walk.refusals[role, str(error).replace("it takes", "it is")].append(repr(name))
             return False
@@ -103,7 +109,7 @@ class _Translation:
             if blob in made and blob not in renamed:
                 renamed[blob] = name
             else:
-                net.add_into("Copy", [name], blob)
+                net.copy_into(name, blob)
         dataflow.rename_in(net.net.op[start:], renamed)
 
     def _raise_refusals(self) -> None:

@@ -1,0 +1,1 @@
+"""Values that are not one tensor: sequences of tensors, and optional values."""
