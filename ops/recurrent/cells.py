@@ -101,7 +101,8 @@ class Cell(abc.ABC):
 
     def _unmix(self, gates: slice = slice(None)) -> Callable[[Tensor], Tensor]:
         """Give a function from the gradient of what `_mix` makes to that of its `hidden`."""
-        above, below = np.empty_like(self._mixed[:, gates]), np.empty_like(self.state[0])
+        above = np.empty_like(self._mixed[:, gates])
+        below: Tensor = np.empty_like(self.state[0])
         launches = list(contract("ngh,ghk->nk", above, self._weights.r[gates], below))
 
         def unmix(gradient: Tensor) -> Tensor:
@@ -112,7 +113,7 @@ class Cell(abc.ABC):
 
         return unmix
 
-    def _arguments(self, t: int, y: Tensor) -> tuple[int | Tensor, ...]:
+    def _arguments(self, t: int, y: Tensor) -> tuple[int, *tuple[Tensor, ...]]:
         return len(y), self._live[t], self._sums[t], y, self._mixed, self.state, self._functions
 
     def _gate(self, gate: int, function: int) -> tuple[Tensor, Tensor]:

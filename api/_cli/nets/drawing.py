@@ -149,7 +149,7 @@ def _declared_specs(subject: _Subject) -> dict[str, TensorSpec]:
         name: TensorSpec(
             [1 if size is None else size for size in shape], "f4" if dtype is None else dtype
         )
-        for name, dtype, shape in subject.declared.values()
+        for name, dtype, shape, *_ in subject.declared.values()
         if shape is not None and None not in shape[1:]
     }
 

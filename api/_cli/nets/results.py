@@ -40,7 +40,7 @@ def hand_over(
 ) -> None:
     """The offsets of an output's sequences become blobs of their own, which an npy leaves out."""
     check_room(target, results)
-    blobs = {}
+    blobs: dict[str, Any] = {}
     for name, value in results.items():
         if value is None or isinstance(value, list):
             blobs |= {f"{name}_{n}": tensor for n, tensor in enumerate(value or ())}

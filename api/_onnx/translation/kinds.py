@@ -65,8 +65,8 @@ def without_shape(known: TypeProto) -> TypeProto:
 
 
 def common_type(first: TypeProto, second: TypeProto) -> TypeProto:
-    """Give what is known of a value that may be of either type. `first` says if it is optional."""
-    if kind_of(first)[:2] != kind_of(second)[:2]:
+    """Give what is known of a value that may be of either type."""
+    if kind_of(first) != kind_of(second):
         raise Error("the type of one of its outputs depends on the path that it takes")
     ours, theirs = shape_in(first), shape_in(second)
     if ours is None or theirs is None or len(ours) != len(theirs):

@@ -12,15 +12,15 @@ from blobnet.ops.elementwise.elements import limits_of
 
 @translates("Cast")
 def cast(net: Builder, x: str, *, to: int, saturate: int = 1, version: int) -> str:
-    return _converted(net, x, dtype_of(to), saturate, version)
+    return converted(net, x, dtype_of(to), saturate, version)
 
 
 @translates("CastLike")
 def cast_like(net: Builder, x: str, like: str, *, saturate: int = 1, version: int) -> str:
-    return _converted(net, x, net.dtype(like), saturate, version)
+    return converted(net, x, net.dtype(like), saturate, version)
 
 
-def _converted(net: Builder, x: str, dtype: DType, saturate: int, version: int) -> str:
+def converted(net: Builder, x: str, dtype: DType, saturate: int, version: int) -> str:
     if dtype == net.dtype(x):
         return x
     if dtype.name == "float8_e8m0fnu":

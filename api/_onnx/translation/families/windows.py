@@ -31,6 +31,26 @@ def conv(
     return net.add("Conv", x, w, b, group=group, **window)
 
 
+@translates("ConvInteger")
+def conv_integer(
+    net: Builder,
+    x: str,
+    w: str,
+    x_zero: str | None = None,
+    w_zero: str | None = None,
+    *,
+    auto_pad: _AutoPad,
+    group: int,
+    kernel_shape: _Ints = None,
+    strides: _Ints = None,
+    dilations: _Ints = None,
+    pads: _Ints = None,
+) -> str:
+    window = _window(net, x, _kernel(net, w, kernel_shape), strides, dilations, pads, auto_pad)
+    zeros = x_zero or net.constant(0, net.dtype(x)), w_zero or net.constant(0, net.dtype(w))
+    return net.add("ConvInteger", x, w, *zeros, group=group, **window)
+
+
 @translates("ConvTranspose", takes=FLOATS)
 def conv_transpose(
     net: Builder,

@@ -1,0 +1,1 @@
+"""Floats as small integers, with a scale and a zero point."""
