@@ -4,8 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from blobnet.db.dtypes import DType
+from blobnet.db.dtypes import DType, Tensor
 from blobnet.runtime.proto.net_pb2 import NetDef
+
+# The arguments in which a translated net names its inputs, and its weights.
+INPUTS_ARGUMENT, WEIGHTS_ARGUMENT = "inputs", "weights"
 
 
 class Port(NamedTuple):
@@ -47,3 +50,5 @@ class Model:
     is_optimized: bool = False
     # Whether the sizes that its inputs declare must be kept to. Otherwise they are only hints.
     has_binding_sizes: bool = False
+    # By input, the array of its name that came with the parameters, as a workspace has one.
+    examples: dict[str, Tensor] = dataclasses.field(default_factory=dict)

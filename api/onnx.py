@@ -1,17 +1,19 @@
-"""ONNX's models as nets that can be trained. To serve one, use `blobnet.Predictor`."""
+"""ONNX's models as nets that can be trained, and back. To serve one, use `blobnet.Predictor`."""
 
 import os
 from pathlib import Path
 
 from blobnet import _files
 from blobnet._onnx import files, translation
+from blobnet._serving import exporting
+from blobnet._serving.sources import ModelSource, ParametersSource
 from blobnet.db import locations
 from blobnet.db.dtypes import Tensor
 from blobnet.db.foreign import table
 from blobnet.db.foreign.specimen import Specimen
 from blobnet.runtime.net import Net
 
-__all__ = ["load"]
+__all__ = ["load", "save"]
 
 
 def load(path: str | os.PathLike[str]) -> tuple[Net, dict[str, Tensor]]:
@@ -33,3 +35,22 @@ def load(path: str | os.PathLike[str]) -> tuple[Net, dict[str, Tensor]]:
     _files.refuse_other_formats(Specimen(str(file)), table.ONNX)
     model = translation.translate(files.parse(data, str(file)), str(file), file)
     return Net(model.net), model.parameters
+
+
+def save(path: str | os.PathLike[str], model: ModelSource, params: ParametersSource = None) -> None:
+    """Write any model that `Predictor.load` takes as an ONNX model, with its batch left free.
+
+    The file appears whole or not at all. Past 2 GiB, the weights go into a second file beside it.
+
+    Args:
+        path: The file to write.
+        model: A folder, a file, or a net. Only what its outputs need is written, so a net may
+            have a loss and a backward pass too.
+        params: As for `Predictor.load`: an init net, a db, or a mapping such as a workspace. An
+            array under an input's name tells that input's type and number of axes, which are
+            otherwise worked out from the operators that read it.
+
+    Raises:
+        Error: Not all of the model can be written exactly. The message lists each cause.
+    """
+    exporting.save(path, model, params)

@@ -14,18 +14,18 @@ from blobnet.runtime.building.inference import spec_of
 @operator("Constant")
 def constant(*, data: bytes, dtype: str, shape: Sequence[int] = (), out: Tensor) -> Launches:
     """Give the tensor of `shape` whose bytes are `data`. `dtype` is NumPy's name for its type."""
-    yield functools.partial(np.copyto, out, _tensor(data, dtype, shape))
+    yield functools.partial(np.copyto, out, tensor_from(data, dtype, shape))
 
 
 @constant.infer
 def _(*, data: bytes, dtype: str, shape: Sequence[int]) -> TensorSpec:
-    return spec_of(_tensor(data, dtype, shape))
+    return spec_of(tensor_from(data, dtype, shape))
 
 
 constant.gradient(no_gradient)
 
 
-def _tensor(data: bytes, dtype: str, shape: Sequence[int]) -> Tensor:
+def tensor_from(data: bytes, dtype: str, shape: Sequence[int]) -> Tensor:
     kind = element_type(dtype)
     if kind.hasobject or min(shape, default=0) < 0 or len(data) != math.prod(shape) * kind.itemsize:
         raise Error(f"its {len(data)} bytes are not those of {dtype}{list(shape)}")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from blobnet import _exported
-from blobnet._models import Model, Port
+from blobnet._models import INPUTS_ARGUMENT, WEIGHTS_ARGUMENT, Model, Port
 from blobnet._serving import devices
 from blobnet.db.errors import Error, listed
 from blobnet.runtime import messages
@@ -68,9 +68,12 @@ def from_blobs(
     declared = {name: position for position, name in enumerate(net.external_input)}
     in_order = sorted(read, key=lambda name: declared.get(name, len(declared)))
     if inputs is None:
-        weights = parameters_of(net)
+        weights = {*parameters_of(net), *_named_in(net, WEIGHTS_ARGUMENT)}
         unfilled = [name for name in in_order if name not in blobs and name not in weights]
-        inputs = unfilled or _placeholders(net, in_order, blobs)
+        # The net may have been edited since it named its inputs.
+        fed = {*read, *declared.keys() - dataflow.written(net.op)}
+        named = [name for name in _named_in(net, INPUTS_ARGUMENT) if name in fed]
+        inputs = [*dict.fromkeys([*named, *unfilled])] or _placeholders(net, in_order, blobs)
     if absent := [name for name in read if name not in blobs and name not in inputs]:
         raise Error(
             f"Cannot load {source}: its parameters lack {listed(absent)}. "
@@ -82,7 +85,16 @@ def from_blobs(
     parameters = {
         name: blobs[name] for name in (*read, *outputs) if name in blobs and name not in inputs
     }
-    return Model(source, net, list(map(Port, inputs)), outputs, parameters)
+    examples = {
+        name: blob
+        for name in inputs
+        if isinstance(blob := blobs.get(name), np.ndarray) and not _is_lone_zero(blob)
+    }
+    return Model(source, net, list(map(Port, inputs)), outputs, parameters, examples=examples)
+
+
+def _named_in(net: NetDef, argument: str) -> list[str]:
+    return [x.decode(errors="replace") for a in net.arg if a.name == argument for x in a.strings]
 
 
 def _place(source: str, device: str | None, *nets: NetDef) -> None:

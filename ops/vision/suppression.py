@@ -17,6 +17,8 @@ def non_max_suppression(
     score_threshold: Floats | None = None,
     *,
     center_point_box: bool = False,
+    pixel: float | None = None,
+    decay: float = 1.0,
 ) -> Tensor:
     """Choose up to `most` boxes for each image and class, and give them as `[image, class, box]`.
 
@@ -24,6 +26,9 @@ def non_max_suppression(
     centre and two sizes. `scores` is `[images, classes, boxes]`. From the best down, a box is
     chosen if its score is above `score_threshold`, unless its intersection over union with one that
     was chosen is above `iou_threshold`. The last three inputs hold one number each.
+
+    With `pixel`, the low corner must come first, and that length is added to each side of a box.
+    While the threshold of overlap is above a half, each chosen box multiplies it by `decay`.
     """
     _check_shapes(boxes, scores)
     if any(x is not None and x.size != 1 for x in (most, iou_threshold, score_threshold)):
@@ -33,12 +38,14 @@ def non_max_suppression(
     first, second = boxes[..., :2], boxes[..., 2:]
     if center_point_box:
         first, second = first - second / 2, first + second / 2
-    corners = np.concatenate([np.minimum(first, second), np.maximum(first, second)], axis=-1)
+    if pixel is None:
+        first, second = np.minimum(first, second), np.maximum(first, second)
+    corners, side = np.concatenate([first, second], axis=-1), np.float32(pixel or 0)
     floor = None if score_threshold is None else score_threshold.item()
     rows = [np.empty((0, 3), np.int64)]
     for image, label in np.ndindex(scores.shape[:2]):
         ranked = _ranked(scores[image, label], floor)
-        kept = ranked[_survivors(corners[image, ranked], most.item(), overlap, 1.0, ZERO)]
+        kept = ranked[_survivors(corners[image, ranked], most.item(), overlap, decay, side)]
         rows.append(np.stack(np.broadcast_arrays(image, label, kept), axis=1))
     return np.concatenate(rows)
 
@@ -59,10 +66,7 @@ def _ranked(scores: Tensor, floor: float | None) -> Tensor:
 
 @kernel
 def _survivors(boxes: Tensor, most: int, overlap: float, decay: float, pixel: float) -> Tensor:
-    """Give the places of the boxes that no earlier survivor overlaps too much.
-
-    Each survivor multiplies an `overlap` above a half by `decay`. `pixel` is added to each side.
-    """
+    """Give the places of the boxes that no earlier survivor overlaps too much."""
     kept, count, limit = np.empty(len(boxes), np.int64), 0, np.float32(overlap)
     for n in range(len(boxes)):
         if count >= most:

@@ -112,7 +112,8 @@ def convert(
     out: Annotated[
         str | None,
         argument(
-            "OUT", "Ends in .minidb, .lmdb, .leveldb, .shards, .safetensors, .npz, .npy or .lite."
+            "OUT",
+            "Ends in .minidb, .lmdb, .leveldb, .shards, .safetensors, .npz, .npy, .lite or .onnx.",
         ),
     ] = None,
     output: Output = None,
@@ -135,7 +136,7 @@ def convert(
     force: Force = False,
     as_json: AsJSON = False,
 ) -> None:
-    """Convert tensors to a db, safetensors or npz, or a model to a pack.
+    """Convert tensors to a db, safetensors or npz, or a model to ONNX or a pack.
 
     No value is changed, and OUT appears whole or not at all. A db keeps nesting, scalars and a
     step's notes; the other formats warn of what they lose. A run means its newest step.
@@ -143,21 +144,27 @@ def convert(
 
     \b
       blobnet convert model.pt model.minidb
+      blobnet convert inference.pdmodel model.onnx
       blobnet convert model.onnx model.lite
       blobnet convert runs/a out/model.safetensors --only model
     """
     from blobnet._cli.files import converting
 
     location = the_output(out, output)
-    if (to or converting.suffix_of(location)) in ("lite", "pack"):
+    format = to or converting.suffix_of(location)
+    if format not in ("lite", "pack", "onnx"):
+        target = converting.Target.at(location, to, force, compress, max_shard_size)
+        converting.convert(source, target, entry=only, partial=partial, as_json=as_json)
+    elif compress or partial or only or max_shard_size:
+        raise Error(
+            f"Cannot write {location}: {'ONNX' if format == 'onnx' else 'a pack'} holds a whole "
+            "model. Leave out --compress, --partial, --only and --max-shard-size."
+        )
+    elif format == "onnx":
+        from blobnet._cli.nets import exporting
+
+        exporting.export(source, location, force=force, as_json=as_json)
+    else:
         from blobnet._cli.nets import packs
 
-        if compress or partial or only or max_shard_size:
-            raise Error(
-                f"Cannot write {location}: a pack holds a whole model. "
-                "Leave out --compress, --partial, --only and --max-shard-size."
-            )
         packs.pack(source, location, None, None, force=force, as_json=as_json)
-        return
-    target = converting.Target.at(location, to, force, compress, max_shard_size)
-    converting.convert(source, target, entry=only, partial=partial, as_json=as_json)

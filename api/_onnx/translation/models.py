@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 
 from blobnet._models import Model, Port
-from blobnet._onnx import files, weights
+from blobnet._onnx import files, interfaces, weights
 from blobnet._onnx.translation import definitions, kinds
 from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.graphs import InvalidError, Scope, Walk
@@ -33,7 +33,7 @@ def translate(
 
 class _Translation:
     def __init__(self, proto: onnx.ModelProto, source: str, path: Path | None) -> None:
-        self._graph, self._source = (graph := proto.graph), source
+        self._proto, self._graph, self._source = proto, (graph := proto.graph), source
         self._weights = weights.of(graph)
         # Older files list their weights among the inputs too.
         self._inputs = [each for each in graph.input if each.name not in self._weights]
@@ -61,6 +61,7 @@ class _Translation:
         self._raise_refusals()
         net.external_input.extend([*(port.name for port in ports), *self._net.parameters])
         net.external_output.extend(dict.fromkeys(outputs))
+        interfaces.record(net, self._proto, self._inputs)
         parameters = dict(self._net.parameters)
         return Model(self._source, net, ports, outputs, parameters, starts, has_binding_sizes=True)
 

@@ -1,0 +1,1 @@
+"""The rules for our operators, a module for each family."""
