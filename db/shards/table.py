@@ -93,6 +93,9 @@ _fault = functools.lru_cache(32)(tiling_fault)
 
 def _entry(parts: list[str], kind: str, shape: list[int] | None, *rows: list[Any]) -> Entry:
     whole = Box.whole(_sizes(shape or []))
+    # NumPy's limits, which hold even for an array that has no elements.
+    if len(whole.shape) > 64 or math.prod(filter(None, whole.shape)) >= 2**59:
+        raise ValueError(f"no array can have the shape {shape!r:.80}")
     pieces = [
         _piece(parts, number, digest, *rest) if rest else Piece(whole, str(digest), parts[number])
         for number, digest, *rest in rows
@@ -101,7 +104,7 @@ def _entry(parts: list[str], kind: str, shape: list[int] | None, *rows: list[Any
     is_whole = len(pieces) == 1 and pieces[0].box == whole
     if not is_whole and (fault := _fault(tuple(piece.box for piece in pieces), whole.shape)):
         raise ValueError(f"the pieces of a blob do not cover it: {fault}")
-    if len({piece.part for piece in pieces}) < len(pieces) or math.prod(whole.shape) >= 2**63:
+    if len({piece.part for piece in pieces}) < len(pieces):
         raise ValueError("a blob has impossible pieces")
     if entry.kind.dtype is None and (len(pieces) != 1 or pieces[0].patches):
         raise ValueError(f"a {kind} is not in one piece")

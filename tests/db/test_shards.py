@@ -1,6 +1,7 @@
 """Sharded checkpoints, as one process sees them."""
 
 import itertools
+import json
 import os
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 import blobnet
 from blobnet.db.boxes import Box, tiling_fault
 from blobnet.db.drivers.minidb import MiniDB
+from blobnet.db.shards.table import Table
 from support.processes import python
 from support.storage import assert_same
 
@@ -140,3 +142,10 @@ def test_a_part_does_not_pass_for_the_checkpoint():
     for file in Path("db").iterdir():
         with pytest.raises(blobnet.Error, match="Load its folder"):
             blobnet.load(file)
+
+
+@pytest.mark.parametrize("shape", [[4, 0, 2**63], [0, 2**31, 2**31], [1] * 65])
+def test_a_table_with_a_shape_that_no_array_can_have_is_damage(shape):
+    table = {"parts": {f"part-{0:016}.minidb": 0}, "entries": {"w": ["float32", shape, [0, ""]]}}
+    with pytest.raises(blobnet.CorruptDBError, match="no array can have"):
+        Table.from_bytes(json.dumps(table), "db")
