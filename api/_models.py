@@ -46,9 +46,16 @@ class Model:
     starts: Sequence[int] | None = None
     # For each value that carries an input's sequences, if that input is fed with any.
     sequences: dict[str, Sequences] = dataclasses.field(default_factory=dict)
+    # For each output whose rows the net itself cuts into sequences, the blob of their lengths.
+    lengths: dict[str, str] = dataclasses.field(default_factory=dict)
     # An optimized model owes only its outputs, so its other values may share memory.
     is_optimized: bool = False
     # Whether the sizes that its inputs declare must be kept to. Otherwise they are only hints.
     has_binding_sizes: bool = False
     # By input, the array of its name that came with the parameters, as a workspace has one.
     examples: dict[str, Tensor] = dataclasses.field(default_factory=dict)
+
+    @property
+    def results(self) -> list[str]:
+        """The blobs that must hold their values once the net has run."""
+        return [*self.outputs, *self.lengths.values()]

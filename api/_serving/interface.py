@@ -33,7 +33,7 @@ class Interface:
 
     def __init__(self, model: Model, io: Ports, *, loddable: bool, batch_size: int | None) -> None:
         self._source, self._loddable = model.source, loddable
-        self._sequences = model.sequences
+        self._sequences, self._lengths = model.sequences, model.lengths if loddable else {}
         self._binding = {port.name: port.shape for port in model.inputs if model.has_binding_sizes}
         read = set(dataflow.read_before_written(model.net.op))
         self._needed = {cut for cut in model.sequences.values() if cut.lengths in read}
@@ -191,13 +191,15 @@ class Interface:
         )
         return Error(f"{self._source} cannot run on the input {', '.join(inputs)}.\n{error}")
 
-    def give(self, name: str, value: Any, feeds: Feeds) -> Any:
+    def give(self, name: str, blobs: Mapping[str, Any], feeds: Feeds) -> Any:
         """Give an output as the caller gets it."""
-        entry = self._outputs.get(name)
+        entry, value = self._outputs.get(name), blobs[name]
         if entry is not None and isinstance(value, np.ndarray):
             self._check_output(name, TensorSpec.of(value), feeds.shapes)
             if entry.io_type == "shape":
                 return value.shape
+        if name in self._lengths:
+            return LoDTensor(value, [[0, *blobs[self._lengths[name]].cumsum()]])
         return self.with_sequences(name, value, feeds.lods)
 
     def with_sequences(self, name: str, value: Any, lods: Mapping[str, list[list[int]]]) -> Any:

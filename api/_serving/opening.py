@@ -64,7 +64,7 @@ def _optimized(model: Model, options: Options, optimize: bool | None) -> Model:
     for position, op in enumerate(model.net.op):
         op.debug_info = op.debug_info or f"position {position} of the model's net"
     try:
-        net, constants = passes.optimize(model.net, tensors, model.outputs, chosen)
+        net, constants = passes.optimize(model.net, tensors, model.results, chosen)
     except Error as error:
         raise Error(f"Cannot load {model.source}.\n{error}") from error.__cause__
     others = {name: blob for name, blob in model.parameters.items() if name not in tensors}

@@ -188,9 +188,7 @@ class Predictor:
                 raise self._interface.explain(error, feeds) from error.__cause__
             self._is_unchecked, self._shapes = False, self._shapes or feeds.shapes
             self._shown = session, self.outputs[-1] if self.outputs else None
-            return [
-                self._interface.give(name, session.workspace[name], feeds) for name in self.outputs
-            ]
+            return [self._interface.give(name, session.workspace, feeds) for name in self.outputs]
 
     def _take(
         self, inputs: Sequence[Any], named: Mapping[str, Any], dims: Sequence[Any] | None

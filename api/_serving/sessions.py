@@ -85,7 +85,7 @@ class Sessions:
 
     def __init__(self, model: Model, *, reuse: bool) -> None:
         self.net = model.net
-        self._outputs = model.outputs
+        self._outputs = model.results
         self._shares_memory = reuse and model.is_optimized
         self._parameters = Workspace()
         self._parameters.restore(model.parameters)

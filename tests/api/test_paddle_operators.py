@@ -49,6 +49,8 @@ ROW = np.float32([1, 2, 3, 4]).reshape(1, 1, 1, 4)
         (op("softmax", "x", axis=1), np.exp(X) / np.exp(X).sum(1, keepdims=True)),
         (op("reshape2", "x", shape=[0, -1, 2]), X.reshape(2, 6, 2)),
         (op("flatten_contiguous_range", "x", start_axis=0, stop_axis=-2), X.reshape(6, 4)),
+        (op("squeeze2", "x"), X),
+        (op("unsqueeze", "x", axes=[1, 4]), X[:, None, ..., None]),
         (op("transpose2", "x", axis=[1, 2, 0]), X.transpose(1, 2, 0)),
         (op("concat", "x x", axis=-1), np.concatenate([X, X], -1)),
         (op("shape", {"Input": "x"}), [2, 3, 4]),
@@ -205,6 +207,12 @@ def test_a_newer_version_is_refused_only_if_the_operator_is_used():
     predict([op("relu", "x")], X, versions={"conv2d": 99})
     with pytest.raises(blobnet.Error, match=r"relu.*version 99.*version 0"):
         predict([op("relu", "x")], X, versions={"relu": 99})
+
+
+def test_the_versions_that_public_programs_carry_are_known():
+    """Paddle 2.6 itself has dropped some of these histories."""
+    names = "arg_max arg_min elementwise_floordiv elementwise_max elementwise_mod equal mish"
+    assert {histories()[name].version_id() for name in names.split()} == {1}
 
 
 def by_variable():

@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from blobnet._models import Sequences
 from blobnet._paddle.programs import dtype_of, tensors_of
-from blobnet._paddle.proto.paddle_pb2 import ProgramDesc
+from blobnet._paddle.proto.paddle_pb2 import ProgramDesc, TensorDesc
 from blobnet._translation import NetBuilder
 from blobnet.db.dtypes import DType
 from blobnet.db.errors import Error
-from blobnet.db.proto.blob_pb2 import TensorProto
 from blobnet.runtime.building import dataflow
+
+# Paddle's code for it.
+FLOAT32 = 5
 
 
 class Builder(NetBuilder):
@@ -21,10 +25,13 @@ class Builder(NetBuilder):
         self.parameters = tensors_of(program, only_parameters=True)
         self.defined = set(self.parameters)
         self.sequences: dict[str, Sequences] = {}
+        self.lengths: dict[str, str] = {}
 
     def assign(self, variable: str, value: str, sequences: Sequences | None, start: int) -> None:
         """Make `value` this variable. It is another, or a result of the operators from `start`."""
         self.define(variable, sequences)
+        if value in self.lengths:
+            self.lengths[variable] = self.lengths[value]
         if value == variable:
             return
         ops = self.net.op[start:]
@@ -61,7 +68,25 @@ class Builder(NetBuilder):
             raise Error(f"{variable!r} has an unknown element type")
         return dtype
 
-    def integers(self, parts: Sequence[str]) -> str:
-        """Join scalars and vectors, of int32 or int64, into one vector of int64."""
-        longs = [self.add("Cast", part, to=TensorProto.INT64) for part in parts]
-        return self.add("Concat", *(self.add("FlattenToVec", each) for each in longs), axis=0)
+    def cast(self, value: str, code: int) -> str:
+        return self.add("Cast", value, to=element_type(code).name)
+
+    def integers(self, parts: Sequence[str | int]) -> str:
+        """Join numbers, and scalars and vectors of int32 or int64, into one vector of int64."""
+        if not any(isinstance(part, str) for part in parts):
+            return self.constant(parts, np.int64)
+        return self.add("Concat", *map(self._vector, parts), axis=0)
+
+    def _vector(self, part: str | int) -> str:
+        if not isinstance(part, str):
+            return self.integers([part])
+        # Its length is the rank of what it shapes, which an export has to know.
+        dims = self.dims(part) if part in self.tensors else ()
+        length = dims[0] if len(dims) == 1 else -1
+        return self.add("Reshape", self.add("Cast", part, to="int64"), shape=[length])
+
+
+def element_type(code: int) -> DType:
+    if (dtype := dtype_of(TensorDesc(data_type=code))) is None:
+        raise Error(f"the element type {code} is unknown")
+    return dtype

@@ -50,7 +50,8 @@ class _Walk:
         net.external_input.extend(dict.fromkeys([*inputs, *dataflow.read_before_written(net.op)]))
         net.external_output.extend(dict.fromkeys(outputs))
         ports = [_port(name, self._net.tensors[name]) for name in inputs]
-        return Model(self._source, net, ports, outputs, {}, starts, self._net.sequences)
+        lengths = {name: self._net.lengths[name] for name in outputs if name in self._net.lengths}
+        return Model(self._source, net, ports, outputs, {}, starts, self._net.sequences, lengths)
 
     def _visit(self, op: OpDesc) -> None:
         net, rule = self._net, rules[op.type]
@@ -72,7 +73,8 @@ class _Walk:
         values = [found] if isinstance(found, str) else found
         if len(values) != len(results):
             raise Error(f"it makes {len(values)} results, but names {len(results)}")
-        kept = net.sequences.get(inputs[0]) if rule.keeps_sequences else None
+        first = inputs[0] if rule.keeps_sequences else None
+        kept = net.sequences.get(first[0] if isinstance(first, list) else first or "")
         for result, value in zip(results, values, strict=True):
             # The function may itself have said how its result is cut.
             own = None if value in net.tensors else net.sequences.pop(value, None)

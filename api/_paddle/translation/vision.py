@@ -1,4 +1,4 @@
-"""Operators on images, all of which have their channels first."""
+"""Convolutions and pools of images, all of which have their channels first."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
@@ -8,7 +8,7 @@ from blobnet._paddle.translation.rules import changed, translates
 from blobnet.db.errors import Error
 from blobnet.runtime.schemas.versions import new_argument
 
-_Layout: TypeAlias = Literal["NCHW", "AnyLayout"]
+Layout: TypeAlias = Literal["NCHW", "AnyLayout"]
 _Algorithm: TypeAlias = Literal["EXPLICIT", "VALID", "SAME"]
 
 
@@ -23,7 +23,7 @@ def conv2d(
     padding_algorithm: _Algorithm = "EXPLICIT",
     dilations: Sequence[int] = (1, 1),
     groups: int = 1,
-    data_format: _Layout = "NCHW",
+    data_format: Layout = "NCHW",
 ) -> str:
     window = _window(_kernel(net, w), strides, paddings, padding_algorithm, dilations)
     return net.add("Conv", x, w, group=groups, rounding="toward_zero", **window)
@@ -50,13 +50,13 @@ def conv2d_transpose(
     groups: int = 1,
     output_padding: Sequence[int] = (),
     output_size: Sequence[int] = (),
-    data_format: _Layout = "NCHW",
+    data_format: Layout = "NCHW",
 ) -> str:
     window = _window(_kernel(net, w), strides, paddings, padding_algorithm, dilations)
     if output_size:
-        window["output_sizes"] = _pair("`output_size`", output_size)
+        window["output_sizes"] = pair("`output_size`", output_size)
     elif output_padding:
-        window["adjs"] = _pair("`output_padding`", output_padding, least=0)
+        window["adjs"] = pair("`output_padding`", output_padding, least=0)
     return net.add("ConvTranspose", x, w, group=groups, **window)
 
 
@@ -73,13 +73,6 @@ changed(
 )
 
 
-@translates("batch_norm", slots="X Scale Bias Mean Variance", output="Y", keeps_sequences=True)
-def batch_norm(
-    net: Builder, *inputs: str, epsilon: float = 1e-5, data_layout: _Layout = "NCHW"
-) -> str:
-    return net.add("SpatialBN", *inputs, is_test=True, epsilon=epsilon)
-
-
 @translates("pool2d", keeps_sequences=True)
 def pool2d(
     net: Builder,
@@ -94,7 +87,7 @@ def pool2d(
     ceil_mode: bool = False,
     exclusive: bool = True,
     adaptive: bool = False,
-    data_format: _Layout = "NCHW",
+    data_format: Layout = "NCHW",
 ) -> str:
     pool = "MaxPool" if pooling_type == "max" else "AveragePool"
     if adaptive and pooling_type == "max":
@@ -102,36 +95,14 @@ def pool2d(
     if global_pooling or (adaptive and tuple(ksize) == (1, 1)):
         return net.add(pool, x, global_pooling=True)
     if adaptive:
-        return net.add("AdaptiveAveragePool", x, sizes=_pair("`ksize`", ksize))
-    window = _window(_pair("`ksize`", ksize), strides, paddings, padding_algorithm)
+        return net.add("AdaptiveAveragePool", x, sizes=pair("`ksize`", ksize))
+    window = _window(pair("`ksize`", ksize), strides, paddings, padding_algorithm)
     rounding = "up" if ceil_mode else "toward_zero"
     return net.add(pool, x, rounding=rounding, count_even_pad=not exclusive, **window)
 
 
-@translates("nearest_interp_v2")
-def nearest_interp_v2(
-    net: Builder,
-    x: str,
-    *,
-    scale: Sequence[float] = (),
-    out_h: int = 0,
-    out_w: int = 0,
-    align_corners: bool = True,
-    interp_method: Literal["nearest"] = "nearest",
-    data_layout: _Layout = "NCHW",
-) -> str:
-    if not scale:
-        sizes = _pair("`out_h` and `out_w`", (out_h, out_w))
-        return net.add("ResizeNearest", x, sizes=sizes, align_corners=align_corners)
-    if len(scale) != 2 or not all(factor > 0 for factor in scale):
-        raise Error(f"`scale` must be two positive numbers, not {list(scale)}")
-    return net.add(
-        "ResizeNearest", x, height_scale=scale[0], width_scale=scale[1], align_corners=align_corners
-    )
-
-
 def _kernel(net: Builder, w: str) -> Sequence[int]:
-    return _pair(f"the sizes of {w!r} after its first two", net.dims(w)[2:])
+    return pair(f"the sizes of {w!r} after its first two", net.dims(w)[2:])
 
 
 def _window(
@@ -141,11 +112,11 @@ def _window(
     algorithm: _Algorithm,
     dilations: Sequence[int] = (1, 1),
 ) -> dict[str, Any]:
-    window: dict[str, Any] = {"kernels": kernel, "strides": _pair("`strides`", strides)}
+    window: dict[str, Any] = {"kernels": kernel, "strides": pair("`strides`", strides)}
     if algorithm == "SAME":
         # Paddle ignores the dilations here.
         return window | {"same_pad": True}
-    window["dilations"] = _pair("`dilations`", dilations)
+    window["dilations"] = pair("`dilations`", dilations)
     if algorithm == "VALID":
         return window
     match paddings:
@@ -156,7 +127,7 @@ def _window(
     raise Error(f"`paddings` must be two or four numbers, not {list(paddings)}")
 
 
-def _pair(what: str, values: Sequence[int], least: int = 1) -> Sequence[int]:
+def pair(what: str, values: Sequence[int], least: int = 1) -> Sequence[int]:
     if len(values) != 2 or min(values) < least:
         raise Error(f"{what} must be two numbers of {least} or more, not {list(values)}")
     return values
