@@ -169,7 +169,7 @@ def _slopes(terms: Tensor, places: Tensor, count: int, reduction: Reduction) -> 
     else:
         wins = (terms == at_places(terms, reduction)).astype(np.int64)
         slopes = wins / np.maximum(at_places(wins, "add"), 1)
-    return slopes
+    return np.asarray(slopes)
 
 
 def _scattered(

@@ -19,7 +19,8 @@ from blobnet.runtime.schemas.schema import Schema, schema_of
 
 # By blob, its latest value; None if the operator that makes it was refused.
 Blobs: TypeAlias = MutableMapping[str, Value | None]
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 class Site(NamedTuple):
@@ -89,7 +90,9 @@ class Walk:
             blobs.update(results)
         self.blamed = blamed
 
-    def results(self, ops: Sequence[OperatorDef], blobs: Blobs, names: Sequence[str]) -> list[Value]:
+    def results(
+        self, ops: Sequence[OperatorDef], blobs: Blobs, names: Sequence[str]
+    ) -> list[Value]:
         """Run a nested net, and give the values that it leaves in these blobs."""
         self.run(ops, blobs, names)
         if absent := [name for name in names if not self.has(name, blobs)]:

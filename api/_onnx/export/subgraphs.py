@@ -25,10 +25,10 @@ class Subgraph(NamedTuple):
         with graph.nested() as nodes:
             # A graph may not hand on a value from outside, nor one value twice.
             outputs = [graph.add("Identity", value) for value in build(*inputs)]
-        ports = (
+        ports, gives = (
             [onnx.helper.make_value_info(x.name, x.type) for x in xs] for xs in (inputs, outputs)
         )
-        proto = onnx.helper.make_graph(needed(nodes, (x.name for x in outputs)), name, *ports)
+        proto = onnx.helper.make_graph(needed(nodes, (x.name for x in outputs)), name, ports, gives)
         return cls(proto, [value.type for value in outputs])
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from blobnet._onnx.export.builder import Builder
 
 # What a node may take. A list stands for a vector of int64, and a number for a scalar.
-Operand: TypeAlias = "Value | Tensor | Sequence[int] | float"
+Operand: TypeAlias = "Value | Tensor | np.generic | Sequence[int] | float"
 
 
 def code_of(dtype: DTypeLike) -> int:

@@ -71,7 +71,7 @@ class Builder(NetBuilder):
     def narrow(self, value: str, to: DType, given: DType) -> str:
         """Cast back a result that was computed in a wider type."""
         result = self.cast(value, to, given)
-        if (to, given) == (np.float16, np.float32):
+        if to == np.float16 and given == np.float32:
             self.unrounded[result] = value
         return result
 

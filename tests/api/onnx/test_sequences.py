@@ -9,7 +9,7 @@ import blobnet.onnx
 from support.onnx_models import assert_as_in_runtime, model_of, predictor_of, runtime_answers
 
 X = np.arange(14, dtype=np.float32).reshape(2, 7)
-EDITING = """(seq(float[N]) s, float[M] x, int64 at) 
+EDITING = """(seq(float[N]) s, float[M] x, int64 at)
     => (seq(float[N]) edited, float[N] y, int64 n) {
     more = SequenceInsert(s, x, at)  edited = SequenceErase(more)
     y = SequenceAt(s, at)  n = SequenceLength(more)

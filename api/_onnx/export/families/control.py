@@ -44,7 +44,8 @@ def loop(
         raise Error(f"its condition, {condition!r:.80}, has no value")
 
     def body(count: Value, going: Value, *values: Value) -> list[Value]:
-        blobs = collections.ChainMap(dict(zip(starts, values, strict=False)), before)
+        blobs: Blobs = collections.ChainMap({}, before)
+        blobs.update(zip(starts, values, strict=False))
         results = site.walk.results(ops, blobs, list(starts))
         return [results[0].scalar(), *results]
 

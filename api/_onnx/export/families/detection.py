@@ -72,7 +72,11 @@ def non_max_suppression(
             "exported model enlarges the boxes by a pixel. Among boxes that are under about two "
             "pixels wide, it may then keep others."
         )
-        boxes += np.array([0, 0, pixel, pixel], np.float32)
+    if pixel is not None:
+        # ONNX would swap the corners of a box that is inside out. As a point, it overlaps none.
+        low, high = graph.add_many("Split", 2, boxes, axis=2, num_outputs=2)
+        is_inverted = graph.add("ReduceMin", high - low, [2]) < 0
+        boxes = graph.where(is_inverted, 0, boxes + np.array([0, 0, pixel, pixel], np.float32))
     limits = graph.vector(most), *(threshold.ravel() for threshold in thresholds)
     how = {"center_point_box": int(center_point_box)}
     return graph.add("NonMaxSuppression", boxes, scores, *limits, **how)

@@ -52,7 +52,8 @@ def scatter(
     is_whole = x.dtype.kind in "iu"
     wide = np.dtype(np.int64 if is_whole else np.float64)
     sums = combined(x.cast(wide), updates.cast(wide), "add")
-    counts = combined(*(graph.full(y.sizes(), wide.type(1)) for y in (x, updates)), how="add")
+    own, added = (graph.full(y.sizes(), wide.type(1)) for y in (x, updates))
+    counts = combined(own, added, "add")
     # The mean of integers is rounded down, but ONNX divides toward zero.
     return ((sums - graph.add("Mod", sums, counts) if is_whole else sums) / counts).cast(x.dtype)
 

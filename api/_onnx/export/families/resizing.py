@@ -20,7 +20,7 @@ def _target(
     """Give a vector of sizes, as int64, or of scales, as float32."""
     if given:
         return given if given.dtype.kind == "f" else graph.vector(given)
-    return graph.constant(scales, np.float32) if sizes is None else graph.vector(sizes)
+    return graph.constant(scales or (), np.float32) if sizes is None else graph.vector(sizes)
 
 
 @exports("Resize")
@@ -38,6 +38,10 @@ def resize(
     attributes = {name: int(x) if isinstance(x, bool) else x for name, x in how.items()}
     if "axes" in how:
         attributes["axes"] = [x.axis(axis) for axis in how["axes"]]
+        # ONNX's inference fails on `axes` beside sizes that are computed.
+        stretches = how.get("keep_aspect_ratio_policy", "stretch") == "stretch"
+        if target.array is None and target.dtype.kind == "i" and stretches and not roi:
+            target = graph.add("ScatterElements", x.sizes(), attributes.pop("axes"), target)
     targets = (target, None) if target.dtype.kind == "f" else (None, target)
     return graph.add("Resize", x, roi, *targets, **attributes)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from blobnet._onnx.export.builder import Builder
 from blobnet._onnx.export.rules import exports
-from blobnet._onnx.export.values import Value
+from blobnet._onnx.export.values import Operand, Value
 
 _Ints = Sequence[int] | None
 _END = np.iinfo(np.int64).max
@@ -58,7 +58,7 @@ def split_tensor(
 @exports("SliceAxes")
 def slice_axes(graph: Builder, x: Value, *given: Value, **bounds: Sequence[int]) -> Value:
     names = "starts", "ends", "axes", "steps"
-    found = {**bounds, **dict(zip(names, given, strict=False))}
+    found: dict[str, Operand] = {**bounds, **dict(zip(names, given, strict=False))}
     return graph.add("Slice", x, *(graph.vector(found[n]) if n in found else None for n in names))
 
 
