@@ -28,7 +28,12 @@ for _names in _OURS.items():
 
 @translates("Where")
 def where(net: Builder, condition: str, a: str, b: str) -> str:
-    return net.add("Where", condition, a, b)
+    if a not in net.unrounded and b not in net.unrounded:
+        return net.add("Where", condition, a, b)
+    # Masking is a link in a chain of float16 operators, as in attention.
+    wide = REALS[0]
+    chosen = net.add("Where", condition, net.widen(a, wide), net.widen(b, wide))
+    return net.narrow(chosen, net.dtype(a), wide)
 
 
 @translates("IsNaN", takes=REALS)
