@@ -29,6 +29,7 @@ _ABSENT = np.empty(0, np.float32)
 
 class Recurrence(TypedDict, total=False):
     direction: Literal["forward", "reverse", "bidirectional"]
+    hidden_size: int
     activations: Sequence[str]
     activation_alpha: Sequence[float]
     activation_beta: Sequence[float]
@@ -68,6 +69,7 @@ def rnn(
 
     `activations` names other functions, for each direction in turn. Those that have parameters take
     them in order from `activation_alpha` and `activation_beta`. `clip` bounds the gates' sums.
+    `hidden_size` is only checked. An export needs it if the shape of `r` is computed.
     """
     yield from _Layer("RNN", [x, w, r, b, lengths, h], how).forward(*out)
 
@@ -178,6 +180,8 @@ def _outputs(kind: str, inputs: Sequence[TensorSpec], how: Mapping[str, Any]) ->
     if x.ndim != 3 or r.ndim != 3:
         raise Error("`x` must be [steps, batch, inputs], and `r` [directions, gates, hidden]")
     (steps, batch, width), hidden, directions = x.shape, r.shape[2], len(_reversals(how))
+    if how.get("hidden_size", hidden) != hidden:
+        raise Error(f"its hidden_size is {how['hidden_size']}, but its weights are for {hidden}")
     rows, state = _CELLS[kind].gates * hidden, (directions, batch, hidden)
     shapes = [x.shape, (directions, rows, width), (directions, rows, hidden)]
     shapes += [(directions, 2 * rows), (batch,), state, state, (directions, 3 * hidden)]

@@ -166,7 +166,7 @@ def conv(
 def conv_relu(
     x: Floats, w: Floats, b: Floats | None = None, *, out: Tensor, **how: Unpack[ConvArguments]
 ) -> Launches:
-    """Compute Conv and then Relu, in one pass. Rewrite passes make it; it has no gradient."""
+    """Compute Conv and then Relu, in one pass. Rewrite passes make it."""
     yield from _direct(x.shape, w.shape, how).responses(x, w, b, out, relu=True)
 
 
@@ -243,11 +243,12 @@ def _output(
 def _differentiate(forward: Operator, infer: Callable[..., TensorSpec], backward: Operator) -> None:
     @forward.gradient
     def _(
-        net: Net, dy: BlobReference, *, inputs: Sequence[BlobReference], **how: Any
+        net: Net, dy: BlobReference, *, inputs: Sequence[BlobReference], out: Any, **how: Any
     ) -> Sequence[BlobReference | None]:
         x, w, *bias = inputs
         to_input = not how.get("no_gradient_to_input")
         how["no_bias"] = not bias
+        dy = net.ReluGradient([out, dy]) if forward is conv_relu else dy
         found = net.add(backward.name, [x, w, dy], 1 + len(bias) + to_input, **how)
         dw, *rest = found if isinstance(found, tuple) else [found]
         return [rest.pop() if to_input else None, dw, *rest]
@@ -266,4 +267,5 @@ def _differentiate(forward: Operator, infer: Callable[..., TensorSpec], backward
 
 
 _differentiate(conv, _convolved, conv_gradient)
+_differentiate(conv_relu, _convolved, conv_gradient)
 _differentiate(conv_transpose, _spread, conv_transpose_gradient)

@@ -63,6 +63,20 @@ def test_examples_reach_every_gradient():
     assert sorted(differentiable - {e.type for e in EXAMPLES if e.differentiate}) == []
 
 
+def test_every_differentiable_operator_has_a_gradient():
+    """Of the others, those that a backward pass may meet say that they have none."""
+    stateful = ("collectives", "control.counters", "files", "optimizers", "reporting")
+    backward = {"JoinSlices", "SpreadOverBags"}
+    nesting = {"CreateScope", "Do", "If", "While"}
+    lacking = {
+        name
+        for name, schema in OURS.items()
+        if not (schema.gradient_rule or name.endswith("Gradient"))
+        and not schema.function.__module__.removeprefix("blobnet.ops.").startswith(stateful)
+    }
+    assert lacking == {"ScatterWeightedSum", *backward, *nesting}
+
+
 def test_every_operator_has_a_doc():
     assert [name for name, schema in OURS.items() if not schema.doc] == []
 

@@ -10,9 +10,15 @@ from blobnet._onnx.export import export
 from support import onnx_models  # noqa: F401 (It quiets ONNX Runtime.)
 
 
+def _shape_of(x, free):
+    """The length of a vector of integers may be a result's rank, which ONNX has to know."""
+    fixed = x.ndim if not free else min(x.ndim, x.dtype.kind == "i")
+    return (None,) * (x.ndim - fixed) + x.shape[x.ndim - fixed :]
+
+
 def session_of(net, inputs, outputs, weights=(), *, free=True):
-    """Export a net that is fed arrays like `inputs`. Their sizes are all free, or all fixed."""
-    ports = [Port(n, x.dtype, (None,) * x.ndim if free else x.shape) for n, x in inputs.items()]
+    """Export a net that is fed arrays like `inputs`, with their sizes free or fixed."""
+    ports = [Port(name, x.dtype, _shape_of(x, free)) for name, x in inputs.items()]
     model = Model("the net", net.Proto(), ports, outputs, dict(weights), has_binding_sizes=True)
     proto, apart = export(model)
     proto.graph.initializer.extend(onnx.numpy_helper.from_array(x, n) for n, x in apart.items())

@@ -116,7 +116,7 @@ def padded(images: Value, pairs: Sequence[Value], fill: float = 0.0) -> Value:
         pads = graph.vector(np.array([pair.array for pair in pairs]).T)
     else:
         pads = graph.vector(*pairs).reshape(len(pairs), 2).transpose(1, 0).ravel()
-    return graph.add("Pad", images, pads, fill, range(2, 2 + len(pairs)))
+    return images.pad(pads, range(2, 2 + len(pairs)), fill)
 
 
 def _is_same(axis: Axis, odd_first: int) -> bool:

@@ -8,6 +8,8 @@ _KEEP_RANK = {"DFT", "Pad", "Resize", "Slice", "Split", "Tile", "TopK"}
 
 
 def rank_of(op_type: str, inputs: Sequence[Value], keepdims: bool) -> int | None:
+    if op_type == "MelWeightMatrix":
+        return 2
     own = inputs[0].ndim if inputs and inputs[0].has_shape else None
     if op_type in _KEEP_RANK or (op_type.startswith("Reduce") and keepdims):
         return own

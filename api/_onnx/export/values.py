@@ -85,6 +85,9 @@ class Value:
         """Give the vector `shape[start:end]`."""
         if self.has_shape and None not in self.shape[start:end]:
             return self.graph.constant(np.array(self.shape[start:end], np.int64))
+        if self.has_shape and (start or end is not None):
+            # ONNX Runtime's optimizer breaks a Shape that has bounds and follows a Transpose.
+            return self.graph.add("Shape", self).take(range(self.ndim)[start:end])
         return self.graph.add("Shape", self, start=start or None, end=end)
 
     def size(self, axis: int) -> Value:
@@ -149,6 +152,20 @@ class Value:
 
     def take(self, ids: Operand, axis: int = 0) -> Value:
         return self.graph.add("Gather", self, ids, axis=axis)
+
+    def pad(
+        self, widths: Operand, axes: Value | Sequence[int], fill: Operand | None = None, **how: str
+    ) -> Value:
+        """`widths` has one before each of the `axes`, and then one after each."""
+        graph, widths = self.graph, self.graph.vector(widths)
+        if not self.has_shape or isinstance(axes, Value):
+            return graph.add("Pad", self, widths, fill, axes, **how)
+        # ONNX Runtime's optimizer overlooks `axes` when it moves a Transpose past a Pad.
+        places = [side + self.axis(axis) for side in (0, self.ndim) for axis in axes]
+        order = [places.index(n) if n in places else len(places) for n in range(2 * self.ndim)]
+        known = graph.vector(widths, 0)
+        whole = known.take(order) if known.array is None else graph.vector(known.array[order])
+        return graph.add("Pad", self, whole, fill, **how)
 
     def sum(self, *axes: int) -> Value:
         """Sum over the axes, or by default over all, and drop them."""

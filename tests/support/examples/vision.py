@@ -18,7 +18,7 @@ EXAMPLES = [
     conv("Conv1D", (2, 3, 9), (4, 3, 3), 4, kernels=[3], legacy_pad=2),
     conv("Conv2D", (2, 5, 3, 3), (4, 5, 1, 1), 4, kernel=1),
     conv("Conv3D", (1, 2, 3, 4, 5), (3, 2, 2, 2, 3), kernels=[2, 2, 3]),
-    conv("ConvRelu", (2, 3, 5, 5), (4, 3, 3, 3), 4, grad=False, kernel=3, pad=1),
+    conv("ConvRelu", (2, 3, 5, 5), (4, 3, 3, 3), 4, kernel=3, pad=1),
     conv("ConvTranspose", (2, 4, 3, 4), (4, 3, 3, 3), 6, kernel=3, stride=2, pad=1, adj=1, group=2),
     conv("ConvTranspose", (2, 3, 4, 3), (3, 2, 2, 5), 5, kernel=2, stride=2, order="NHWC"),
     *pools("", 2, 3, 6, 7, kernel=3, stride=2, pad=1),

@@ -38,7 +38,7 @@ def ranges(graph: Builder, lengths: Value) -> Value:
 def pool(graph: Builder, x: Value, lengths: Value, *, mode: str, if_empty: float = 0) -> Value:
     if mode in ("first", "last"):
         # An empty bag at either end points just outside the rows.
-        spare = graph.add("Pad", x, [0, 1], None, [0])
+        spare = x.pad([0, 1], [0])
         pooled = spare.take(_ends(lengths) - (lengths if mode == "first" else 1))
     elif mode == "max":
         pooled = _scattered(x, bag_of_each_item(graph, lengths), lengths.size(0), "max", -np.inf)

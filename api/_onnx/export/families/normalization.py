@@ -131,7 +131,7 @@ def local_response_norm(
     if used == 1 and x.ndim == 4 and size % 2 and alpha > 0 and beta > 0:
         y = graph.add("LRN", x, size=size, alpha=alpha, beta=beta, bias=bias)
         return [y.in_order(order)]
-    squares = graph.add("Pad", x * x, [(size - 1) // 2, size // 2], None, [1])
+    squares = (x * x).pad([(size - 1) // 2, size // 2], [1])
     shifted = (graph.add("Slice", squares, [n], x.size(1) + n, [1]) for n in range(size))
     scale = functools.reduce(Value.__add__, shifted) * (alpha / size) + bias
     y = x * graph.add("Pow", scale, np.float32(-beta))

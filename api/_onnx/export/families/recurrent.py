@@ -15,8 +15,8 @@ _RECURRENT_WEIGHTS, _LENGTHS = 2, 4
 @exports("RNN", "GRU", "LSTM")
 def recur(graph: Builder, *inputs: Value, op_type: str, **how: Any) -> list[Value]:
     inputs[0].require_rank(3)
-    if (hidden := inputs[_RECURRENT_WEIGHTS].fixed_size(-1)) is None:
-        raise Error("the size of its state cannot be worked out")
+    if (hidden := how.pop("hidden_size", inputs[_RECURRENT_WEIGHTS].fixed_size(-1))) is None:
+        raise Error("the size of its state cannot be worked out. Give it `hidden_size`")
     given = [None if x.has_shape and x.shape == (0,) else x for x in inputs]
     given = [x.cast(np.int32) if x and n == _LENGTHS else x for n, x in enumerate(given)]
     attributes = {name: int(x) if isinstance(x, bool) else x for name, x in how.items() if x}

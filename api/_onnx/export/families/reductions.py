@@ -109,5 +109,5 @@ def top_k(
         found.append(graph.add("GatherElements", places, found[1], axis=axis))
     if may_pad:
         pads = graph.vector(0, wanted - count)
-        found = [graph.add("Pad", y, pads, -1 if n else 0, [axis]) for n, y in enumerate(found)]
+        found = [y.pad(pads, [axis], -1 if n else 0) for n, y in enumerate(found)]
     return [*found[:2], *(places.ravel() for places in found[2:])]

@@ -88,7 +88,7 @@ def adaptive_average_pool(graph: Builder, x: Value, *, sizes: Sequence[int]) -> 
     for axis, count in enumerate(sizes, 2):
         edges = graph.vector(range(count)) * x.size(axis)
         starts, stops = edges / count, (edges + x.size(axis) + (count - 1)) / count
-        sums = graph.add("CumSum", graph.add("Pad", y, [1, 0], None, [axis]), np.int64(axis))
+        sums = graph.add("CumSum", y.pad([1, 0], [axis]), np.int64(axis))
         widths = (stops - starts).cast(np.float64).unsqueeze(*range(1, 4 - axis))
         y = (sums.take(stops, axis) - sums.take(starts, axis)) / widths
     return y.cast(x.dtype)

@@ -4,7 +4,7 @@ import numpy as np
 
 from blobnet._onnx.export.builder import Builder
 from blobnet._onnx.export.rules import exports
-from blobnet._onnx.export.values import Value, code_of
+from blobnet._onnx.export.values import Value
 
 
 @exports("DFT")
@@ -21,6 +21,9 @@ def dft(
 ) -> Value:
     size = graph.either(given_length, length).scalar() if given_length or length else None
     along = graph.either(given_axis, axis).scalar()
+    if inverse and onesided and size:
+        # A shorter signal has fewer frequencies, and ONNX Runtime would fold the others in.
+        x = graph.add("Slice", x, [0], graph.vector(size / 2 + 1), graph.vector(along))
     return graph.add("DFT", x, size, along, inverse=int(inverse), onesided=int(onesided))
 
 
@@ -35,4 +38,5 @@ def frame(graph: Builder, x: Value, length: Value, step: Value) -> Value:
 def mel_weight_matrix(graph: Builder, *inputs: Value) -> Value:
     sizes = (size.cast(np.int64).scalar() for size in inputs[:3])
     edges = (edge.scalar() for edge in inputs[3:])
-    return graph.add("MelWeightMatrix", *sizes, *edges, output_datatype=code_of(np.float64))
+    # ONNX Runtime makes these only in float32.
+    return graph.add("MelWeightMatrix", *sizes, *edges).cast(np.float64)

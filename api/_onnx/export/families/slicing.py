@@ -93,7 +93,9 @@ def pad(
     mode: str,
 ) -> Value:
     border = value.scalar() if value and mode == "constant" else None
-    return graph.add("Pad", x, graph.vector(pads), border, axes and graph.vector(axes), mode=mode)
+    if axes is None:
+        return graph.add("Pad", x, graph.vector(pads), border, mode=mode)
+    return x.pad(pads, axes if axes.array is None else axes.array.tolist(), border, mode=mode)
 
 
 @exports("Trilu")

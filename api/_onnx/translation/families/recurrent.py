@@ -35,6 +35,7 @@ def _declare(op_type: str) -> None:
             raise Error(f"its hidden_size is {hidden_size}, but its weights are for {shape[-1]}")
         arguments: dict[str, Any] = {
             "direction": direction,
+            "hidden_size": hidden_size,
             "activations": activations,
             "activation_alpha": activation_alpha,
             "activation_beta": activation_beta,
