@@ -38,8 +38,16 @@ def candidates(model: Model, port: Port, declared: onnx.TypeProto | None) -> lis
         if (example := model.examples.get(port.name)) is None:
             return guesses
         return [_named(model, port.name, example.dtype, (None,) * example.ndim), *guesses]
-    frees_batch = port.shape and not model.has_binding_sizes
-    return [_named(model, port.name, dtype, (None, *port.shape[1:]) if frees_batch else port.shape)]
+    shape = port.shape if model.has_binding_sizes else _freed(port.shape, dtype)
+    return [_named(model, port.name, dtype, shape)]
+
+
+def _freed(hint: Sequence[int | None], dtype: DType) -> list[int | None]:
+    """Such models also run on other batches, lengths and pictures. Weights fix only the features."""
+    features = 1 if len(hint) > 3 else len(hint) - 1
+    return [
+        size if 0 < n == features and dtype.kind == "f" else None for n, size in enumerate(hint)
+    ]
 
 
 def _named(model: Model, name: str, dtype: DType, shape: Sequence[int | None]) -> onnx.TypeProto:
