@@ -81,4 +81,4 @@ def fit(folder, module=None, ckpt_path=None, **options):
 
 
 def bits(module):
-    return {name: x.numpy().tobytes().hex() for name, x in module.state_dict().items()}
+    return {name: x.cpu().numpy().tobytes().hex() for name, x in module.state_dict().items()}

@@ -173,8 +173,8 @@ def listing():
     found.add("blobnet.db", db)
     # Its tests may grow, so only the name is pinned.
     found.lines += [f"class blobnet.db.contract.{DriverContract.__name__}", ""]
-    # Their methods are those of other libraries, without which they cannot be imported.
-    for trainer in ("lightning", "transformers"):
+    # These cannot be imported without other libraries.
+    for trainer in ("lightning", "onnx", "transformers"):
         found.lines += [*names_in_source(f"blobnet.{trainer}"), ""]
     for name in sorted(_aliases.SHORT_NAMES):
         found.add(f"blobnet.{name}", getattr(blobnet, name))

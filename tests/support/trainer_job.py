@@ -122,7 +122,7 @@ def weights_of(model):
 
 
 def bits_of(model):
-    return hashlib.sha256(weights_of(model).numpy()).hexdigest()
+    return hashlib.sha256(weights_of(model).cpu().numpy()).hexdigest()
 
 
 def die_before(method, pattern):

@@ -43,7 +43,7 @@ def candidates(model: Model, port: Port, declared: onnx.TypeProto | None) -> lis
 
 
 def _freed(hint: Sequence[int | None], dtype: DType) -> list[int | None]:
-    """Such models also run on other batches, lengths and pictures. Weights fix only the features."""
+    """Such models run on other batches, lengths and pictures too. Weights fix the features."""
     features = 1 if len(hint) > 3 else len(hint) - 1
     return [
         size if 0 < n == features and dtype.kind == "f" else None for n, size in enumerate(hint)
