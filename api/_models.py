@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from blobnet.db.dtypes import DType, Tensor
+from blobnet.db.dtypes import DType
 from blobnet.runtime.proto.net_pb2 import NetDef
+from blobnet.runtime.types import TensorSpec
 
 # The arguments in which a translated net names its inputs, and its weights.
 INPUTS_ARGUMENT, WEIGHTS_ARGUMENT = "inputs", "weights"
@@ -52,8 +53,10 @@ class Model:
     is_optimized: bool = False
     # Whether the sizes that its inputs declare must be kept to. Otherwise they are only hints.
     has_binding_sizes: bool = False
-    # By input, the array of its name that came with the parameters, as a workspace has one.
-    examples: dict[str, Tensor] = dataclasses.field(default_factory=dict)
+    # By input, what the parameters said of it, as by a workspace's array of its name.
+    examples: dict[str, TensorSpec] = dataclasses.field(default_factory=dict)
+    # Whether the parameters held every blob that it reads, so that nothing told its inputs.
+    has_guessed_input: bool = False
 
     @property
     def results(self) -> list[str]:

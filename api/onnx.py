@@ -5,12 +5,14 @@ from pathlib import Path
 
 from blobnet import _files
 from blobnet._onnx import files, translation
+from blobnet._onnx.literals import literals_of
 from blobnet._serving import exporting
 from blobnet._serving.sources import ModelSource, ParametersSource
 from blobnet.db import locations
 from blobnet.db.dtypes import Tensor
 from blobnet.db.foreign import table
 from blobnet.db.foreign.specimen import Specimen
+from blobnet.runtime.building.constancy import declare_literals
 from blobnet.runtime.net import Net
 
 __all__ = ["load", "save"]
@@ -24,7 +26,8 @@ def load(path: str | os.PathLike[str]) -> tuple[Net, dict[str, Tensor]]:
 
     Returns:
         The net, and the model's weights by name. Inputs, outputs and weights have ONNX's names.
-        Feed the weights and the inputs to a workspace, and run the net there.
+        Feed the weights and the inputs to a workspace, and run the net there. Integers, running
+        statistics and what the file marks as literals are among the weights, but get no gradient.
 
     Raises:
         Error: blobnet cannot run all of the model exactly. The message lists each cause.
@@ -33,7 +36,8 @@ def load(path: str | os.PathLike[str]) -> tuple[Net, dict[str, Tensor]]:
     file = Path(locations.checked(path))
     data = _files.read(file)
     _files.refuse_other_formats(Specimen(str(file)), table.ONNX)
-    model = translation.translate(files.parse(data, str(file)), str(file), file)
+    model = translation.translate(proto := files.parse(data, str(file)), str(file), file)
+    declare_literals(model.net, literals_of(proto.graph))
     return Net(model.net), model.parameters
 
 
@@ -46,8 +50,8 @@ def save(path: str | os.PathLike[str], model: ModelSource, params: ParametersSou
         path: The file to write.
         model: A folder, a file, or a net. Only what its outputs need is written, so a net may
             have a loss and a backward pass too.
-        params: As for `Predictor.load`: an init net, a db, or a mapping such as a workspace. An
-            array under an input's name tells that input's type and number of axes, which are
+        params: As for `Predictor.load`: an init net, a db, or a mapping such as a workspace. A
+            `TensorSpec` in it marks an input, and tells its type and number of axes, which are
             otherwise worked out from the operators that read it.
 
     Raises:

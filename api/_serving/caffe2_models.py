@@ -10,7 +10,7 @@ from blobnet import _exported
 from blobnet._models import INPUTS_ARGUMENT, WEIGHTS_ARGUMENT, Model, Port
 from blobnet._serving import devices
 from blobnet.db.errors import Error, listed
-from blobnet.runtime import messages
+from blobnet.runtime import TensorSpec, messages
 from blobnet.runtime.building import dataflow, inference
 from blobnet.runtime.building.definitions import refuse_unknown_operators
 from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
@@ -65,15 +65,21 @@ def from_blobs(
     refuse_unknown_operators(source, net)
     _refuse_operators(net, _TOUCH_FILES, source)
     read = dataflow.read_before_written(net.op)
+    specs = {name: blob for name, blob in blobs.items() if isinstance(blob, TensorSpec)}
+    blobs = {name: blob for name, blob in blobs.items() if name not in specs}
     declared = {name: position for position, name in enumerate(net.external_input)}
     in_order = sorted(read, key=lambda name: declared.get(name, len(declared)))
+    is_guessed = False
     if inputs is None:
         weights = {*parameters_of(net), *_named_in(net, WEIGHTS_ARGUMENT)}
-        unfilled = [name for name in in_order if name not in blobs and name not in weights]
+        unfilled = [
+            name for name in in_order if name in specs or not (name in blobs or name in weights)
+        ]
         # The net may have been edited since it named its inputs.
         fed = {*read, *declared.keys() - dataflow.written(net.op)}
         named = [name for name in _named_in(net, INPUTS_ARGUMENT) if name in fed]
         inputs = [*dict.fromkeys([*named, *unfilled])] or _placeholders(net, in_order, blobs)
+        is_guessed = not (named or unfilled or all(_is_lone_zero(blobs[x]) for x in inputs))
     if absent := [name for name in read if name not in blobs and name not in inputs]:
         raise Error(
             f"Cannot load {source}: its parameters lack {listed(absent)}. "
@@ -85,12 +91,13 @@ def from_blobs(
     parameters = {
         name: blobs[name] for name in (*read, *outputs) if name in blobs and name not in inputs
     }
-    examples = {
-        name: blob
+    examples = specs | {
+        name: TensorSpec.of(blob)
         for name in inputs
         if isinstance(blob := blobs.get(name), np.ndarray) and not _is_lone_zero(blob)
     }
-    return Model(source, net, list(map(Port, inputs)), outputs, parameters, examples=examples)
+    facts: dict[str, Any] = {"examples": examples, "has_guessed_input": is_guessed}
+    return Model(source, net, list(map(Port, inputs)), outputs, parameters, **facts)
 
 
 def _named_in(net: NetDef, argument: str) -> list[str]:

@@ -10,7 +10,7 @@ from blobnet._serving import opening, sources
 from blobnet._serving.interface import Interface
 from blobnet._serving.sources import ModelSource, ParametersSource
 from blobnet.db import locations
-from blobnet.db.errors import Error
+from blobnet.db.errors import Error, listed, warn
 
 
 def save(
@@ -22,6 +22,13 @@ def save(
         raise Error(f"Cannot write {target}: an ONNX model is a local file. Name one.")
     # Without the passes, weights keep their names. ONNX's runtimes have passes of their own.
     opened, settings = opening.open_model(*sources.find(model, params), False, None, "CPU", None)
+    if opened.has_guessed_input:
+        warn(
+            "The parameters hold all that the net reads, so "
+            f"{listed([x.name for x in opened.inputs])} is taken for its input, and the rest for "
+            "weights. To name the inputs, leave them out of the parameters, or give a "
+            "blobnet.TensorSpec in the place of each."
+        )
     shapes = {entry.name for entry in settings.IO.outputs if entry.io_type == "shape"}
     exported = export.export(_as_declared(opened, settings.IO), only_shapes=shapes)
     return exported, export.write(exported, target)

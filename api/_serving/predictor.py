@@ -127,7 +127,14 @@ class Predictor:
                     f"Cannot plan {self._source} for a batch of {batch_size}: {error}. "
                     "Give a smaller `batch_size`."
                 ) from error
-            self.predict(*zeros)
+            # On zeros, a loop may never end, and a size that is read from an input may not fit.
+            loops = any(op.type in ("Loop", "While") for op in dataflow.walk(self._sessions.net.op))
+            try:
+                if not loops:
+                    self.predict(*zeros)
+            except Error as error:
+                advice = "Leave out `batch_size`, or the option of the pack that asks for that."
+                raise Error(f"Warming up on zeros failed. {advice}\n{error}") from error.__cause__
             self._sessions.rewind()
             self._shown = None
         elif must_say:

@@ -132,7 +132,7 @@ def _part(given: object, name: str) -> Part:
     if not isinstance(given, str | os.PathLike):
         raise Error(
             f"A model is loaded from a path or a net, not from {type(given).__name__}. "
-            "For bytes, use from_bytes."
+            + ("For bytes, use from_bytes." if isinstance(given, bytes) else "Give its file.")
         )
     path = Path(locations.checked(given))
     if drivers.recognize(str(path)) not in (None, "minidb"):

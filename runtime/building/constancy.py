@@ -1,23 +1,34 @@
 """Finds the values of a net that nothing could tune, and which therefore need no gradient."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from blobnet.runtime.building.dataflow import written
 from blobnet.runtime.building.primitives import primitives
-from blobnet.runtime.proto.net_pb2 import OperatorDef
+from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.schema import find_schema
+
+_LITERALS = "literals"
 
 
 def no_gradient() -> None:
     """The gradient rule of an operator through which nothing flows back."""
 
 
-def constant_versions(ops: Sequence[OperatorDef]) -> set[tuple[str, int]]:
+def declare_literals(net: NetDef, names: Iterable[str]) -> None:
+    """Say that these inputs of a net are constants."""
+    net.arg.add(name=_LITERALS, strings=[name.encode() for name in names])
+
+
+def literals_in(net: NetDef) -> list[str]:
+    return [x.decode(errors="replace") for a in net.arg if a.name == _LITERALS for x in a.strings]
+
+
+def constant_versions(ops: Sequence[OperatorDef], literals: Iterable[str]) -> set[tuple[str, int]]:
     """Give the name and version of each value that follows from constants and sizes alone."""
     sources = primitives().constant_sources
-    found: set[tuple[str, int]] = set()
-    if not any(op.type in sources for op in ops):
+    found = {(name, 0) for name in literals}
+    if not found and not any(op.type in sources for op in ops):
         return found
     now: collections.Counter[str] = collections.Counter()
     for op in ops:

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean
 from blobnet.db.jit import collector_paused
 from blobnet.runtime.building import scopes
-from blobnet.runtime.building.constancy import constant_versions
+from blobnet.runtime.building.constancy import constant_versions, literals_in
 from blobnet.runtime.building.dataflow import read_by, rename_blobs, written
 from blobnet.runtime.building.definitions import blame
 from blobnet.runtime.building.primitives import primitives
@@ -43,7 +43,7 @@ def add_gradient_operators(net: Net, ys: Targets, skip: int) -> dict[BlobReferen
     ops = net.Proto().op
     forward = ops[skip:]
     primitives().check_differentiable(forward)
-    backward = Backward(forward, ys, may_keep_inputs=True)
+    backward = Backward(forward, ys, may_keep_inputs=True, literals=literals_in(net.Proto()))
     if backward.copies:
         del ops[skip:]
         for position, op in enumerate(forward):
@@ -100,7 +100,12 @@ class Backward:
     """
 
     def __init__(
-        self, ops: Sequence[OperatorDef], ys: Targets, *, may_keep_inputs: bool = False
+        self,
+        ops: Sequence[OperatorDef],
+        ys: Targets,
+        *,
+        may_keep_inputs: bool = False,
+        literals: Iterable[str] = (),
     ) -> None:
         self.copies: dict[int, list[OperatorDef]] = {}
         self._forward = ops
@@ -112,7 +117,7 @@ class Backward:
         self._reads = [op.input[:] for op in ops]
         self._given = set(itertools.chain.from_iterable(self._reads)) - self._last.keys()
         self._now = self._last.copy()
-        self._constants = constant_versions(ops)
+        self._constants = constant_versions(ops, literals)
         self._position = len(ops)
         self._terms: dict[str, list[Gradient]] = collections.defaultdict(list)
         self._found: dict[str, Gradient] = {}

@@ -48,7 +48,8 @@ class Target(NamedTuple):
             cause = f"{format!r} is no format that blobnet writes" if format else "it has no suffix"
             raise Error(
                 f"Cannot write {location}: {cause}. "
-                f"Give one of {listed(known_formats())} as its suffix."
+                f"Give one of {listed(known_formats())} as its suffix. "
+                "For a model, give 'onnx' or 'lite'."
             )
         if format in _FILES and (compress or locations.scheme(location)):
             what = "compressed" if compress else "written to URLs"

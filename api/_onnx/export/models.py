@@ -189,5 +189,5 @@ def _refusal(model: Model, refusals: Mapping[tuple[str, str], Sequence[str]]) ->
         lines.append(f"  {what}: {cause}" + f", at {first}{more}" * bool(first) + ".")
     advice = "Take these out of the net, or serve it with blobnet.Predictor."
     if any(port.shape is None for port in model.inputs) and not model.has_binding_sizes:
-        advice += " If an input's type is the cause, put an example of it among the parameters."
+        advice += " If an input's type is the cause, put its TensorSpec among the parameters."
     return Error("\n".join([*lines, advice]))

@@ -1,6 +1,7 @@
 """A whole model: its inputs, its weights, and values that keep their names."""
 
-from collections.abc import Mapping
+import graphlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -48,7 +49,7 @@ class _Translation:
 
     def model(self, tuned: Mapping[str, Tensor]) -> Model:
         net, ports, starts = self._net.net, self._ports(tuned), [0]
-        for position, node in enumerate(self._graph.node):
+        for position, node in _in_order(self._graph.node):
             name = f" {node.name!r:.200}" * bool(node.name)
             self._net.place = f"node {position} ({node.op_type}{name}) of {self._source}"
             self._name(self._walk.visit(node, self._scope), starts[-1])
@@ -123,3 +124,16 @@ class _Translation:
             advice = "Export the model without these, or run it with ONNX Runtime."
             heading = f"Cannot load {self._source}: blobnet cannot run all of it exactly."
             raise Error("\n".join([heading, *lines, advice]))
+
+
+def _in_order(nodes: Sequence[onnx.NodeProto]) -> list[tuple[int, onnx.NodeProto]]:
+    """ONNX wants each node after those that it reads, but ONNX Runtime's own tools break that."""
+    makers = {name: n for n, node in enumerate(nodes) for name in node.output if name}
+    if all(makers.get(name, -1) < n for n, node in enumerate(nodes) for name in node.input):
+        return list(enumerate(nodes))
+    reads = (definitions.names_read_by(node) for node in nodes)
+    earlier = {n: [makers[x] for x in names if x in makers] for n, names in enumerate(reads)}
+    try:
+        return [(n, nodes[n]) for n in graphlib.TopologicalSorter(earlier).static_order()]
+    except graphlib.CycleError:
+        raise InvalidError("some of its nodes read each other's results in a circle") from None

@@ -65,8 +65,10 @@ class Rule:
             kind = formal[min(position, len(formal) - 1)].type_str
             return bool(own != wide and kind == schema.inputs[0].type_str)
 
+        # A comparison must see an overflow, so only arithmetic carries on a chain unrounded.
+        widen = net.widen if own != wide and is_like_first(schema.outputs, 0) else net.cast
         inputs = [
-            net.widen(x, wide) if x and is_like_first(schema.inputs, n) else x
+            widen(x, wide) if x and is_like_first(schema.inputs, n) else x
             for n, x in enumerate(inputs)
         ]
         if (found := self.function(net, *inputs, **keywords)) is NotImplemented:

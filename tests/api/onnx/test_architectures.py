@@ -56,3 +56,19 @@ def test_its_gradients_are_pytorchs(exported):
     largest = max(x.grad.abs().max().item() for x in trained)
     for name in shared:
         assert_close(workspace[gradients[name]], named[name].grad.numpy(), largest / 10)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["llama", "unet", "lstm"])
+def test_the_literals_of_an_optimized_export_get_no_gradient_and_its_weights_do(name):
+    make, inputs = architectures.ARCHITECTURES[name]
+    model = make().eval()
+    for weight in model.parameters():
+        weight.data += torch.randn_like(weight)
+    torch.onnx.export(model, tuple(inputs(2)), "model.onnx", dynamo=True, verbose=False)
+    net, weights = blobnet.onnx.load("model.onnx")
+    gradients = net.AddGradientOperators(net.Proto().external_output[:1])
+    # A batch norm that follows a convolution is folded into it.
+    folded = [x for m in model.modules() if type(m) is torch.nn.BatchNorm2d for x in m.parameters()]
+    count = sum(x.numel() for x in model.parameters()) - sum(x.numel() for x in folded)
+    assert sum(x.size for name, x in weights.items() if name in gradients) == count

@@ -14,10 +14,10 @@ PARTIAL = {"CreateScope", "Do", "If", "While", "SequenceEmpty"}
 
 def is_beyond_the_runtime(example):
     """ONNX allows these, but ONNX Runtime has no kernel for them."""
-    inputs, mode = list(map(example.build()[1].get, example.inputs)), example.arguments.get("mode")
-    if example.type == "ConvInteger":
-        return inputs[3].size > 1
-    return (example.type, mode) in (("Resize", "linear"), ("Pad", "reflect"))
+    return (example.type, example.arguments.get("mode")) in (
+        ("Resize", "linear"),
+        ("Pad", "reflect"),
+    )
 
 
 EXAMPLES = [

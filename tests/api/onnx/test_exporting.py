@@ -51,6 +51,17 @@ def test_a_training_net_gives_only_what_its_outputs_need():
     assert_allclose(answer(X[:2]), X[:2] * workspace["w"])
 
 
+def test_specs_mark_the_inputs_of_a_workspace_that_holds_its_last_batch():
+    net = blobnet.Net()
+    net.Mul([net.Gather(["table", "ids"]), "x"], "y")
+    blobs = {"table": X, "ids": np.int32([1, 0]), "x": X[:2]}
+    with pytest.warns(UserWarning, match="is taken for its input"):
+        blobnet.onnx.save("out.onnx", net, blobs)
+    specs = {name: blobnet.TensorSpec.of(blobs[name]) for name in ("ids", "x")}
+    blobnet.onnx.save("out.onnx", net, blobs | specs)
+    assert_allclose(answer(np.int32([4]), X[:1]), X[4:] * X[:1])
+
+
 def test_a_pack_and_a_paddle_model_go_through_the_command():
     blobnet.pack("model.lite", PADDLE / "mlp")
     for source in ("model.lite", PADDLE / "mlp"):

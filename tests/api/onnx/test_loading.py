@@ -123,3 +123,23 @@ def test_external_data_is_never_read_from_outside_that_folder(location):
     os.symlink("../other/weights.data", "own/link")
     with pytest.raises(blobnet.Error, match="leads outside"):
         blobnet.onnx.load("own/model.onnx")
+
+
+def test_nodes_that_are_out_of_order_are_sorted_unless_they_form_a_circle():
+    graph = "(float[2] x) => (float[2] y) {{ y = Neg(h)  h = Add(x, {}) }}"
+    assert predictor_of(model_of(graph.format("x"))).predict([1.0, 2.0])[0].tolist() == [-2, -4]
+    with pytest.raises(blobnet.CorruptDBError, match="circle"):
+        predictor_of(model_of(graph.format("y")))
+
+
+def test_a_comparison_sees_that_float16_has_overflowed():
+    model = model_of("(float16[1] x) => (bool[1] y) { h = Add(x, x)  y = IsInf(h) }")
+    assert predictor_of(model).predict(np.float16([60_000]))[0].tolist() == [True]
+
+
+def test_a_model_with_a_loop_is_not_warmed_up_on_zeros():
+    graph = """(float[N] x) => (float[N] y) { on = Constant<value = bool {1}>()
+        y = Loop("", on, x) <body = b (int64 i, bool c, float[N] v) => (bool go, float[N] w) {
+            w = Add(v, v)  top = Constant<value = float {100}>()
+            most = ReduceMax<keepdims = 0>(w)  go = Less(most, top) }> }"""
+    assert predictor_of(model_of(graph), batch_size=1).predict([1.0])[0].tolist() == [128]

@@ -52,7 +52,14 @@ def conv_integer(
     if (padding := windows.padding()) is None:
         raise Error("ONNX cannot place its windows")
     attributes = {"group": how.get("group", 1), **windows.attributes, **padding}
-    return graph.add("ConvInteger", x, w, x_zero.scalar(), w_zero, **attributes)
+
+    def convolved(filters: Value, zero: Value | None = None) -> Value:
+        return graph.add("ConvInteger", x, filters, x_zero.scalar(), zero, **attributes)
+
+    if w_zero.has_shape and set(w_zero.shape) <= {1}:
+        return convolved(w, w_zero.scalar())
+    # ONNX Runtime takes only one zero point for all filters, so theirs make filters of their own.
+    return convolved(w) - convolved(graph.full(w.sizes(), w_zero.by_row_of(w)))
 
 
 @exports("Fold")
