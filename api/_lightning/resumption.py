@@ -76,7 +76,8 @@ def _is_between_epochs(trainer: Any) -> bool:
 
 
 def _generators_of(trainer: Any) -> dict[str, Any]:
-    loaders = getattr(trainer.fit_loop._combined_loader, "flattened", ())
+    loops = trainer.fit_loop, trainer.fit_loop.epoch_loop.val_loop
+    loaders = [x for loop in loops for x in getattr(loop._combined_loader, "flattened", ())]
     return {
         f"{n}.{role}": generator
         for n, loader in enumerate(loaders)

@@ -17,6 +17,8 @@ def whole_number(name: str, value: Any, least: int) -> int:
 
 
 def real_number(name: str, value: Any) -> float:
+    if any(placement.is_partial() for placement in getattr(value, "placements", ())):
+        raise Error(f"{name} is only this rank's part of a sum. Call `full_tensor()` on it first.")
     try:
         return float(value.item() if hasattr(value, "item") else value)
     except (RuntimeError, TypeError, ValueError):

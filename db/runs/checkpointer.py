@@ -154,7 +154,8 @@ class Checkpointer:
             self._run.close()
         finally:
             if self._preemption is not None:
-                self.should_stop |= self._preemption.requested
+                # Ranks agree on it only in a save, and must not part ways over it afterwards.
+                self.should_stop |= self._preemption.requested and self._run.group.size == 1
                 self._preemption.close()
 
     def save(

@@ -49,6 +49,7 @@ class _Report(NamedTuple):
 
     call: Call
     is_in_doubt: bool
+    reuses: bool
 
 
 class Run:
@@ -71,6 +72,7 @@ class Run:
         holds_lock: bool = True,
         is_shared_only_by_mpi: bool = False,
     ) -> None:
+        self._reuses = bool(reuse_unchanged)
         if reuse_unchanged and series.asked_type != drivers.SHARDS:
             raise Error(
                 f"Cannot reuse unchanged rows in {series}: that takes hard links or a server's "
@@ -116,7 +118,7 @@ class Run:
         """Save a step if it is due. Give the call that the ranks agreed on, and whether it was."""
         if self._position is None:
             self.meet(subject.state, "saving to")
-        call, is_in_doubt = self._agree(step, ask)
+        call, is_in_doubt, _ = self._agree(step, ask)
         if is_in_doubt or self._position is None:
             self._position = self._find_line(call.step, subject)
         position, is_new_best = plan.advance(self._policy, self._position, call.step, call.score)
@@ -177,7 +179,7 @@ class Run:
             if plan.is_scheduled(self._policy, call.step, time.monotonic() - self._saved_at):
                 call = call._replace(is_forced=True)
             is_behind = self._position is None or call.step < self._position.step
-            return _Report(call, self._is_in_doubt or is_behind)
+            return _Report(call, self._is_in_doubt or is_behind, self._reuses)
 
         try:
             reports = self.group.gather(report, f"saving step {step}")
@@ -187,10 +189,14 @@ class Run:
             raise
         if len(reports) == 1:
             return reports[0]
-        calls, doubts = zip(*reports, strict=True)
+        calls, doubts, reusing = zip(*reports, strict=True)
+        if len(set(reusing)) > 1:
+            raise Error(f"The ranks of {self.series} differ in reuse_unchanged. Give all the same.")
         steps, epochs, scores, forced, last = zip(*calls, strict=True)
         epoch, score = (next((x for x in xs if x is not None), None) for xs in (epochs, scores))
-        return _Report(Call(steps[0], epoch, score, any(forced), any(last)), any(doubts))
+        return _Report(
+            Call(steps[0], epoch, score, any(forced), any(last)), any(doubts), self._reuses
+        )
 
     def _find_line(self, step: int, subject: Subject) -> Position:
         self.group.each(self.wait, "saving")

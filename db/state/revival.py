@@ -28,6 +28,7 @@ class Revival:
         self.strangers: dict[str, None] = {}
         self._template, self._location = template, location
         self._built: dict[Hashable, Any] = {}
+        self._arrays = functools.cache(lambda: adapters.arrays_in(template))
 
     def value(self, new: Any) -> Any:
         if plainness.is_scalar(new):
@@ -43,7 +44,7 @@ class Revival:
 
     def _value(self, new: Any) -> Any:
         if isinstance(new, Saved):
-            return self.once(new, new.kind, lambda: adapters.build(new))
+            return self.once(new, new.kind, lambda: adapters.build(new, self._arrays))
         if isinstance(new, Pending):
             return self._everyday(new)
         if isinstance(new, dict):

@@ -305,3 +305,27 @@ def test_two_ranks_are_killed_and_resume_with_the_same_bits_and_their_own_batche
         blobnet.Checkpointer("killed").restore(alone, step=6)
     assert len(warned) == 2
     assert (alone["loader"].iteration, len(list(alone["loader"]))) == (1, 8)
+
+
+@pytest.mark.filterwarnings("ignore:.*set_vital")
+def test_a_validation_loader_that_the_state_lacks_draws_as_it_would_have():
+    def draws(folder, stop=None):
+        settings = accelerate.DataLoaderConfiguration(
+            use_seedable_sampler=True, use_stateful_dataloader=True
+        )
+        accelerator = accelerate.Accelerator(cpu=True, dataloader_config=settings)
+        torch.manual_seed(0)
+        loaders = (torch.utils.data.DataLoader(torch.arange(8), 2, x) for x in (True, False))
+        loader, validation = accelerator.prepare(*loaders)
+        state = {"accelerator": accelerator, "loader": loader}
+        with blobnet.Checkpointer(folder) as run:
+            step = found.step if (found := run.restore(state)) else 0
+            for _ in range(loader.iteration, 3):
+                for batch in loader:
+                    yield batch.tolist(), torch.rand(()).item()
+                    run.save(step := step + 1, state)
+                    if step == stop:
+                        return
+                list(validation)
+
+    assert [*draws("run", stop=6), *draws("run")] == [*draws("unbroken")]

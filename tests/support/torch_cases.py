@@ -495,3 +495,41 @@ def a_sharded_parameter_that_the_state_lacks_is_pointed_out(rank):
         run.save(
             1, {"optimizer": job.optimizer, "b": job.model.block, "all": job.model.state_dict()}
         )
+
+
+@on(2)
+def dtensors_that_the_template_lacks_come_back_as_dtensors(rank):
+    job, fresh = Job("fsdp").train(1), Job("fsdp")
+    average = {name: x.detach() / 2 for name, x in job.model.named_parameters()}
+    blobnet.save("db", {"model": job.model, "average": average, "o": job.optimizer.state_dict()})
+    state = {"model": fresh.model, "average": {}, "o": fresh.optimizer.state_dict()}
+    blobnet.load("db", into=state)
+    for name, x in average.items():
+        assert state["average"][name].placements == x.placements
+        assert state["average"][name].to_local().equal(x.to_local())
+    fresh.optimizer.load_state_dict(state["o"])
+    assert fresh.train(2).weights() == job.train(2).weights()
+
+
+@on(2)
+def a_score_that_is_one_ranks_part_is_refused(rank):
+    score = DTensor.from_local(torch.tensor(1.0), init_device_mesh("cpu", (2,)), [Partial()])
+    with pytest.raises(blobnet.Error, match="full_tensor"):
+        blobnet.Checkpointer("run", db_type="shards").save(1, {}, score=score)
+
+
+@on(2)
+def ranks_that_differ_in_reuse_are_told_so(rank):
+    run = blobnet.Checkpointer("run", db_type="shards", reuse_unchanged=bool(rank))
+    with pytest.raises(blobnet.Error, match="reuse_unchanged"):
+        run.save(1, {"w": torch.ones(3)})
+
+
+@on(2)
+def buffers_that_ddp_will_not_broadcast_stay_each_ranks_own(rank):
+    job, fresh = Job("ddp", noisy=True).train(1), Job("ddp", noisy=True)
+    with torch.no_grad():
+        job.model(job.batch(2))
+    blobnet.save("db", job.state, "shards")
+    blobnet.load("db", into=fresh.state)
+    assert all(map(torch.equal, fresh.model.buffers(), job.model.buffers()))

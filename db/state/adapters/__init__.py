@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from blobnet.db.state import paths, values
@@ -31,10 +31,19 @@ def adapt(value: object) -> Leaf | Holder | None:
     return found
 
 
-def build(saved: Saved) -> Any:
-    """Give an array as its own framework's; or as NumPy's, if that framework is not imported."""
+def build(saved: Saved, live: Callable[[], Sequence[Any]] = tuple) -> Any:
+    """Give an array as its own framework's; or as NumPy's, if that framework is not imported.
+
+    `live` gives the template's arrays. What was a DTensor becomes one again beside any of those.
+    """
     adapter = _adapter(saved.kind)
+    if adapter is not None and saved.kind == "torch":
+        return adapter.build(saved, live)
     return (adapter or builtin).build(saved)
+
+
+def arrays_in(state: Any) -> list[Any]:
+    return [value for _, value in _members(state, (), set())]
 
 
 def revive(traits: Mapping[str, Any], state: Any) -> Any:

@@ -1,5 +1,6 @@
 """PyTorch's tensors, modules, optimizers, loaders and generators."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from blobnet.db.state.adapters.pytorch import (
     dtensors,
     loaders,
     parallelism,
+    tensors,
     zero,
 )
 from blobnet.db.state.adapters.pytorch.audit import Audit
@@ -18,7 +20,7 @@ from blobnet.db.state.adapters.pytorch.composites import revive
 from blobnet.db.state.adapters.pytorch.generators import Generator
 from blobnet.db.state.adapters.pytorch.modules import Module
 from blobnet.db.state.adapters.pytorch.optimizers import Optimizer
-from blobnet.db.state.adapters.pytorch.tensors import build
+from blobnet.db.state.saved import Saved
 
 __all__ = ["Audit", "adapt", "build", "revive"]
 
@@ -38,3 +40,8 @@ def adapt(value: Any) -> Leaf | Holder | None:
     if isinstance(value, torch.Generator):
         return Generator(value)
     return composites.ElementType(value) if isinstance(value, torch.dtype) else None
+
+
+def build(saved: Saved, live: Callable[[], Sequence[Any]]) -> Any:
+    built = dtensors.build_beside(saved, live()) if dtensors.CUT_AXES in saved.traits else None
+    return tensors.build(saved) if built is None else built

@@ -130,6 +130,23 @@ def build(saved: Saved, like: Any, cut_axes: Sequence[int | None] | None = None)
     return _build(saved, like, layout, _shard_of(saved.shape, mesh, layout))
 
 
+def build_beside(saved: Saved, live: Sequence[Any]) -> Any:
+    """Give what was a DTensor as one, on the mesh of the `live` ones; or None, if none will do."""
+    axes = saved.traits.get(CUT_AXES)
+    fellows = [x for x in live if is_dtensor(x)] if isinstance(axes, list) else []
+    alike = [x for x in fellows if Distributed(x).traits()[CUT_AXES] == axes]
+    twins = [x for x in fellows if x.shape == saved.shape]
+    if twin := [x for x in alike if x.shape == saved.shape] or twins:
+        return build(saved, twin[0])
+    if not fellows:
+        return None
+    return (
+        build(saved, alike[0], axes)
+        if alike
+        else build(saved, fellows[0], [None] * fellows[0].device_mesh.ndim)
+    )
+
+
 def _build(saved: Saved, like: Any, layout: Sequence[Any], shard: placements.Shard) -> Any:
     mesh, library = like.device_mesh, _library()
     dtype = tensors.named_type(saved.traits.get("dtype") or saved.dtype.name)

@@ -31,6 +31,8 @@ def buffers(root: Any) -> dict[Hashable, bool]:
         for module in root.modules()
         if isinstance(module, torch.nn.parallel.DistributedDataParallel)
         and module.broadcast_buffers
+        # After a pass without gradients, the next one does not broadcast.
+        and module.require_forward_param_sync
         for name, buffer in module.module.named_buffers()
         if name not in module.parameters_to_ignore
     }

@@ -1,7 +1,7 @@
 """The Accelerator, which stands for all that is in none of the objects that it has prepared."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from blobnet.db.errors import warn
@@ -9,6 +9,7 @@ from blobnet.db.state import paths
 from blobnet.db.state.adapters.base import Fit, Holder, Names, Stage, Traits
 from blobnet.db.state.adapters.pytorch import streams
 from blobnet.db.state.adapters.pytorch.accelerate import ranks
+from blobnet.db.state.adapters.pytorch.accelerate.passes import Watch, source_of
 from blobnet.db.state.marks import LEFT_BEHIND, PerRank
 from blobnet.db.state.paths import Path
 
@@ -23,7 +24,7 @@ class Accelerator(Holder):
             "step": accelerator.step,
             "sync_gradients": accelerator.sync_gradients,
             **self._objects(),
-            "own": own | {"gradients": self._gradients()},
+            "own": own | {"gradients": self._gradients(), "loaders": self._loaders()},
         }
 
     def share(self) -> Any:
@@ -44,6 +45,17 @@ class Accelerator(Holder):
 
     def _objects(self) -> dict[str, Any]:
         return {"scaler": self.value.scaler, "registered": list(self.value._custom_objects)}
+
+    def _loaders(self) -> list[tuple[int, str]]:
+        """Even a loader that is not in the state, such as one for validation, may draw a seed."""
+        return [(loader.iteration, source_of(loader)) for loader in self.value._dataloaders]
+
+    def _put_back_loaders(self, saved: Sequence[tuple[int, Any]]) -> None:
+        for loader, (epoch, source) in zip(self.value._dataloaders, saved, strict=True):
+            if not Watch.is_in_a_state(loader):
+                loader.iteration = epoch
+                if source != source_of(loader):
+                    Watch.of(loader, in_a_state=False).take_back(None, source, None)
 
     def _parameters(self) -> list[Any]:
         return [p for optimizer in self.value._optimizers for p in _parameters_of(optimizer)]
@@ -81,6 +93,8 @@ class Accelerator(Holder):
     def _fit_own(self, own: Mapping[str, Any], path: Path, fit: Fit) -> None:
         fit.undo.callback(streams.reinstate, streams.capture_with_device())
         fit.attempt(Stage.GENERATORS, path, lambda: streams.reinstate(own["random"]))
+        if len(loaders := own.get("loaders", ())) == len(self.value._dataloaders):
+            fit.write(functools.partial(self._put_back_loaders, loaders))
         parameters = dict(enumerate(self._parameters()))
         for n, gradient in own["gradients"].items():
             if n not in parameters or parameters[n].shape != gradient.shape:

@@ -10,7 +10,7 @@ from blobnet.db.state import paths
 from blobnet.db.state.adapters.base import Fit, Holder, Stage
 from blobnet.db.state.adapters.pytorch import loaders, samplers
 from blobnet.db.state.adapters.pytorch.accelerate import orders, ranks
-from blobnet.db.state.adapters.pytorch.accelerate.passes import Pass, Watch
+from blobnet.db.state.adapters.pytorch.accelerate.passes import Pass, Watch, source_of
 from blobnet.db.state.marks import PerRank
 from blobnet.db.state.paths import Path
 
@@ -31,7 +31,7 @@ class Loader(Holder):
             "workers": base.num_workers,
             "seed": sampler.initial_seed if orders.is_seedable(sampler) else None,
             "generators": {role: x.get_state() for role, x in samplers.generators(base).items()},
-            "source": watch.source(),
+            "source": source_of(loader),
             "pass": place and vars(place),
         }
         return {**(loader.state_dict() if loader.use_stateful_dataloader else {}), _KEY: notes}

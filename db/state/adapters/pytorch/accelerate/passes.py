@@ -47,6 +47,14 @@ class Pass:
     is_in_state: bool = False
 
 
+def source_of(loader: Any) -> Source:
+    """Tell where a prepared loader's next pass will get its iterator."""
+    base = loader.base_dataloader
+    if getattr(base, "_initial_iter_for_state_dict", False):
+        return "ready"
+    return "reused" if base.persistent_workers and base._iterator is not None else "new"
+
+
 class Watch:
     """Stands between a prepared loader and PyTorch's inside it, and changes no draw and no batch.
 
@@ -62,6 +70,7 @@ class Watch:
             x: vars(loader)[x] for x in ("skip_batches", "rng_types") if x in vars(loader)
         }
         self.awaited: Pass | None = None
+        self._is_in_a_state = False
         self._pass: Pass | None = None
         self._batch: Any = None
         # While a pass catches up: the saved one, and the random states to go on from.
@@ -73,10 +82,19 @@ class Watch:
             loader._fetch_batches = self._dispatch
 
     @classmethod
-    def of(cls, loader: Any) -> "Watch":
-        begin = vars(loader.base_dataloader).get("__iter__")
-        watch = getattr(begin, "__self__", None)
-        return watch if isinstance(watch, cls) else cls(loader)
+    def of(cls, loader: Any, *, in_a_state: bool = True) -> "Watch":
+        watch = cls._installed_in(loader) or cls(loader)
+        watch._is_in_a_state |= in_a_state
+        return watch
+
+    @classmethod
+    def is_in_a_state(cls, loader: Any) -> bool:
+        return (watch := cls._installed_in(loader)) is not None and watch._is_in_a_state
+
+    @classmethod
+    def _installed_in(cls, loader: Any) -> "Watch | None":
+        watch = getattr(vars(loader.base_dataloader).get("__iter__"), "__self__", None)
+        return watch if isinstance(watch, cls) else None
 
     @property
     def _loader(self) -> Any:
@@ -107,13 +125,6 @@ class Watch:
             return None
         return dataclasses.replace(self._pass, has_ended=has_ended, digest=digest_of(self._batch))
 
-    def source(self) -> Source:
-        """Tell where the next pass will get its iterator."""
-        if getattr(self._base, "_initial_iter_for_state_dict", False):
-            return "ready"
-        is_kept = self._base.persistent_workers and self._base._iterator is not None
-        return "reused" if is_kept else "new"
-
     def has_all_in_state(self, source: Source) -> bool:
         """Whether torchdata can resume such a pass, which is quicker than going through it."""
         if not self._loader.use_stateful_dataloader or (
@@ -140,7 +151,7 @@ class Watch:
     def _prepare(self, source: Source, state: dict[str, Any] | None) -> None:
         base = self._base
         if self._loader.use_stateful_dataloader:
-            if state or not source == self.source() == "ready":
+            if state or not source == source_of(self._loader) == "ready":
                 base.load_state_dict(state or {})
             # This makes its iterator.
             base.state_dict()
@@ -184,7 +195,7 @@ class Watch:
             synchronize(loader.rng_types, loader.synchronized_generator)
         self.awaited = self._lost = self._batch = self._goal = None
         if saved is None:
-            source = self.source()
+            source = source_of(self._loader)
             self._pass = Pass(loader.iteration, source, self._randomness())
             self._pass.is_in_state = self.has_all_in_state(source)
         elif saved.has_ended:
