@@ -7,12 +7,11 @@ import numpy as np
 from blobnet.ops.optimizers.common import carry_over, check_scalars, check_sizes, flattened, singles
 from blobnet.ops.optimizers.formulas import (
     Float,
-    adam_correction,
     flushed,
     momentum_step,
     moving_average,
 )
-from blobnet.runtime import Floats, Launches, Longs, Tensor, TensorSpec, kernel, operator
+from blobnet.runtime import Floats, Launches, Tensor, TensorSpec, kernel, operator
 
 
 @operator("MomentumSGDUpdate", outputs=3, in_place=[(0, 0), (1, 1), (3, 2)])
@@ -83,73 +82,6 @@ def _momentum_sgd(
         g[i] = step
         if len(w):
             w[i] -= step
-
-
-@operator("Adam", outputs=(3, 4), in_place=[(0, 0), (1, 1), (2, 2)])
-def adam(
-    w: Floats,
-    m: Floats,
-    v: Floats,
-    g: Floats,
-    lr: Floats,
-    iteration: Longs,
-    *,
-    out: Sequence[Tensor],
-    beta1: float = 0.9,
-    beta2: float = 0.999,
-    epsilon: float = 1e-5,
-) -> Launches:
-    """Take a step of Adam, and give `(w + lr * step, m', v')` and optionally the step.
-
-    `m'` and `v'` are moving averages of `g` and `g * g`, which decay by `beta1` and `beta2`. With
-    `t = iteration + 1`, the step is
-    `sqrt(1 - beta2**t) / (1 - beta1**t) * m' / (sqrt(v') + epsilon)`.
-    It is added, so `lr` is negative.
-    """
-    yield from carry_over([w, m, v], out)
-    arrays = *flattened(out, 4), g.ravel(), lr.ravel(), iteration.ravel()
-    yield _adam.over(w.size, *arrays, *singles(beta1, beta2, epsilon), cost=4)
-
-
-@adam.infer
-def _(
-    w: TensorSpec,
-    m: TensorSpec,
-    v: TensorSpec,
-    g: TensorSpec,
-    lr: TensorSpec,
-    iteration: TensorSpec,
-) -> Sequence[TensorSpec]:
-    check_sizes(w=w, m=m, v=v, g=g)
-    check_scalars(lr=lr, iteration=iteration)
-    return w, m, v, g
-
-
-@kernel
-def _adam(
-    start: int,
-    stop: int,
-    w: Tensor,
-    m: Tensor,
-    v: Tensor,
-    steps: Tensor,
-    g: Tensor,
-    lr: Tensor,
-    iteration: Tensor,
-    beta1: Float,
-    beta2: Float,
-    epsilon: Float,
-) -> None:
-    w, m, v, g = w[start:stop], m[start:stop], v[start:stop], g[start:stop]
-    steps = steps[start:stop]
-    rate, correction = lr[0], adam_correction(iteration[0] + 1, beta1, beta2)
-    for i in range(len(w)):
-        mean = moving_average(m[i], g[i], beta1)
-        square = moving_average(v[i], g[i] * g[i], beta2)
-        step = correction * (mean / (np.sqrt(square) + epsilon))
-        w[i], m[i], v[i] = w[i] + rate * step, mean, square
-        if len(steps):
-            steps[i] = step
 
 
 @operator("Adagrad", outputs=(2, 4), in_place=[(0, 0), (1, 1)])

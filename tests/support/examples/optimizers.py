@@ -13,6 +13,7 @@ EXAMPLES = [
     example("MomentumSGD", {"g": W, "m": W, "lr": LR}, "step m2", momentum=0.9),
     example("MomentumSGDUpdate", {"g": W, "m": W, "lr": LR, "w": W}, "g m w", momentum=0.9),
     example("Adam", {"w": W, "m": W, "v": SQUARES, "g": W, "lr": LR, "n": N}, "w m v"),
+    example("AdamW", {"w": W, "m": W, "v": SQUARES, "g": W, "lr": LR, "n": N}, "w m v"),
     example("Adam", {"w": W, "m": W, "v": SQUARES, "g": W, "lr": LR, "n": N}, "w2 m2 v2 step"),
     example("Adagrad", {"w": W, "h": SQUARES, "g": W, "lr": LR}, "w h rate update"),
     example("RmsProp", {"g": W, "ms": SQUARES, "m": W, "lr": LR}, "g ms m", momentum=0.5),
