@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from blobnet._serving.sequences import LoDTensor as LoDTensor
     from blobnet._training import data_parallel as data_parallel
     from blobnet._training import train as train
+    from blobnet._training.stopping import Stop as Stop
     from blobnet.db.access.arrays import open as open
     from blobnet.db.access.loading import load as load
     from blobnet.db.access.loading import verify as verify
@@ -41,6 +42,7 @@ _HOMES = {
     "PerRank": "blobnet.db.state.marks",
     "Predictor": "blobnet._serving.predictor",
     "Slice": "blobnet.db.state.marks",
+    "Stop": "blobnet._training.stopping",
     "TensorSpec": "blobnet.runtime.types",
     "Workspace": "blobnet.runtime.workspace",
     "batches": "blobnet.db.runs.batches",
@@ -65,7 +67,7 @@ def __getattr__(name: str) -> Any:
     if name in _HOMES:
         globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
         return globals()[name]
-    if name in ("lightning", "onnx", "transformers", "versions", *_aliases.SHORT_NAMES):
+    if name in ("lightning", "nn", "onnx", "transformers", "versions", *_aliases.SHORT_NAMES):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -13,7 +13,7 @@ from blobnet.runtime import (
     BlobReference,
     Error,
     Floats,
-    Ints,
+    Indices,
     Launches,
     Net,
     Shape,
@@ -50,7 +50,7 @@ def check_one_each(rows: int, given: TensorSpec, noun: str) -> None:
 
 
 @operator("LabelCrossEntropy")
-def label_cross_entropy(p: Floats, labels: Ints, *, out: Tensor) -> Launches:
+def label_cross_entropy(p: Floats, labels: Indices, *, out: Tensor) -> Launches:
     """Give `-log(p[row, label])` for each row of probabilities, which are floored at 1e-20."""
     p = p.reshape(_rows_of_classes(p.shape))
     yield check_labels.bind(labels.ravel(), p.shape[1])
@@ -70,7 +70,9 @@ def _(net: Net, dy: BlobReference, *, p: BlobReference, labels: BlobReference) -
 
 
 @operator("LabelCrossEntropyGradient")
-def label_cross_entropy_gradient(p: Floats, labels: Ints, dy: Floats, *, out: Tensor) -> Launches:
+def label_cross_entropy_gradient(
+    p: Floats, labels: Indices, dy: Floats, *, out: Tensor
+) -> Launches:
     """Give the gradient of LabelCrossEntropy's input `p`, from `dy`, that of its output."""
     p = p.reshape(_rows_of_classes(p.shape))
     yield check_labels.bind(labels.ravel(), p.shape[1])
@@ -91,7 +93,7 @@ def _rows_of_classes(shape: Shape) -> Shape:
 
 
 @operator("Accuracy")
-def accuracy(scores: Floats, labels: Ints, *, top_k: int = 1, out: Tensor) -> Launches:
+def accuracy(scores: Floats, labels: Indices, *, top_k: int = 1, out: Tensor) -> Launches:
     """Give the share of rows whose label is among the `top_k` classes with the highest `scores`.
 
     Ties go to the lower class. A label whose score is NaN counts as a miss.

@@ -9,6 +9,7 @@ import numpy as np
 
 from blobnet.db import dtypes
 from blobnet.db.dtypes import DType, Tensor
+from blobnet.db.host_arrays import host_array
 
 _CACHE_LINE = 64
 
@@ -69,7 +70,7 @@ class Blob:
         if isinstance(value, str | bytes):
             self.value = dtypes.as_bytes(value)
         elif isinstance(value, int | float | complex | list | tuple) or hasattr(value, "__array__"):
-            self._feed_tensor(np.asarray(value))
+            self._feed_tensor(host_array(value))
         else:
             self.value = value
 

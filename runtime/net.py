@@ -26,7 +26,9 @@ from blobnet.runtime.building.definitions import create_operator, without_source
 from blobnet.runtime.building.names import claim_net_name, prefixes
 from blobnet.runtime.building.primitives import primitives
 from blobnet.runtime.building.references import BlobReference, Gradient, Names
+from blobnet.runtime.building.revisions import Revisions
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
+from blobnet.runtime.schemas.methods import as_method
 from blobnet.runtime.schemas.schema import operators
 from blobnet.runtime.showing.displays import net_as_html
 from blobnet.runtime.types import TensorSpec
@@ -64,6 +66,7 @@ class Net:
         self._defined: set[str] = set()
         self._indexed = 0, 0
         self._may_be_edited = False
+        self._revisions = Revisions()
         self._automatic: collections.Counter[str] = collections.Counter()
 
     @classmethod
@@ -78,6 +81,7 @@ class Net:
     def Proto(self) -> NetDef:
         """Give the net's own message. Edits to it are edits to the net."""
         self._may_be_edited = True
+        self._revisions.lend()
         return self._proto
 
     def Name(self) -> str:
@@ -101,7 +105,8 @@ class Net:
             hint = did_you_mean(op_type, [*operators, *vars(Net)])
             raise AttributeError(f"There is no operator {op_type!r}.{hint}")
         builder = schema.builder_rule
-        return functools.partial(builder, self) if builder else functools.partial(self.add, op_type)
+        add = functools.partial(builder, self) if builder else functools.partial(self.add, op_type)
+        return as_method(add, schema)
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *operators]
@@ -223,6 +228,10 @@ class Net:
         references = [BlobReference(name, self) for name in inputs]
         return references[0] if len(references) == 1 else references
 
+    def AddExternalInputs(self, *inputs: str) -> Any:
+        """Another name for `AddExternalInput`."""
+        return self.AddExternalInput(*inputs)
+
     def AddExternalOutput(self, *outputs: str) -> None:
         self._proto.external_output.extend(self.GetBlobRef(name) for name in outputs)
 
@@ -273,3 +282,13 @@ class Net:
             proto.external_input[:] = read_before_written(proto.op)
             proto.external_output[:] = written_and_not_read(proto.op)
         return Net(proto)
+
+
+def definition_of(net: Net) -> NetDef:
+    """Give a net's message to read. Unlike `Proto`, this leaves it known to be unchanged."""
+    return net._proto
+
+
+def revision_of(net: Net) -> bytes:
+    """Give a value that changes whenever the net does."""
+    return net._revisions.current(net)

@@ -8,15 +8,15 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from blobnet.db import dtypes
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean
 from blobnet.runtime.blob import Blob, Empty
+from blobnet.runtime.building import dataflow, ports
 from blobnet.runtime.cells import Cells
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.execution.profiles import Profile, measure
-from blobnet.runtime.net import Net
+from blobnet.runtime.net import Net, definition_of, revision_of
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.showing.displays import workspace_as_html
 
@@ -46,6 +46,7 @@ class Workspace(MutableMapping[str, Any]):
         self.root: str = os.fspath(root or ("." if parent is None else parent.root))
         self._cells: Cells = Cells(None if parent is None else parent._cells, seed)
         self._bound: MutableMapping[Net, tuple[bytes, BoundNet]] = weakref.WeakKeyDictionary()
+        self._aside: MutableMapping[Net, tuple[object, Workspace]] = weakref.WeakKeyDictionary()
         if blobs is not None:
             self.update(blobs)
 
@@ -56,6 +57,29 @@ class Workspace(MutableMapping[str, Any]):
     def run(self, net: Net | NetDef, iterations: int = 1) -> None:
         """Run a net. A `Net` is bound at its first run here, and again only after it changes."""
         self._bind(net).run(iterations)
+
+    def evaluate(self, net: Net, /, **inputs: Any) -> dict[str, Any]:
+        """Run a net as a function of `inputs`, and give its external outputs by name.
+
+        It reads all else from this workspace, but keeps its inputs and results apart, so it may run
+        between the steps of a training. Inputs that the net declares are checked, and converted.
+        """
+        if not isinstance(net, Net):
+            raise Error(f"A workspace evaluates a Net, not {type(net).__name__}.")
+        proto, key = definition_of(net), (revision_of(net), frozenset(inputs))
+        if not proto.external_output:
+            raise Error(f"Net {proto.name!r} has no outputs. Name them with `AddExternalOutput`.")
+        if declared := ports.declared_by(proto):
+            inputs |= ports.conformed(declared, inputs)
+        if (cached := self._aside.get(net)) is None or cached[0] != key:
+            cached = self._aside[net] = key, Workspace(root=self.root)
+            cached[1]._cells.streams = self._cells.streams
+            for name in set(dataflow.needed_by(proto)).difference(inputs):
+                cached[1]._cells.link(name, self._cells[name])
+        aside = cached[1]
+        aside.update(inputs)
+        aside.run(net)
+        return {name: aside[name] for name in proto.external_output}
 
     def profile(self, net: Net | NetDef, iterations: int = 1) -> Profile:
         """Run a net, timing each operator by itself.
@@ -69,15 +93,14 @@ class Workspace(MutableMapping[str, Any]):
             return BoundNet(net, self)
         if not isinstance(net, Net):
             raise Error(f"A workspace runs a Net or a NetDef, not {type(net).__name__}.")
-        # Callers edit `Proto()` directly, so only its content tells whether the net has changed.
-        content = xxhash.xxh3_128_digest(net.Proto().SerializeToString())
+        content = revision_of(net)
         cached = self._bound.get(net)
         if cached is not None:
             if cached[0] == content and (self._parent is None or not cached[1].has_moved()):
                 return cached[1]
             self._bound.pop(net, None)
         # Threads that bind at once must get one bound net, in which they take turns.
-        return self._bound.setdefault(net, (content, BoundNet(net.Proto(), self)))[1]
+        return self._bound.setdefault(net, (content, BoundNet(definition_of(net), self)))[1]
 
     def view(self, name: str) -> Any:
         """Give a blob's own value. A tensor follows later writes for as long as its shape stays."""
@@ -125,6 +148,7 @@ class Workspace(MutableMapping[str, Any]):
         """Delete this workspace's own blobs. Those of its parent stay."""
         self._cells.clear()
         self._bound.clear()
+        self._aside.clear()
 
     # A workspace is a place, not a value: two with equal blobs are still two.
     __eq__ = object.__eq__
@@ -132,10 +156,12 @@ class Workspace(MutableMapping[str, Any]):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy binds its nets anew, since launches hold the addresses of this one's arrays."""
-        return vars(self) | {"_bound": None}
+        return vars(self) | {"_bound": None, "_aside": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _bound=weakref.WeakKeyDictionary())
+        vars(self).update(
+            state, _bound=weakref.WeakKeyDictionary(), _aside=weakref.WeakKeyDictionary()
+        )
 
     def __repr__(self) -> str:
         blobs = (f"{name!r}: {dtypes.describe(value)}" for name, value in self.snapshot().items())

@@ -11,7 +11,7 @@ from blobnet._models import INPUTS_ARGUMENT, WEIGHTS_ARGUMENT, Model, Port
 from blobnet._serving import devices
 from blobnet.db.errors import Error, listed
 from blobnet.runtime import TensorSpec, messages
-from blobnet.runtime.building import dataflow, inference
+from blobnet.runtime.building import dataflow, inference, ports
 from blobnet.runtime.building.definitions import refuse_unknown_operators
 from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
 from blobnet.runtime.proto.net_pb2 import NetDef
@@ -70,6 +70,7 @@ def from_blobs(
     declared = {name: position for position, name in enumerate(net.external_input)}
     in_order = sorted(read, key=lambda name: declared.get(name, len(declared)))
     is_guessed = False
+    typed = {x.name: x for x in ports.declared_by(net)}
     if inputs is None:
         weights = {*parameters_of(net), *_named_in(net, WEIGHTS_ARGUMENT)}
         unfilled = [
@@ -77,7 +78,7 @@ def from_blobs(
         ]
         # The net may have been edited since it named its inputs.
         fed = {*read, *declared.keys() - dataflow.written(net.op)}
-        named = [name for name in _named_in(net, INPUTS_ARGUMENT) if name in fed]
+        named = [name for name in (*typed, *_named_in(net, INPUTS_ARGUMENT)) if name in fed]
         inputs = [*dict.fromkeys([*named, *unfilled])] or _placeholders(net, in_order, blobs)
         is_guessed = not (named or unfilled or all(_is_lone_zero(blobs[x]) for x in inputs))
     if absent := [name for name in read if name not in blobs and name not in inputs]:
@@ -96,8 +97,18 @@ def from_blobs(
         for name in inputs
         if isinstance(blob := blobs.get(name), np.ndarray) and not _is_lone_zero(blob)
     }
-    facts: dict[str, Any] = {"examples": examples, "has_guessed_input": is_guessed}
-    return Model(source, net, list(map(Port, inputs)), outputs, parameters, **facts)
+    slots = [_port(typed[name]) if name in typed else Port(name) for name in inputs]
+    facts: dict[str, Any] = {
+        "examples": examples,
+        "has_binding_sizes": bool(typed),
+        "has_guessed_input": is_guessed,
+    }
+    return Model(source, net, slots, outputs, parameters, **facts)
+
+
+def _port(declared: ports.Declared) -> Port:
+    shape = tuple(None if isinstance(size, str) else size for size in declared.shape)
+    return Port(declared.name, declared.dtype, shape)
 
 
 def _named_in(net: NetDef, argument: str) -> list[str]:

@@ -2,28 +2,25 @@
 
 import contextlib
 import functools
-import logging
 from collections.abc import Callable
+from typing import Any
 
-import numpy as np
-
+from blobnet._training.feeds import ExhaustedError, Feed
 from blobnet._training.origins import Origins, initialise
-from blobnet._training.own_checkpoint import OwnCheckpoint
 from blobnet._training.parallel import proto_of, refuse_later_updates
+from blobnet._training.progress import shown
 from blobnet._training.ranks import Ranks
-from blobnet._training.state import TrainingState
+from blobnet._training.saving import Saving
+from blobnet._training.steps import Outcome, Stepper
+from blobnet._training.stopping import Patience
 from blobnet.db.errors import Error
 from blobnet.db.locations import Location
-from blobnet.db.runs import preemption
 from blobnet.db.runs.arguments import whole_number
-from blobnet.db.runs.checkpointer import Checkpointer, step_held_by
-from blobnet.db.storage import background
+from blobnet.db.runs.checkpointer import Checkpointer, ranking_of
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.workspace import Workspace
-
-_log = logging.getLogger("blobnet")
 
 
 def train(
@@ -35,6 +32,11 @@ def train(
     workspace: Workspace | None = None,
     after_step: Callable[[int], object] | None = None,
     from_step: int | None = None,
+    data: Any = None,
+    batch_size: int | None = None,
+    patience: int | None = None,
+    find_nans: bool = False,
+    progress: bool = True,
 ) -> Workspace:
     """Run `init`, restore the newest checkpoint over it, and run `net` until step `until`.
 
@@ -52,8 +54,17 @@ def train(
             operator in the net does the saving, and its series is resumed.
         after_step: Called with each step's number, from 1, before that step is saved. What it
             changes in the workspace, such as the next batch, is saved too. If it returns a float,
-            that is the step's score.
+            that is the step's score. It may raise `blobnet.Stop` to end the training.
         from_step: Go back to this step of `checkpoint`, and abandon the later ones.
+        data: What each step is fed: arrays, an iterable of batches, or a function from the step's
+            number to its batch. Arrays and batches are dicts by input, or for a net of `nn.build`
+            also tuples. A resumed run goes on in mid-epoch, or else you are warned.
+        batch_size: How many rows of the arrays a step takes, on each rank. Each epoch takes them in
+            a new order. Without it, every step takes them all.
+        patience: Stop once this many scores in a row were no better than the best. It needs a
+            Checkpointer that was given `higher_is_better`.
+        find_nans: Run one operator at a time, and raise at the first that gives a NaN.
+        progress: On a terminal, show a bar with the speed and the loss.
 
     Returns:
         The workspace.
@@ -64,108 +75,68 @@ def train(
             "from_step needs a checkpoint. To go back in a Checkpoint operator's series, give its "
             "pattern as `checkpoint`."
         )
+    if batch_size is not None and data is None:
+        raise Error("batch_size needs `data`.")
     ws = Workspace() if workspace is None else workspace
     proto = proto_of(net, "train")
     init_proto = NetDef() if init is None else proto_of(init, "train")
     refuse_later_updates(proto)
-    own_ones = OwnCheckpoint.find(proto, ws)
-    starting = f"starting to train until step {until}"
-    if checkpoint is None and not own_ones:
-        group = Ranks(proto, None).group
-        bound, _ = group.each(lambda: _start(proto, init_proto, ws), starting)
-        for step in range(1, until + 1):
-            group.each(functools.partial(_run_step, bound, step, after_step), "ending a step")
-        return ws
-
     with contextlib.ExitStack() as cleanup:
-        if checkpoint is None:
-            own: OwnCheckpoint | None = own_ones[-1]
-            run = cleanup.enter_context(own_ones[-1].checkpointer())
-            cleanup.callback(background.wait_for, own_ones[-1].series().folder, raising=True)
-        else:
-            is_ours = not isinstance(checkpoint, Checkpointer)
-            run = checkpoint if isinstance(checkpoint, Checkpointer) else Checkpointer(checkpoint)
-            cleanup.callback(run.close if is_ours else run.wait)
-            own = next((found for found in own_ones if found.writes(run)), None)
+        saving = Saving.of(proto, ws, checkpoint, cleanup, has_after_step=after_step is not None)
+        ranks = Ranks(proto, None if saving is None else saving.run)
+        group, running = ranks.group, proto if saving is None else saving.net
+        rule = _patience(patience, saving)
 
-        ranks = Ranks(proto, run)
-        group = ranks.group
-        # A run has one writer: a Checkpointer takes over from an operator that writes its series.
-        # It does so too where the operator would save a step before `after_step` has ended it.
-        is_early = after_step is not None and own is not None and own.can_be_replaced()
-        taken_over = own if checkpoint is not None or is_early else None
-        running = proto if taken_over is None else taken_over.net_without()
-        bound, origins = group.each(lambda: _start(running, init_proto, ws), starting)
-        state = TrainingState(
-            proto,
-            init_proto,
-            origins,
-            bound,
-            run.location,
-            ranks,
-            has_after_step=after_step is not None,
-        )
-        cleanup.enter_context(state.witness.watching())
-        if own is not None:
-            own.adapt(state, is_replaced=taken_over is not None)
-        signal = preemption.Preemption() if preemption.can_listen() else None
-        if signal is not None:
-            cleanup.callback(signal.close)
+        def start() -> tuple[Stepper, Origins]:
+            feed = None if data is None else Feed(data, batch_size, proto, group)
+            origins = initialise(init_proto, ws)
+            if feed is not None:
+                cleanup.enter_context(feed.attached(ws, None if saving is None else saving.run.location))
+            bound = BoundNet(running, ws)
+            return Stepper(bound, until, feed, after_step, find_nans, set()), origins
 
-        def take(step: int) -> tuple[float | None, bool]:
-            score = _run_step(bound, step, after_step)
-            state.settle_doubts()
-            if own is not None and taken_over is None and after_step is not None:
-                own.warn_of_later_changes(state, step + offset)
-            return score, signal is not None and signal.requested
+        stepper, origins = group.each(start, f"starting to train until step {until}")
+        done = 0
+        if saving is not None:
+            done = saving.resume(init_proto, origins, stepper, ranks, from_step)
+        is_shown = progress and group.rank == 0
+        tell = cleanup.enter_context(shown(proto, ws, done, until, is_wanted=is_shown))
 
-        # An operator numbers its checkpoints by its counter, which need not start from 0.
-        offset = 0 if own is None else own.counts_from(init_proto)
-        found = run.restore(state, step=from_step)
-        if found is not None:
-            held = step_held_by(ws, run) if from_step is None else None
-            _tell_of_resuming(run.location, found.step, held, until + offset)
-        for step in range(1 + (found.step - offset if found else 0), until + 1):
-            outcomes = group.gather(functools.partial(take, step), "ending a step")
-            score, preempted = outcomes[group.rank][0], any(heard for _, heard in outcomes)
-            if preempted and checkpoint is None:
-                # The operator may still be writing to the run.
-                background.wait_for(own_ones[-1].series().folder, raising=True)
-            number = step + offset
-            taken = taken_over is not None and number % taken_over.every == 0
-            # Saved twice, the operator's own step would be taken for the start of a new line.
-            is_saved = (
-                checkpoint is None and taken_over is None and number % own_ones[-1].every == 0
-            )
-            if checkpoint is not None or taken or (preempted and not is_saved):
-                run.save(number, state, score=score, force=preempted or taken or step == until)
-            if preempted or run.should_stop:
-                run.wait()
-                run.should_stop = True
-                _log.warning("Stopped by SIGTERM at step %d of %d, which is saved.", step, until)
+        def take(step: int) -> tuple[Outcome, bool]:
+            outcome = stepper.take(step)
+            return outcome, saving is not None and saving.end_step(step)
+
+        for step in range(done + 1, until + 1):
+            if rule is not None and rule.has_run_out:
+                break
+            try:
+                outcomes, signals = zip(
+                    *group.gather(functools.partial(take, step), "ending a step"), strict=True
+                )
+            except ExhaustedError:
+                if saving is not None and step > done + 1 and group.size == 1:
+                    saving.save_if_unsaved(step - 1)
+                raise
+            tell(step)
+            score = next((x.score for x in outcomes if x.score is not None), None)
+            if rule is not None and score is not None:
+                rule.count(score)
+            is_stopped = any(x.is_stopped for x in outcomes) or bool(rule and rule.has_run_out)
+            if saving is not None:
+                is_stopped |= saving.save(
+                    step, score, is_stopped=is_stopped, is_preempted=any(signals)
+                )
+            if is_stopped:
                 break
     return ws
 
 
-def _tell_of_resuming(location: str, step: int, held: int | None, last: int) -> None:
-    """`held` is the step that the caller had restored into the workspace, if any."""
-    _log.info("Resuming %s from step %d.", location, step)
-    if step > last or held not in (None, step):
-        _log.warning(
-            "The workspace now holds step %d, the newest of %s, and not step %d. "
-            "To go back, give train from_step.",
-            *(step, location, last if step > last else held),
+def _patience(limit: int | None, saving: Saving | None) -> Patience | None:
+    if limit is None:
+        return None
+    if saving is None or (higher_is_better := ranking_of(saving.run)) is None:
+        raise Error(
+            "`patience` must know which scores are better. Give `checkpoint` a Checkpointer with "
+            "higher_is_better=True, or False for a loss."
         )
-
-
-def _start(net: NetDef, init: NetDef, workspace: Workspace) -> tuple[BoundNet, Origins]:
-    origins = initialise(init, workspace)
-    return BoundNet(net, workspace), origins
-
-
-def _run_step(net: BoundNet, step: int, after_step: Callable[[int], object] | None) -> float | None:
-    net.run()
-    result = None if after_step is None else after_step(step)
-    if isinstance(result, np.ndarray) and result.size == 1:
-        result = result.item()
-    return float(result) if isinstance(result, float | np.floating) else None
+    return Patience(whole_number("patience", limit, least=1), higher_is_better, saving.notes)

@@ -1,6 +1,6 @@
 """A net's state: the blobs that one step hands to the next, whatever changes them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from blobnet._training.baseline import Baseline
@@ -31,7 +31,8 @@ class _Survey(NamedTuple):
 class TrainingState:
     """The part of a workspace that a checkpoint must hold, as a `BlobStore`.
 
-    It is made once the init net has run, and compares the workspace with how it was then.
+    It is made once the init net has run, and compares the workspace with how it was then. What the
+    loop has `fed` from its data is no state, and its `loop_notes` are saved and restored in place.
 
     Attributes:
         listed: What a Checkpoint operator lists, with the names that it stores them under.
@@ -46,11 +47,13 @@ class TrainingState:
         bound: BoundNet,
         source: str,
         ranks: Ranks,
+        fed: Collection[str],
+        loop_notes: dict[str, Any],
         *,
         has_after_step: bool,
     ) -> None:
         self._workspace, self._source, self._ranks = bound.workspace, source, ranks
-        self._cells = cells_of(bound.workspace)
+        self._cells, self._fed, self._loop_notes = cells_of(bound.workspace), fed, loop_notes
         self.baseline = Baseline(net, init, origins, bound.workspace)
         self.witness = Witness(bound, source)
         self.listed: dict[str, str] = {}
@@ -100,7 +103,7 @@ class TrainingState:
         """Give the blobs that the nets do not settle, and warn of any that cannot be saved."""
         savable = []
         for name, blob in blobs.items():
-            if name in self.baseline.scratch or name in self.baseline.names:
+            if name in self.baseline.scratch or name in self.baseline.names or name in self._fed:
                 continue
             is_placeholder = blob is None and self.baseline.is_as_at_start(name, blob)
             if can_be_saved(blob):
@@ -133,7 +136,11 @@ class TrainingState:
         telling = {x for x in baseline.names if x in baseline.changing or x in baseline.drawn}
         kinds = {name: start[name].kind for name in blobs if name in start}
         # Notes are one rank's, and the others may have data of their own.
-        inputs = baseline.needed if self._ranks.group.size == 1 else ()
+        inputs = (
+            [x for x in baseline.needed if x not in self._fed]
+            if self._ranks.group.size == 1
+            else ()
+        )
         unsaved = (x for x in inputs if x in start and x not in blobs and x not in baseline.roles)
         return Manifest(
             fixed=self._survey.fixed,
@@ -145,7 +152,7 @@ class TrainingState:
             started_as={x: kind for x, kind in kinds.items() if kind != dtypes.describe(blobs[x])},
             roles={name: baseline.roles[name] for name in blobs if name in baseline.roles},
             counters={x: label for x, label in self.witness.counters.items() if x in blobs},
-        ).as_notes()
+        ).as_notes() | ({"loop": dict(self._loop_notes)} if self._loop_notes else {})
 
     def random_state(self) -> dict[str, Any]:
         return self.witness.random_state()
@@ -156,6 +163,8 @@ class TrainingState:
         """Begin a restore. Until it ends, a snapshot has the names of the step with these notes."""
         self._resumption = self._resumption_of(Manifest.from_notes(notes, self._source))
         self._resumption.require_objects()
+        self._loop_notes.clear()
+        self._loop_notes.update((notes or {}).get("loop", {}))
 
     def _resumption_of(self, manifest: Manifest | None) -> Resumption:
         return Resumption(

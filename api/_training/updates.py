@@ -9,6 +9,7 @@ from blobnet.runtime.proto.net_pb2 import OperatorDef
 
 # Where the operators that take a sparse gradient have its ids and its values.
 _SPARSE_INPUTS = {
+    "CoalesceSlices": (0, 1),
     "RowWiseSparseAdagrad": (2, 3),
     "ScatterWeightedSum": (2, 3),
     "SparseAdagrad": (2, 3),
@@ -75,7 +76,9 @@ class Updates:
         for op in dataflow.walk([outer]):
             places = _SPARSE_INPUTS.get(op.type)
             if places and max(places) < len(op.input) and op.input[places[1]] in origins:
-                self.sparse_ids.add(op.input[places[0]])
+                # Ids that were computed from a gradient's own are gathered by then.
+                if not origins.get(ids := op.input[places[0]], _Origin(0, "")).distance:
+                    self.sparse_ids.add(ids)
                 self.sparse_values.add(origins[op.input[places[1]]].gradient)
 
     def _trace_back(self, ops: Sequence[OperatorDef]) -> None:

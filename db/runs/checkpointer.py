@@ -254,6 +254,11 @@ def step_held_by(state: Any, run: Checkpointer) -> int | None:
     return run._run.restored_into(state)
 
 
+def ranking_of(run: Checkpointer) -> bool | None:
+    """Tell whether a higher score is better, if the Checkpointer was told."""
+    return run._run._policy.higher_is_better
+
+
 def writers_of(run: Checkpointer, *, shards_by_default: bool) -> Group | None:
     """Give the ranks of a sharded run. The default is for one with no steps and no db_type."""
     if shards_by_default:

@@ -119,7 +119,9 @@ def run_apart(
     bound: BoundNet | None = ctx.state.get("net")
     if bound is None or reused not in (None, bound.workspace):
         inner = workspace_beside(ctx.workspace) if reused is None else reused
-        for name, outer in _links(ctx, inner_blobs, outer_blobs_idx).items():
+        for name, outer in inner_names(
+            ctx.inputs, ctx.outputs, inner_blobs, outer_blobs_idx
+        ).items():
             cells_of(inner).link(name, cells_of(ctx.workspace)[outer])
         bound = ctx.state["net"] = _bind(ctx, net, inner)
     scope.workspace = bound.workspace
@@ -136,11 +138,13 @@ def workspace_beside(outer: Workspace) -> Workspace:
     return inner
 
 
-def _links(ctx: Context, inner: Sequence[str], positions: Sequence[int]) -> dict[str, str]:
+def inner_names(
+    inputs: Sequence[str], outputs: Sequence[str], inner: Sequence[str], positions: Sequence[int]
+) -> dict[str, str]:
     """Give, for each name inside a Do, the name outside."""
-    outer = list(dict.fromkeys(ctx.inputs[:-1] + ctx.outputs[:-1]))
-    if ctx.inputs[-1] != ctx.outputs[-1]:
-        raise Error(f"its last output must be its scope, {ctx.inputs[-1]!r}")
+    outer = list(dict.fromkeys([*inputs[:-1], *outputs[:-1]]))
+    if inputs[-1] != outputs[-1]:
+        raise Error(f"its last output must be its scope, {inputs[-1]!r}")
     if sorted(positions) != list(range(len(outer))):
         raise Error(
             f"outer_blobs_idx is {list(positions)}, and must number each of {outer} once, from 0"

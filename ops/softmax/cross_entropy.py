@@ -39,7 +39,7 @@ def softmax_with_loss(
 ) -> Launches:
     """Give the Softmax of `x` at `axis`, and `scale` times the rows' mean cross entropy.
 
-    `labels` holds each row's class as an int32, or with `label_prob` its classes' probabilities.
+    `labels` holds each row's class as an integer, or with `label_prob` its classes' probabilities.
     The mean is weighted by `weights`, and divides by their sum, or with `average_by_batch_size` by
     the number of rows. `only_loss` changes nothing.
     """
@@ -130,9 +130,9 @@ def _targets(
     scores: Tensor, labels: Tensor, weights: Tensor | None, label_prob: bool
 ) -> tuple[Tensor, Tensor]:
     """Give the labels and the weights, row by row."""
-    if labels.dtype != (np.float32 if label_prob else np.int32):
+    if labels.dtype not in ((np.float32,) if label_prob else (np.int32, np.int64)):
         raise Error(
-            "its labels must be int32, or float32 with `label_prob`. "
+            "its labels must be int32 or int64, or float32 with `label_prob`. "
             "Convert them with `astype` before feeding them, or with Cast"
         )
     weights = np.ones(len(scores), np.float32) if weights is None else weights.ravel()

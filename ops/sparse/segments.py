@@ -3,8 +3,8 @@
 import numpy as np
 
 from blobnet.ops.common import axis_index
-from blobnet.ops.sparse.ids import check_vectors
-from blobnet.runtime import Error, Ints, Tensor, TensorSpec, no_gradient, operator
+from blobnet.ops.sparse.ids import check_row_for_each_id, check_vectors
+from blobnet.runtime import Error, Floats, Indices, Ints, Tensor, TensorSpec, no_gradient, operator
 
 
 @operator("LengthsToSegmentIds")
@@ -65,5 +65,17 @@ def _(x: TensorSpec, *, axis: int | None) -> tuple[None, TensorSpec]:
     return None, TensorSpec([count], np.int32)
 
 
-for _indexer in (lengths_to_segment_ids, lengths_to_ranges, unique):
+@operator("CoalesceSlices")
+def coalesce_slices(ids: Indices, values: Floats) -> tuple[Tensor, Tensor]:
+    """Give a sparse gradient in which each id appears once, with the sum of its rows."""
+    check_row_for_each_id(
+        TensorSpec((0, *values.shape[ids.ndim :])), *map(TensorSpec.of, (ids, values))
+    )
+    order = np.argsort(ids, axis=None, kind="stable")
+    distinct, starts = np.unique(ids.ravel()[order], return_index=True)
+    rows = values.reshape(ids.size, *values.shape[ids.ndim :])[order]
+    return distinct, np.add.reduceat(rows, starts)
+
+
+for _indexer in (lengths_to_segment_ids, lengths_to_ranges, unique, coalesce_slices):
     _indexer.gradient(no_gradient)

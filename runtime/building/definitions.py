@@ -36,7 +36,7 @@ def create_operator(
         control_input=map(scoped, as_list(control_input)),
         device_option=scopes.current_device() if device_option is None else device_option,
         engine=engine,
-        debug_info=debug_info or _users_line(),
+        debug_info=debug_info or users_line(),
     )
     if (seed := arguments.pop("random_seed", None)) is not None:
         op.device_option.random_seed = seed
@@ -47,7 +47,7 @@ def create_operator(
     return op
 
 
-def _users_line() -> str:
+def users_line() -> str:
     frame = sys._getframe(1)
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("blobnet."):
         frame = frame.f_back

@@ -8,14 +8,14 @@ An operator's lists of names are read as slices, which protobuf gives far sooner
 
 import collections
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean
 from blobnet.db.jit import collector_paused
 from blobnet.runtime.building import scopes
 from blobnet.runtime.building.constancy import constant_versions, literals_in
-from blobnet.runtime.building.dataflow import read_by, rename_blobs, written
+from blobnet.runtime.building.dataflow import open_nets, read_by, rename_blobs, written
 from blobnet.runtime.building.definitions import blame
 from blobnet.runtime.building.primitives import primitives
 from blobnet.runtime.building.references import (
@@ -39,11 +39,16 @@ overrides: dict[str, Callable[..., list[Any]]] = {}
 
 
 @collector_paused()
-def add_gradient_operators(net: Net, ys: Targets, skip: int) -> dict[BlobReference, Gradient]:
+def add_gradient_operators(
+    net: Net, ys: Targets, skip: int = 0, only: Container[str] | None = None
+) -> dict[BlobReference, Gradient]:
+    """With `only`, nothing is computed that the gradients of those blobs do not need."""
     ops = net.Proto().op
     forward = ops[skip:]
     primitives().check_differentiable(forward)
-    backward = Backward(forward, ys, may_keep_inputs=True, literals=literals_in(net.Proto()))
+    backward = Backward(
+        forward, ys, may_keep_inputs=True, literals=literals_in(net.Proto()), only=only
+    )
     if backward.copies:
         del ops[skip:]
         for position, op in enumerate(forward):
@@ -106,6 +111,7 @@ class Backward:
         *,
         may_keep_inputs: bool = False,
         literals: Iterable[str] = (),
+        only: Container[str] | None = None,
     ) -> None:
         self.copies: dict[int, list[OperatorDef]] = {}
         self._forward = ops
@@ -114,7 +120,7 @@ class Backward:
         self.ops = self._net.Proto().op
         self._writes = [written([op]) for op in ops]
         self._last = collections.Counter(itertools.chain.from_iterable(self._writes))
-        self._reads = [op.input[:] for op in ops]
+        self._reads = _reads_of(ops, self._writes)
         self._given = set(itertools.chain.from_iterable(self._reads)) - self._last.keys()
         self._now = self._last.copy()
         self._constants = constant_versions(ops, literals)
@@ -135,6 +141,8 @@ class Backward:
         for position, op in enumerate(self.ops):
             if position not in self._added_by_users:
                 mark_as_ours(op)
+        if only is not None:
+            self._found = {name: x for name, x in self._found.items() if name in only}
         self._drop_unread_results()
         self._names = self._choose_names()
         rename_blobs(self._net.Proto(), self._names)
@@ -158,8 +166,10 @@ class Backward:
             return blob
         if (blob, blob.number) in self._kept:
             return self._kept[blob, blob.number]
-        op = self._forward[self._position]
-        if not (self._may_keep_inputs and blob in op.output and blob.number == self._now[blob]):
+        is_overwritten_here = (
+            blob in self._writes[self._position] and blob.number == self._now[blob]
+        )
+        if not (self._may_keep_inputs and is_overwritten_here):
             raise Error(
                 f"its gradient needs {blob!r}, which a later operator overwrites. "
                 "Give that operator's output another name"
@@ -219,7 +229,7 @@ class Backward:
         for name, gradient in zip(inputs, below + [None] * len(inputs), strict=False):
             if gradient is not None and (name, self._now[name]) not in self._constants:
                 self._terms[name].append(self._claim(gradient, name))
-            elif name in op.output:
+            elif name in self._writes[self._position]:
                 self._found.pop(name, None)
 
     def _claim(self, gradient: Gradient, owner: str) -> Gradient:
@@ -301,6 +311,18 @@ class Backward:
         return names
 
 
+def _reads_of(ops: Sequence[OperatorDef], writes: Sequence[list[str]]) -> list[list[str]]:
+    """A nested net reads more than its operator lists, and what it may not write passes through."""
+    reads, known = [], set[str]()
+    for op, written_now in zip(ops, writes, strict=True):
+        names = op.input[:]
+        if op.arg and open_nets(op):
+            names = list(dict.fromkeys([*read_by(op), *filter(known.__contains__, written_now)]))
+        known.update(names, written_now)
+        reads.append(names)
+    return reads
+
+
 def _apply_declared_rule(
     net: Net,
     op: OperatorDef,
@@ -319,7 +341,7 @@ def _apply_declared_rule(
         given.name: inputs[n:] if given.repeated else inputs[n] if n < len(inputs) else None
         for n, given in enumerate(schema.signature.inputs)
     }
-    blobs |= {"inputs": inputs, "out": outputs if schema.max_output > 1 else outputs[0]}
+    blobs = {"_definition": op} | blobs | {"inputs": inputs, "out": outputs if schema.max_output > 1 else outputs[0]}
     # A rule may also name the forward blobs among its positional parameters.
     rest = iter(above)
     named = [blobs[name] if name in blobs else next(rest, None) for name in rule.positional[1:]]

@@ -58,7 +58,7 @@ class BoundNet:
             try:
                 self._bind(op, device, None if within is None else lineage.hexdigest())
             except Error as error:
-                raise self._blame(len(self.steps), error) from None
+                raise self.blame(len(self.steps), error) from None
         self._stretches = list(stretches(self.steps))
         names = () if workspace.parent is None else (*read_before_written(net.op), *self._defined)
         self._blobs = {name: self._cells[name] for name in names}
@@ -117,8 +117,9 @@ class BoundNet:
             except StepError as failure:
                 self._raise(failure)
 
-    def run_range(self, start: int, end: int) -> None:
-        self._tell_watchers()
+    def run_range(self, start: int, end: int, *, is_new_run: bool = True) -> None:
+        if is_new_run:
+            self._tell_watchers()
         with self._running, np.errstate(all="ignore"):
             try:
                 run_steps(self.steps[start:end])
@@ -133,9 +134,9 @@ class BoundNet:
     def _raise(self, failure: StepError) -> NoReturn:
         error = cast(Exception, failure.__cause__)
         cause = error.__cause__ if isinstance(error, Error) else error
-        raise self._blame(self.steps.index(failure.step), error) from cause
+        raise self.blame(self.steps.index(failure.step), error) from cause
 
-    def _blame(self, position: int, error: Exception) -> Error:
+    def blame(self, position: int, error: Exception) -> Error:
         op = self.outlines[position]
         values = ((name, self._cells[name].value) for name in op.input)
         known = {name: dtypes.describe(v) for name, v in values if not isinstance(v, Empty)}
@@ -161,4 +162,10 @@ def rounds_of(iterations: int) -> range:
 
 def _outline(op: OperatorDef) -> OperatorDef:
     """Copy what an error needs. The arguments, which may hold all of a model's weights, stay."""
-    return OperatorDef(type=op.type, input=op.input, output=op.output, debug_info=op.debug_info)
+    return OperatorDef(
+        type=op.type,
+        input=op.input,
+        output=op.output,
+        debug_info=op.debug_info,
+        is_gradient_op=op.is_gradient_op,
+    )

@@ -1,5 +1,6 @@
 """Where a net's time goes, operator by operator."""
 
+import collections
 import dataclasses
 import json
 import os
@@ -33,11 +34,19 @@ class _Event(NamedTuple):
 
 
 class Profile:
-    """`operators` are in the net's order. Printed, it is a table with the slowest first."""
+    """`operators` are in the net's order. Printed, it has them and their types, slowest first."""
 
     def __init__(self, operators: list[OperatorProfile], events: list[_Event]) -> None:
         self.operators = operators
         self._events = events
+
+    @property
+    def by_type(self) -> dict[str, float]:
+        """The seconds that each type of operator took in all, from the slowest."""
+        totals: dict[str, float] = collections.defaultdict(float)
+        for op in self.operators:
+            totals[op.type] += op.seconds
+        return dict(sorted(totals.items(), key=lambda total: -total[1]))
 
     def __repr__(self) -> str:
         from rich.console import Console
@@ -51,9 +60,12 @@ class Profile:
             cells = op.position, op.type, listed(op.outputs), op.calls
             times = f"{1e3 * op.seconds:.3f}", f"{op.seconds / whole:.1%}", f"{op.bytes / 1e6:.3f}"
             table.add_row(*(Text(str(cell)) for cell in (*cells, *times)))
+        totals = Table("Type", *(Column(x, justify="right") for x in ("ms", "Share")), box=None)
+        for name, seconds in self.by_type.items():
+            totals.add_row(Text(name), f"{1e3 * seconds:.3f}", f"{seconds / whole:.1%}")
         console = Console(width=120, color_system=None)
         with console.capture() as printed:
-            console.print(table)
+            console.print(table, "", totals)
         return printed.get()
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:

@@ -51,7 +51,7 @@ class Operator:
     def gradient(self, rule: Function) -> Function:
         """Declare `rule(net, *output_gradients, ...)`, which gives the inputs' gradients."""
         inputs = (given.name for given in self._schema.signature.inputs)
-        self._schema.gradient_rule = self._checked(rule, *inputs, "inputs", "out")
+        self._schema.gradient_rule = self._checked(rule, *inputs, "inputs", "out", "_definition")
         return rule
 
     def changed(self, note: str, *updates: Update, upgrade: Upgrade | None = None) -> None:

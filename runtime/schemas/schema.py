@@ -172,7 +172,8 @@ class Schema:
         declared = self.signature.arguments
         place = f" (added at {op.debug_info})" if op.debug_info else ""
         unknown = {argument.name for argument in upgraded(op, self.version).arg} - declared.keys()
-        for name in sorted(unknown - _HELPERS_ARGUMENTS):
+        # Caffe2 copies an operator's arguments to those that compute its gradient.
+        for name in () if op.is_gradient_op else sorted(unknown - _HELPERS_ARGUMENTS):
             if (name, place) not in self._warned:
                 self._warned.add((name, place))
                 warn(

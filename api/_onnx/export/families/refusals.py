@@ -3,7 +3,7 @@
 from blobnet._onnx.export.rules import refuses
 
 refuses(
-    *("JoinSlices", "KeepWhereEqual", "SpreadOverBags", "Unfold"),
+    *("CoalesceSlices", "JoinSlices", "KeepWhereEqual", "SpreadOverBags", "Unfold"),
     because="it belongs to a backward pass",
 )
 refuses("OptionalEmpty", because="ONNX needs the type of an absent value, which the net lacks")

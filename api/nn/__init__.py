@@ -1,0 +1,70 @@
+"""Build nets from values and layers, as in PyTorch or JAX.
+
+Arithmetic on a `Value` computes nothing. It notes an operator, and works out the shape and the type
+of its result. `build` then turns values into an ordinary `Net` and its init net.
+"""
+
+from blobnet.nn import _numpy as _numpy
+from blobnet.nn._build import build
+from blobnet.nn._functions import (
+    arange,
+    attention,
+    average_pool,
+    gelu,
+    log_softmax,
+    max_pool,
+    relu,
+    sigmoid,
+    silu,
+    softmax,
+    stop_gradient,
+)
+from blobnet.nn._layers import Attention, Conv, Dropout, Embedding, Linear
+from blobnet.nn._leaves import Input, Parameter
+from blobnet.nn._losses import binary_cross_entropy, cross_entropy, mean_squared_error
+from blobnet.nn._modules import Module, Sequential
+from blobnet.nn._norms import BatchNorm, GroupNorm, LayerNorm, RMSNorm
+from blobnet.nn._optimizers import SGD, Adagrad, AdamW
+from blobnet.nn._recurrent import GRU, LSTM
+from blobnet.nn._schedules import cosine, warmup
+from blobnet.nn._values import Value, apply
+
+__all__ = [
+    "GRU",
+    "LSTM",
+    "SGD",
+    "Adagrad",
+    "AdamW",
+    "Attention",
+    "BatchNorm",
+    "Conv",
+    "Dropout",
+    "Embedding",
+    "GroupNorm",
+    "Input",
+    "LayerNorm",
+    "Linear",
+    "Module",
+    "Parameter",
+    "RMSNorm",
+    "Sequential",
+    "Value",
+    "apply",
+    "arange",
+    "attention",
+    "average_pool",
+    "binary_cross_entropy",
+    "build",
+    "cosine",
+    "cross_entropy",
+    "gelu",
+    "log_softmax",
+    "max_pool",
+    "mean_squared_error",
+    "relu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "stop_gradient",
+    "warmup",
+]

@@ -1,0 +1,143 @@
+"""`build`: from a model and values, to a net and its init net."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from blobnet.db.errors import Error
+from blobnet.nn._emitter import Emitter, needed_for
+from blobnet.nn._leaves import Input, Parameter
+from blobnet.nn._modules import parameters_in
+from blobnet.nn._nodes import Node
+from blobnet.nn._optimizers import PREFIX, STEP, Optimizer
+from blobnet.nn._values import Value, as_value, specs_for
+from blobnet.runtime.building import ports, scopes
+from blobnet.runtime.building.gradients import add_gradient_operators
+from blobnet.runtime.net import Net
+
+
+def build(
+    model: Any, optimizer: Optimizer | Mapping[Any, Optimizer] | None = None, /, **outputs: Value
+) -> tuple[Net, Net]:
+    """Give the net that computes `outputs`, and the init net that makes the parameters.
+
+    With an optimizer it is a training net, each run of which takes one step that lowers the output
+    `loss`. Without one it is an evaluation net: nothing is dropped out, batch norms use their
+    running statistics, and nothing changes.
+
+    Args:
+        model: The `Module` that owns the parameters; or a list or a dict of modules and parameters.
+        optimizer: One for all; or a dict from parts of the model to theirs, in which the first part
+            that holds a parameter decides. A parameter that no part holds is not trained.
+        outputs: Values, by the names that their blobs get.
+
+    Raises:
+        Error: An output depends on a parameter that `model` does not hold, two blobs would have
+            one name, or there is nothing to train.
+    """
+    _check_call(model, optimizer, outputs)
+    parameters, step = parameters_in(model), Value(Node(None), specs_for((), np.int64))
+    leaves = {x._node: name for name, x in parameters.items()} | {step._node: STEP}
+    inputs = _inputs_of(outputs.values(), leaves)
+    leaves |= {x._node: x._declared.name for x in inputs}
+    declared = list(dict.fromkeys(x._declared for x in inputs))
+    _check_names([*(x.name for x in declared), *parameters, *outputs])
+    with scopes.name_scope("", reset=True):
+        net = Emitter("train" if optimizer else "evaluate", leaves, is_training=bool(optimizer))
+        init = Emitter("init", {}, is_training=False)
+        for name, x in parameters.items():
+            init.add(
+                x._fill.op_type,
+                [],
+                name,
+                shape=x.shape,
+                debug_info=x._node.line,
+                **x._fill.arguments,
+            )
+        ports.declare(net.net, declared)
+        net.emit(outputs)
+        net.net.AddExternalOutput(*outputs)
+        if optimizer:
+            shares = optimizer.items() if isinstance(optimizer, Mapping) else [(model, optimizer)]
+            _add_training(net, init, step, parameters, shares)
+    return net.net, init.net
+
+
+def _check_call(model: Any, optimizer: Any, outputs: Mapping[str, Any]) -> None:
+    optimizers = optimizer.values() if isinstance(optimizer, Mapping) else [optimizer]
+    is_misplaced = isinstance(model, Optimizer) or not (
+        optimizer is None or all(isinstance(each, Optimizer) for each in optimizers)
+    )
+    if is_misplaced or not outputs:
+        raise Error(
+            "`build` takes the model, an optimizer if it is to train, and then outputs by name, "
+            "as in nn.build(model, nn.AdamW(), loss=loss)."
+        )
+    for name, value in outputs.items():
+        if not isinstance(value, Value):
+            hint = " Pass it second, without a name." * isinstance(value, Optimizer)
+            raise Error(f"The output {name!r} must be a value, not {value!r:.80}.{hint}")
+    loss = outputs.get("loss")
+    if optimizer and (loss is None or loss.shape or loss.dtype != np.float32):
+        found = "there is none" if loss is None else f"it is {loss!r}. Take its `mean()`"
+        raise Error(f"To train, the output `loss` must be one float32, but {found}.")
+
+
+def _inputs_of(values: Iterable[Value], known: Mapping[Node, str]) -> list[Input]:
+    needed = needed_for(values)
+    for value in needed:
+        if isinstance(value, Parameter) and value._node not in known:
+            raise Error(
+                f"The model does not hold {value!r}, which was made at {value._node.line}. Make "
+                "its layer in `__init__`, as an attribute, or give `build` a list of all the parts."
+            )
+    return [value for value in needed if isinstance(value, Input)]
+
+
+def _check_names(names: Iterable[str]) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise Error(
+                f"Two of the inputs, parameters and outputs are named {name!r}. Rename one."
+            )
+        seen.add(name)
+
+
+def _add_training(
+    net: Emitter,
+    init: Emitter,
+    step: Value,
+    parameters: Mapping[str, Parameter],
+    shares: Iterable[tuple[Any, Optimizer]],
+) -> None:
+    left = {id(x): name for name, x in parameters.items() if not (x.frozen or x._is_statistic)}
+    names: dict[Optimizer, list[str]] = {}
+    for part, optimizer in shares:
+        held = (id(x) for x in parameters_in(part).values())
+        names.setdefault(optimizer, []).extend(left.pop(key) for key in held if key in left)
+    wanted = {name for share in names.values() for name in share}
+    gradients: Mapping[Any, Any] = add_gradient_operators(net.net, ["loss"], only=wanted)
+    if not gradients:
+        raise Error(
+            "The loss depends on no parameter that is trained, so there is nothing to learn."
+        )
+    init.add("ConstantFill", [], STEP, shape=[], value=0)
+    for number, (optimizer, share) in enumerate(names.items()):
+        trained = {
+            x: (parameters[x]._specs[0].shape, gradients[x]) for x in share if x in gradients
+        }
+        rate = f"{PREFIX}rate{f'_{number}' if number else ''}"
+        if trained:
+            net.emit({rate: _rate_at(step, optimizer)})
+            optimizer._add_updates(net, init, rate, trained)
+    net.add("Iter", [STEP], STEP)
+
+
+def _rate_at(step: Value, optimizer: Optimizer) -> Value:
+    given = optimizer._rate
+    rate = as_value(given(step) if callable(given) else given, np.float32)
+    if rate.shape or any(x._node.schema is None and x is not step for x in needed_for([rate])):
+        raise Error(f"A schedule must give one number that follows from the step, not {rate!r}.")
+    return rate

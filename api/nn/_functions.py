@@ -1,0 +1,130 @@
+"""The functions of neural nets that NumPy lacks."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from blobnet.db.errors import Error
+from blobnet.nn._nodes import Training, refusal
+from blobnet.nn._numpy.arithmetic import as_floats, where
+from blobnet.nn._values import Length, Size, Value, as_value, call, specs_for
+
+# Not infinite, so that a query which may see nothing gets an average rather than NaN.
+_HIDDEN = -1e30
+
+
+def relu(x: Value) -> Value:
+    """Give `max(x, 0)`."""
+    return call("Relu", as_floats(x))
+
+
+def gelu(x: Value, approximate: Literal["none", "tanh"] = "none") -> Value:
+    """Give `x` times the normal distribution's share below `x`, or the "tanh" form of that."""
+    return call("Gelu", as_floats(x), approximate=approximate)
+
+
+def sigmoid(x: Value) -> Value:
+    """Give `1 / (1 + exp(-x))`."""
+    return call("Sigmoid", as_floats(x))
+
+
+def silu(x: Value) -> Value:
+    """Give `x * sigmoid(x)`."""
+    return call("Mul", x := as_floats(x), sigmoid(x))
+
+
+def softmax(x: Value, axis: int = -1) -> Value:
+    """Give probabilities along `axis`."""
+    return call("AxisSoftmax", as_floats(x), axis=axis)
+
+
+def log_softmax(x: Value, axis: int = -1) -> Value:
+    """Give the logarithms of `softmax`, without losing the small ones."""
+    return call("LogSoftmax", as_floats(x), axis=axis)
+
+
+def stop_gradient(x: Value) -> Value:
+    """Give `x`, through which no gradient then flows."""
+    return call("StopGradient", x)
+
+
+def arange(count: Length) -> Value:
+    """Give the int64 numbers from 0 up to `count`, which may be a free size."""
+    if not isinstance(count, Size):
+        return as_value(np.arange(count))
+    numbers = call("CumSum", np.ones_like(count._vector(), shape=[count]), axis=0, exclusive=True)
+    return Value(numbers._node, specs_for([count], np.int64))
+
+
+def dropout(x: Value, rate: float) -> Value:
+    if not 0 <= rate < 1:
+        raise Error(f"The rate of dropout must be at least 0 and below 1, not {rate}.")
+    if not rate:
+        return x
+    result = call("Copy", as_floats(x))
+    result._node.training = Training("Dropout", {"is_test": False, "ratio": float(rate)}, 2)
+    return result
+
+
+def attention(
+    queries: Value,
+    keys: Value,
+    values: Value,
+    mask: Value | None = None,
+    *,
+    causal: bool = False,
+    dropout_rate: float = 0.0,
+) -> Value:
+    """Give scaled dot-product attention. The last two axes are the positions and the features.
+
+    Args:
+        mask: It broadcasts to `(..., queries, keys)`. Bools or integers are true where a query may
+            see a key, and floats are added to the scores.
+        causal: Hide the keys that lie after each query. The last query is at the last key.
+        dropout_rate: The share of the weights that is dropped in training.
+    """
+    queries = queries * queries.shape[-1] ** -0.5
+    scores = call("BatchMatMul", queries, keys, trans_b=True, broadcast=True)
+    if causal:
+        asking, seen = scores.shape[-2:]
+        scores += where(arange(seen) <= arange(asking)[:, None] + (seen - asking), 0.0, _HIDDEN)
+    if mask is not None:
+        mask = as_value(mask)
+        scores += mask if mask.dtype.kind == "f" else where(mask, 0.0, _HIDDEN)
+    return call("BatchMatMul", dropout(softmax(scores), dropout_rate), values, broadcast=True)
+
+
+def window(rank: int, padding: int | Sequence[int], **sizes: int | Sequence[int]) -> dict[str, Any]:
+    """Give an operator's arguments, each as a number for every spatial axis."""
+    spread = {name: np.ravel(x).tolist() for name, x in (sizes | {"pads": padding}).items()}
+    spread = {name: x * rank if len(x) == 1 else x for name, x in spread.items()}
+    return spread | {"pads": 2 * spread["pads"]}
+
+
+def _pooled(op_type: str, x: Value, size: Any, stride: Any, padding: Any, **how: Any) -> Value:
+    if x.ndim < 3:
+        raise refusal(op_type, "it needs a batch, channels, and at least one more axis", x)
+    return call(
+        op_type, x, **window(x.ndim - 2, padding, kernels=size, strides=stride or size), **how
+    )
+
+
+def max_pool(
+    x: Value,
+    size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+) -> Value:
+    """Give each window's maximum, of `(batch, channels, ...)`. `stride` is `size` by default."""
+    return _pooled("MaxPool", x, size, stride, padding, ties="first")
+
+
+def average_pool(
+    x: Value,
+    size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+) -> Value:
+    """Give the mean of each window, as `max_pool` places them. The padding counts as zeros."""
+    return _pooled("AveragePool", x, size, stride, padding, count_include_pad=True)
