@@ -11,7 +11,7 @@ from blobnet.ops.optimizers.formulas import (
     momentum_step,
     moving_average,
 )
-from blobnet.runtime import Floats, Launches, Tensor, TensorSpec, kernel, operator
+from blobnet.runtime import Floats, Launches, Numbers, Tensor, TensorSpec, kernel, operator
 
 
 @operator("MomentumSGDUpdate", outputs=3, in_place=[(0, 0), (1, 1), (3, 2)])
@@ -87,7 +87,7 @@ def _momentum_sgd(
 @operator("Adagrad", outputs=(2, 4), in_place=[(0, 0), (1, 1)])
 def adagrad(
     w: Floats,
-    h: Floats,
+    h: Numbers,
     g: Floats,
     lr: Floats,
     *,
@@ -100,6 +100,7 @@ def adagrad(
 
     `g` first gains `weight_decay * w`. Then `h' = decay * h + g * g`,
     `rate = lr / (sqrt(h') + epsilon)` and `update = rate * g`. It is added, so `lr` is negative.
+    `h` may start in another type, as `numpy.full(shape, 0)` makes it, and `h'` is float32.
     """
     yield from carry_over([w, h], out)
     arrays = *flattened(out, 4), g.ravel(), lr.ravel()
@@ -110,7 +111,7 @@ def adagrad(
 def _(w: TensorSpec, h: TensorSpec, g: TensorSpec, lr: TensorSpec) -> Sequence[TensorSpec]:
     check_sizes(w=w, h=h, g=g)
     check_scalars(lr=lr)
-    return w, h, g, g
+    return w, TensorSpec(h.shape), g, g
 
 
 @kernel

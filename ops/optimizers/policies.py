@@ -3,11 +3,13 @@
 `t` is a NumPy float, so a power that overflows or has no real value gives what C would.
 """
 
+import bisect
 import functools
 import inspect
+import itertools
 import math
-from collections.abc import Callable, Mapping
-from typing import TypedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict
 
 from blobnet.db.errors import did_you_mean
 from blobnet.runtime import Error
@@ -52,8 +54,11 @@ class Settings(TypedDict, total=False):
     start_multiplier: float
     start_warmup_multiplier: float
     stepsize: int
+    sub_policy_num_iters: Sequence[int]
     t_mult: float
 
+
+COMPOSITE = "composite"
 
 _DIVISORS = ("stepsize", "max_iter", "period", "cosine_period", "cyclical_step_size")
 _LONG_WARMUP = 10_000_000
@@ -61,14 +66,21 @@ _LONG_WARMUP = 10_000_000
 
 def settings_of(policy: str) -> list[str] | None:
     """Give the arguments that a policy reads, or None if there is no such policy."""
+    if policy == COMPOSITE:
+        return ["sub_policy_num_iters"]
     function = _POLICIES.get(policy)
     return None if function is None else list(inspect.signature(function).parameters)[1:]
 
 
-def schedule(policy: str, arguments: Mapping[str, object]) -> Callable[[float], float]:
+def schedule(policy: str, arguments: Mapping[str, Any]) -> Callable[[float], float]:
     """Give a policy as a function of the step alone."""
+    if policy == COMPOSITE:
+        return _composite(arguments)
     if policy not in _POLICIES:
-        hint = did_you_mean(policy, _POLICIES) or f" Choose from {', '.join(_POLICIES)}"
+        hint = (
+            did_you_mean(policy, known := [*_POLICIES, COMPOSITE])
+            or f" Choose from {', '.join(known)}"
+        )
         raise Error(f"there is no policy {policy!r}.{hint}")
     function = _POLICIES[policy]
     settings = {}
@@ -79,6 +91,27 @@ def schedule(policy: str, arguments: Mapping[str, object]) -> Callable[[float], 
         if name in _DIVISORS and isinstance(value, int) and value <= 0:
             raise Error(f"argument {name!r} must be positive, not {value}")
     return functools.partial(function, **settings)
+
+
+def _composite(arguments: Mapping[str, Any]) -> Callable[[float], float]:
+    lengths = arguments.get("sub_policy_num_iters")
+    if not lengths or min(lengths) <= 0:
+        raise Error(f"policy {COMPOSITE!r} needs 'sub_policy_num_iters', a list of positive counts")
+    parts = [_sub_policy(f"sub_policy_{n}_", arguments) for n in range(len(lengths))]
+    handovers = list(itertools.accumulate(lengths[:-1]))
+    return lambda t: parts[bisect.bisect_right(handovers, t)](t)
+
+
+def _sub_policy(prefix: str, arguments: Mapping[str, Any]) -> Callable[[float], float]:
+    own = {key.removeprefix(prefix): x for key, x in arguments.items() if key.startswith(prefix)}
+    if own.get("policy", COMPOSITE) == COMPOSITE:
+        raise Error(f"argument '{prefix}policy' must name a policy other than {COMPOSITE!r}")
+    try:
+        factor = schedule(own["policy"], {**own, "base_lr": arguments["base_lr"]})
+    except Error as error:
+        raise Error(f"among the arguments that start with {prefix!r}, {error}") from None
+    scale: float = own.get("lr_scale", 1.0)
+    return lambda t: scale * factor(t)
 
 
 def _fixed(t: float) -> float:

@@ -1,13 +1,15 @@
 """The count of training steps, and the learning rate that follows from it."""
 
 import functools
-from typing import Unpack
+import typing
+from typing import Any, Unpack
 
 import numpy as np
 
 from blobnet.db import dtypes
+from blobnet.ops.implied import imply_arguments
 from blobnet.ops.optimizers.common import check_scalars
-from blobnet.ops.optimizers.policies import Settings, schedule
+from blobnet.ops.optimizers.policies import COMPOSITE, Settings, schedule, settings_of
 from blobnet.runtime import (
     Blob,
     Context,
@@ -21,6 +23,8 @@ from blobnet.runtime import (
 )
 from blobnet.runtime.blob import Empty
 from blobnet.runtime.cells import cells_of
+from blobnet.runtime.proto.net_pb2 import OperatorDef
+from blobnet.runtime.schemas.arguments import read_argument
 
 
 @operator("Iter", in_place=True)
@@ -84,6 +88,9 @@ def learning_rate(
       then a line to 1 in `linear_warmup_num_iter`.
     - `compositeCyclical`, `compositeCosine`: that warm-up, then `cyclical` or `cosine`, with the
       arguments whose names start so.
+    - `composite`: other policies in turn, each for its entry of `sub_policy_num_iters`, and the
+      last for good. Number `N` is `sub_policy_N_policy` times `sub_policy_N_lr_scale`, and its
+      arguments have that prefix too. `t` does not start again.
     """
     factor = schedule(policy, {"base_lr": base_lr, **settings})
 
@@ -97,3 +104,25 @@ def learning_rate(
 def _(iteration: TensorSpec) -> TensorSpec:
     check_scalars(iteration=iteration)
     return TensorSpec([])
+
+
+def _arguments_of_sub_policies(op: OperatorDef) -> dict[str, Any]:
+    """Give those that the policies in a composite one read. Any others are then warned of."""
+    given = {argument.name: argument for argument in op.arg}
+
+    def read(name: str, kind: Any) -> Any:
+        return read_argument(given[name], kind) if name in given else None
+
+    if read("policy", str) != COMPOSITE:
+        return {}
+    kinds = {**typing.get_type_hints(Settings), "policy": str, "lr_scale": float}
+    found = {}
+    for number in range(len(read("sub_policy_num_iters", kinds["sub_policy_num_iters"]) or ())):
+        prefix = f"sub_policy_{number}_"
+        for name in ("policy", "lr_scale", *(settings_of(read(f"{prefix}policy", str)) or ())):
+            if name in kinds and prefix + name in given:
+                found[prefix + name] = read(prefix + name, kinds[name])
+    return found
+
+
+imply_arguments(learning_rate, _arguments_of_sub_policies)

@@ -21,6 +21,7 @@ from blobnet.runtime import (
     Indices,
     Launches,
     Longs,
+    Numbers,
     Tensor,
     TensorSpec,
     kernel,
@@ -39,7 +40,7 @@ def _in_rows_of(table: Tensor, *tensors: Tensor) -> list[Tensor]:
 @operator("SparseAdagrad", outputs=2, in_place=[(0, 0), (1, 1)])
 def sparse_adagrad(
     w: Floats,
-    h: Floats,
+    h: Numbers,
     ids: Indices,
     g: Floats,
     lr: Floats,
@@ -65,7 +66,7 @@ def _(
     check_sizes(w=w, h=h)
     check_row_for_each_id(w, ids, g)
     check_scalars(lr=lr)
-    return w, h
+    return w, TensorSpec(h.shape)
 
 
 @kernel
@@ -96,7 +97,7 @@ def _adagrad(
 @operator("RowWiseSparseAdagrad", outputs=2, in_place=[(0, 0), (1, 1)])
 def row_wise_sparse_adagrad(
     w: Floats,
-    h: Floats,
+    h: Numbers,
     ids: Indices,
     g: Floats,
     lr: Floats,
@@ -134,7 +135,7 @@ def _(
     for name, x in {"h": h, "counts": counts}.items():
         if x is not None and x.size != w.shape[0]:
             raise Error(f"`{name}` must have {w.shape[0]} elements, one for each row of `w`")
-    return w, h
+    return w, TensorSpec(h.shape)
 
 
 @kernel(reorder=True)

@@ -185,3 +185,38 @@ def test_row_wise_weight_decay_is_scaled_by_each_rows_count():
 def test_sparse_adagrad_refuses_decay():
     with pytest.raises(blobnet.Error, match="`decay` must be 1"):
         run("SparseAdagrad", blobs("w v ids g lr", (3, 2), np.arange(3)), "w v", decay=0.5)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float64])
+@pytest.mark.parametrize("op_type", ["Adagrad", "SparseAdagrad", "RowWiseSparseAdagrad"])
+def test_adagrads_sums_may_start_in_another_type(op_type, dtype):
+    def trained(kind):
+        h = np.full(3 if op_type.startswith("RowWise") else (3, 2), 2, kind)
+        ids = {} if op_type == "Adagrad" else {"ids": np.int32([1, 0, 1])}
+        inputs = {"w": normal(3, 2), "h": h, **ids, "g": normal(3, 2, seed=1), "lr": LR}
+        net, workspace = blobnet.Net(), blobnet.Workspace(inputs)
+        net.add(op_type, list(inputs), ["w", "h"])
+        for _ in range(4):
+            workspace.run(net)
+        return workspace["w"], workspace["h"]
+
+    for found, expected in zip(trained(dtype), trained(np.float32), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("w", "g", "most", "arguments", "caffe2s"),
+    [
+        ([3, 4], [6, 8], 100, {}, 0.1923077),
+        ([3, 4], [6, 8], 100, {"offset": 0.4}, 0.2),
+        ([0, 0], [6, 8], 100, {}, 1),
+        ([0, 0], [6, 8], 0.5, {}, 0.5),
+        ([3, 4], [0, 0], 100, {}, 1),
+        ([3, 4], [600, 800], 100, {}, 0.02),
+        ([3, 4], [6, 8], 0.1, {"lr_min": 0.5}, 0.5),
+    ],
+)
+def test_lars_gives_caffe2s_factor(w, g, most, arguments, caffe2s):
+    inputs = {"w": w, "g": g, "decay": [0.1], "trust": [0.5], "most": [most]}
+    factor = run("Lars", {name: np.float32(x) for name, x in inputs.items()}, **arguments)
+    assert factor.tolist() == pytest.approx([caffe2s])

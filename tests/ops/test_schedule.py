@@ -55,6 +55,18 @@ FACTORS = [
         [0.5, 0.5, 0.75, 1, 3, 1],
     ),
     ("compositeCosine", {"cosine_period": 2, **WARMUP}, [0.5, 0.5, 0.75, 0.5, 0.3]),
+    (
+        "composite",
+        {
+            "sub_policy_num_iters": [3, 2],
+            "sub_policy_0_policy": "fixed",
+            "sub_policy_0_lr_scale": 0.5,
+            "sub_policy_1_policy": "exp",
+            "sub_policy_1_gamma": 0.5,
+            "sub_policy_1_lr_scale": 3,
+        },
+        [0.5, 0.5, 0.5, 0.375, 0.1875, 0.09375],
+    ),
 ]
 
 
@@ -73,8 +85,28 @@ def test_the_rate_follows_its_policy(policy, settings, factors):
         ({"policy": "cosin"}, "Did you mean 'cosine'"),
         ({"policy": "step"}, "needs the argument 'stepsize'"),
         ({"policy": "step", "stepsize": 0}, "'stepsize' must be positive"),
+        ({"policy": "composite", "sub_policy_num_iters": [0]}, "a list of positive counts"),
+        ({"policy": "composite", "sub_policy_num_iters": [1]}, "'sub_policy_0_policy' must name"),
+        (
+            {"policy": "composite", "sub_policy_num_iters": [1], "sub_policy_0_policy": "step"},
+            "'sub_policy_0_', policy 'step' needs the argument 'stepsize'",
+        ),
     ],
 )
 def test_a_policy_that_cannot_work_is_refused(arguments, message):
     with pytest.raises(blobnet.Error, match=message):
         run("LearningRate", {"n": np.int64([1])}, base_lr=1.0, **arguments)
+
+
+def test_a_composite_policy_warns_only_of_what_no_part_reads():
+    part = {"sub_policy_0_policy": "exp", "sub_policy_0_gamma": 0.5, "sub_policy_0_power": 2.0}
+    with pytest.warns(UserWarning, match="'sub_policy_0_power'") as warned:
+        run(
+            "LearningRate",
+            {"n": np.int64([1])},
+            base_lr=1.0,
+            policy="composite",
+            sub_policy_num_iters=[1],
+            **part,
+        )
+    assert len(warned) == 1

@@ -16,6 +16,8 @@ EXAMPLES = [
     example("AdamW", {"w": W, "m": W, "v": SQUARES, "g": W, "lr": LR, "n": N}, "w m v"),
     example("Adam", {"w": W, "m": W, "v": SQUARES, "g": W, "lr": LR, "n": N}, "w2 m2 v2 step"),
     example("Adagrad", {"w": W, "h": SQUARES, "g": W, "lr": LR}, "w h rate update"),
+    example("Adagrad", {"w": W, "h": below(3, 5, 3), "g": W, "lr": LR}, "w h"),
+    example("Lars", {"w": W, "g": W, "decay": LR, "trust": LR, "most": LR}, lr_min=0.0),
     example("RmsProp", {"g": W, "ms": SQUARES, "m": W, "lr": LR}, "g ms m", momentum=0.5),
     example("SparseAdagrad", {"w": W, "h": SQUARES, **SLICE}, "w h"),
     example("RowWiseSparseAdagrad", {"w": W, "h": uniform(5), **SLICE}, "w h"),
