@@ -2,11 +2,11 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from blobnet.runtime import Error, Launches, Shape, Tensor, TensorSpec
+from blobnet.runtime import Error, Launch, Launches, Shape, Tensor, TensorSpec
 
 # In kernels, a plain 0 or 1 would widen the arithmetic to float64.
 ZERO, ONE = np.float32(0), np.float32(1)
@@ -63,3 +63,13 @@ def copy_elements(x: Tensor, out: Tensor) -> Launches:
     """Fill `out` with the elements of `x`, in order. In place, there is nothing to do."""
     if not np.may_share_memory(x, out):
         yield functools.partial(np.copyto, out, x.reshape(out.shape))
+
+
+def planned_on_each_run(plan: Callable[[], Launches]) -> Launch:
+    """Give a launch that plans and then runs, for a plan that reads the values of its inputs."""
+
+    def run() -> None:
+        for launch in plan():
+            launch()
+
+    return run

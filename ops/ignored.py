@@ -26,7 +26,8 @@ def _rule(*op_types: str) -> Callable[[IgnoredRule], IgnoredRule]:
 
 def _taking(argument: str) -> list[str]:
     """Give the forward operators that have this argument. Gradients only repeat them."""
-    forward = (name for name in operators.known() if not name.endswith("Gradient"))
+    backward = "Gradient", "SumReduceLike"
+    forward = (name for name in operators.known() if not name.endswith(backward))
     return [name for name in forward if argument in operators[name].signature.arguments]
 
 

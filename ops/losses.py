@@ -1,5 +1,6 @@
 """Losses, and the accuracy of a classifier."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from blobnet.ops.common import ONE, ZERO, as_rows, matrix_shape, same_shapes
 from blobnet.ops.elementwise.arithmetic import multiply_into, scale_into, subtract_into
 from blobnet.ops.elementwise.exponentials import EXP_COST, exp_of_negative, logistic
+from blobnet.ops.shapes.copying import copy_view
 from blobnet.runtime import (
     BlobReference,
     Error,
@@ -90,6 +92,38 @@ def _(p: TensorSpec, labels: TensorSpec, dy: TensorSpec) -> TensorSpec:
 def _rows_of_classes(shape: Shape) -> Shape:
     """A vector is one row."""
     return matrix_shape(shape, 1 if len(shape) > 1 else 0)
+
+
+@operator("MakeTwoClass")
+def make_two_class(p: Floats, *, out: Tensor) -> Launches:
+    """Give `1 - p` and `p` along a new last axis: the probabilities of no and of yes."""
+    pairs = out.reshape(p.size, 2)
+    yield functools.partial(np.subtract, ONE, p.ravel(), pairs[:, 0])
+    yield copy_view(p.ravel(), pairs[:, 1])
+
+
+@make_two_class.infer
+def _(p: TensorSpec) -> TensorSpec:
+    return TensorSpec((*p.shape, 2), p.dtype)
+
+
+@make_two_class.gradient
+def _(net: Net, dy: BlobReference) -> BlobReference:
+    return net.MakeTwoClassGradient(dy)
+
+
+@operator("MakeTwoClassGradient")
+def make_two_class_gradient(dy: Floats, *, out: Tensor) -> Launches:
+    """Give the gradient of MakeTwoClass's input, from `dy`, that of its output."""
+    pairs = dy.reshape(out.size, 2)
+    yield functools.partial(np.subtract, pairs[:, 1], pairs[:, 0], out.ravel())
+
+
+@make_two_class_gradient.infer
+def _(dy: TensorSpec) -> TensorSpec:
+    if dy.shape[-1:] != (2,):
+        raise Error("the last axis of the gradient must have size 2")
+    return TensorSpec(dy.shape[:-1], dy.dtype)
 
 
 @operator("Accuracy")

@@ -184,7 +184,17 @@ def _(
     return net.DivGradient([dy, _shaped_as(a, out, dy), b, out], 2, **how)
 
 
-@operator("AddGradient", outputs=2)
+# Where the forward operator ran in place, Caffe2's backward pass does too.
+_OVER_DY = [(0, 0), (0, 1)]
+
+
+def _sparing(dy: Tensor, da: Tensor, for_a: Launches, for_b: Launches) -> Launches:
+    """Fill both gradients, and last the one that overwrites `dy`."""
+    for launches in (for_b, for_a) if np.may_share_memory(dy, da) else (for_a, for_b):
+        yield from launches
+
+
+@operator("AddGradient", outputs=2, in_place=_OVER_DY)
 def add_gradient(
     dy: Numbers, a: Numbers, b: Numbers, *, out: Pair, **how: Unpack[Broadcast]
 ) -> Launches:
@@ -194,7 +204,7 @@ def add_gradient(
         yield from sum_into(dy, gradient)
 
 
-@operator("SubGradient", outputs=2)
+@operator("SubGradient", outputs=2, in_place=_OVER_DY)
 def sub_gradient(
     dy: Numbers, a: Numbers, b: Numbers, *, out: Pair, **how: Unpack[Broadcast]
 ) -> Launches:
@@ -203,26 +213,28 @@ def sub_gradient(
     yield from scale_into(out[1], -1, out[1])
 
 
-@operator("MulGradient", outputs=2)
+@operator("MulGradient", outputs=2, in_place=_OVER_DY)
 def mul_gradient(
     dy: Numbers, a: Numbers, b: Numbers, *, out: Pair, **how: Unpack[Broadcast]
 ) -> Launches:
     """Give the gradients of Mul's inputs `a` and `b`, from `dy`, that of its output."""
     check_same_type(dy, a, b)
     (a, b), (da, db) = aligned(a, b, how), aligned(out[0], out[1], how)
-    yield from unbroadcast(functools.partial(multiply_into, dy, b), dy.shape, da)
-    yield from unbroadcast(functools.partial(multiply_into, dy, a), dy.shape, db)
+    for_a = unbroadcast(functools.partial(multiply_into, dy, b), dy.shape, da)
+    for_b = unbroadcast(functools.partial(multiply_into, dy, a), dy.shape, db)
+    yield from _sparing(dy, da, for_a, for_b)
 
 
-@operator("DivGradient", outputs=2)
+@operator("DivGradient", outputs=2, in_place=_OVER_DY)
 def div_gradient(
     dy: Reals, a: Reals, b: Reals, y: Reals, *, out: Pair, **how: Unpack[Broadcast]
 ) -> Launches:
     """Give the gradients of Div's inputs `a` and `b`, from its output `y` and that one's, `dy`."""
     check_same_type(dy, a, b, y)
     (a, b), (da, db) = aligned(a, b, how), aligned(out[0], out[1], how)
-    yield from unbroadcast(functools.partial(divide_into, dy, b), dy.shape, da)
-    yield from unbroadcast(functools.partial(multiply_into, dy, y), dy.shape, db)
+    for_a = unbroadcast(functools.partial(divide_into, dy, b), dy.shape, da)
+    for_b = unbroadcast(functools.partial(multiply_into, dy, y), dy.shape, db)
+    yield from _sparing(dy, da, for_a, for_b)
     yield from divide_into(db, b, db)
     yield from scale_into(db, -1, db)
 

@@ -46,7 +46,7 @@ def dropout(
 
 @dropout.infer
 def _(x: TensorSpec, *, is_test: bool, ratio: float) -> tuple[TensorSpec, TensorSpec]:
-    _check_ratio(ratio)
+    check_ratio(ratio)
     return x, TensorSpec([0] if is_test else x.shape, np.bool_)
 
 
@@ -69,11 +69,11 @@ def dropout_gradient(dy: Floats, mask: Bools, *, ratio: float = 0.5, out: Tensor
 
 @dropout_gradient.infer
 def _(dy: TensorSpec, mask: TensorSpec, *, ratio: float) -> TensorSpec:
-    _check_ratio(ratio)
+    check_ratio(ratio)
     return same_shapes(dy, mask)
 
 
-def _check_ratio(ratio: float) -> None:
+def check_ratio(ratio: float) -> None:
     if not 0 <= ratio < 1:
         raise Error(f"ratio must be at least 0 and below 1, not {ratio:g}")
 

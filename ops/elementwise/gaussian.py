@@ -9,6 +9,7 @@ from blobnet.ops.common import ONE, check_same_type, like_input, same_shapes
 from blobnet.ops.elementwise.arithmetic import multiply_into
 from blobnet.ops.elementwise.exponentials import EXP_COST, exp_of_negative, logistic, polynomial
 from blobnet.ops.elementwise.in_place import Ends, mapped, span
+from blobnet.ops.implied import recognise_caffe2s_order
 from blobnet.runtime import BlobReference, Launches, Net, Reals, Tensor, kernel, operator
 
 Approximation: TypeAlias = Literal["none", "tanh"]
@@ -67,9 +68,19 @@ def _(net: Net, dy: BlobReference, *, x: BlobReference, approximate: str) -> Blo
 
 @operator("GeluGradient")
 def gelu_gradient(
-    x: Reals, dy: Reals, *, approximate: Approximation = "none", out: Tensor
+    x: Reals,
+    dy: Reals,
+    *,
+    approximate: Approximation = "none",
+    caffe2_order: bool = False,
+    out: Tensor,
 ) -> Launches:
-    """Multiply `dy` by the slope of Gelu at `x`."""
+    """Multiply `dy` by the slope of Gelu at `x`.
+
+    With `caffe2_order`, `dy` comes first. A backward pass of Caffe2's is known without it.
+    """
+    if caffe2_order:
+        x, dy = dy, x
     check_same_type(x, dy)
     if approximate == "tanh":
         yield mapped(_tanh_gelu_slope, _tanh_slope, x, out, cost=_COST)
@@ -158,3 +169,6 @@ def _tanh_gelu_slope(start: int, stop: int, xy: Ends) -> None:
         gate = logistic(x[i] * (np.float32(_LINEAR) + np.float32(_CUBIC) * square))
         steepness = np.float32(_LINEAR) + np.float32(3 * _CUBIC) * square
         y[i] = gate + gate * (ONE - gate) * x[i] * steepness
+
+
+recognise_caffe2s_order(gelu_gradient, x_at=1)

@@ -47,9 +47,20 @@ def _(
 
 @operator("PReluGradient", outputs=2)
 def prelu_gradient(
-    dy: Floats, x: Floats, slope: Floats, *, order: Order = "NCHW", out: Sequence[Tensor]
+    dy: Floats,
+    x: Floats,
+    slope: Floats,
+    fourth: Floats | None = None,
+    *,
+    order: Order = "NCHW",
+    out: Sequence[Tensor],
 ) -> Launches:
-    """Give the gradients of PRelu's inputs `x` and `slope`, from `dy`, that of its output."""
+    """Give the gradients of PRelu's inputs `x` and `slope`, from `dy`, that of its output.
+
+    Four inputs are Caffe2's: `y`, `dy`, `x` and `slope`.
+    """
+    if fourth is not None:
+        dy, x, slope = x, slope, fourth
     shape = _by_channel(x.shape, slope.size, order)
 
     def slope_terms(terms: Tensor) -> Launches:
@@ -61,7 +72,8 @@ def prelu_gradient(
 
 
 @prelu_gradient.infer
-def _(dy: TensorSpec, x: TensorSpec, slope: TensorSpec) -> list[TensorSpec]:
+def _(*inputs: TensorSpec) -> list[TensorSpec]:
+    dy, x, slope = inputs[-3:]
     return [same_shapes(x, dy), slope]
 
 

@@ -78,9 +78,17 @@ def layer_norm_gradient(
     beta: Reals | None = None,
     *,
     axis: int = 1,
+    epsilon: float = 1e-5,
+    elementwise_affine: bool = False,
     out: Sequence[Tensor],
 ) -> Launches:
-    """Give the gradient of LayerNorm's `x`, and those of `gamma` and `beta` if it had them."""
+    """Give the gradient of LayerNorm's `x`, and those of `gamma` and `beta` if it had them.
+
+    Five inputs are Caffe2's: `dy`, `y`, `mean`, `std` and `x`. So are six with
+    `elementwise_affine`, of which `gamma` is the last. `std` already includes `epsilon`.
+    """
+    if gamma is not None and (beta is None or elementwise_affine):
+        x, gamma = gamma, beta
     dy, x, dx = (as_matrix(tensor, axis) for tensor in (dy, x, out[0]))
     gamma = _steady(x, 1) if gamma is None else _as_row(gamma)
     yield from Rows(x, mean.ravel(), std.ravel()).gradients(dy, gamma, dx, *out[1:])
@@ -94,8 +102,11 @@ def _(
     std: TensorSpec,
     *affine: TensorSpec,
     axis: int,
+    elementwise_affine: bool,
     outputs: int,
 ) -> list[TensorSpec]:
+    if affine and (len(affine) == 1 or elementwise_affine):
+        x, affine = affine[0], affine[1:] * 2
     rows, columns = matrix_shape(x.shape, axis)
     if not mean.size == std.size == rows or any(vector.size != columns for vector in affine):
         raise Error(f"mean and std need {rows} elements each, and gamma and beta {columns}")

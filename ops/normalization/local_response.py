@@ -58,6 +58,7 @@ def _(
 def lrn_gradient(
     x: Floats,
     dy: Floats,
+    third: Floats | None = None,
     *,
     size: int,
     alpha: float = 0.0,
@@ -66,7 +67,11 @@ def lrn_gradient(
     order: Order = "NCHW",
     out: Tensor,
 ) -> Launches:
-    """Give the gradient of LRN's `x`. It computes `scale` again, so it needs neither output."""
+    """Give the gradient of LRN's `x`. It computes `scale` again, so it needs neither output.
+
+    Three inputs are Caffe2's: `x`, `y` and `dy`.
+    """
+    dy = dy if third is None else third
     scale, direct = allocate(x.shape, x.dtype), allocate(x.shape, x.dtype)
     yield _window_sums(x, x, _window(size), order, alpha / size, bias, scale)
     yield from _divide_by_power(dy, scale, beta, direct)

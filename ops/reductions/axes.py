@@ -36,6 +36,11 @@ def reduced_axes(ndim: int, given: Tensor | None, axes: Sequence[int], noop: boo
     return tuple(sorted(named) if named or noop else range(ndim))
 
 
+def axes_among(third: Tensor | None) -> Tensor | None:
+    """Give a gradient's third input if it holds axes. Caffe2 puts the reduction's result there."""
+    return third if third is not None and third.dtype.kind == "i" else None
+
+
 def kept_shape(shape: Shape, axes: Axes) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 

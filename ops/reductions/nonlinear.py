@@ -12,6 +12,7 @@ import numpy as np
 
 from blobnet.ops.reductions.axes import (
     Axes,
+    axes_among,
     choice_of_axes,
     declare_reduction,
     gradient_spec,
@@ -19,7 +20,7 @@ from blobnet.ops.reductions.axes import (
     reduced_axes,
 )
 from blobnet.ops.reductions.scans import scan
-from blobnet.runtime import BlobReference, Launches, Net, Reals, Sizes, Tensor, operator
+from blobnet.runtime import BlobReference, Launches, Net, Reals, Tensor, operator
 
 # `formula(x, axes)` gives the result, which keeps the axes, or its derivative by each element.
 Formula: TypeAlias = Callable[[Tensor, Axes], Any]
@@ -68,16 +69,20 @@ def _declare(name: str, noun: str, formula: Formula, derivative: Formula) -> Non
     def gradient(
         dy: Reals,
         x: Reals,
-        given_axes: Sizes | None = None,
+        given_axes: Tensor | None = None,
         *,
         axes: Sequence[int] = (),
+        keepdims: bool = True,
         noop_with_empty_axes: bool = False,
         out: Tensor,
     ) -> None:
-        reduced = reduced_axes(x.ndim, given_axes, axes, noop_with_empty_axes)
+        reduced = reduced_axes(x.ndim, axes_among(given_axes), axes, noop_with_empty_axes)
         np.multiply(lined_up(dy, x, reduced), derivative(x, reduced), out)
 
-    gradient.__doc__ = f"Give the gradient of {name}'s `x`, from `dy`, that of its output."
+    gradient.__doc__ = (
+        f"Give the gradient of {name}'s `x`, from `dy`, that of its output.\n\n"
+        "`keepdims` is not read, nor is a third input of floats, which Caffe2 may give it."
+    )
     operator(f"{name}Gradient")(gradient).infer(gradient_spec)
 
     @declare_reduction(name, noun, reduce).gradient

@@ -145,8 +145,10 @@ def _(
 
 
 @operator("TopKGradient")
-def top_k_gradient(dy: Reals, indices: Longs, x: Tensor, *, axis: int = -1, out: Tensor) -> None:
-    """Put `dy` at the `indices` that TopK found in `x`, with zeros elsewhere."""
+def top_k_gradient(
+    dy: Reals, indices: Longs, x: Tensor, *, axis: int = -1, k: int = -1, out: Tensor
+) -> None:
+    """Put `dy` at the `indices` that TopK found in `x`, with zeros elsewhere. `k` is not read."""
     dy, indices, dx = (np.moveaxis(array, axis, -1) for array in (dy, indices, out))
     size = dx.shape[-1]
     out.fill(0)

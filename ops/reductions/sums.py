@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from blobnet.ops.common import planned_on_each_run
 from blobnet.ops.elementwise.arithmetic import divide_into
 from blobnet.ops.reductions.axes import (
     Axes,
+    axes_among,
     choice_of_axes,
     declare_reduction,
     gradient_spec,
@@ -22,7 +24,6 @@ from blobnet.runtime import (
     Net,
     Numbers,
     Reals,
-    Sizes,
     Tensor,
     TensorSpec,
     allocate,
@@ -57,19 +58,29 @@ _declare("ReduceMean", "mean", average=True)
 def reduce_sum_gradient(
     dy: Numbers,
     x: Tensor,
-    given_axes: Sizes | None = None,
+    given_axes: Tensor | None = None,
     *,
     axes: Sequence[int] = (),
     average: bool = False,
+    keepdims: bool = True,
     noop_with_empty_axes: bool = False,
     out: Tensor,
 ) -> Launches:
-    """Repeat `dy` along the `axes` of `x` that were added up, or with `average` share it out."""
-    share = lined_up(dy, x, reduced_axes(x.ndim, given_axes, axes, noop_with_empty_axes))
-    if average and x.size:
-        whole, share = share, allocate(share.shape, share.dtype)
-        yield functools.partial(np.divide, whole, x.size // dy.size, share)
-    yield copy_view(share, out)
+    """Repeat `dy` along the `axes` of `x` that were added up, or with `average` share it out.
+
+    A third input of floats is the sum, which Caffe2 gives it. That and `keepdims` are not read.
+    """
+    given_axes = axes_among(given_axes)
+
+    def plan() -> Launches:
+        share = lined_up(dy, x, reduced_axes(x.ndim, given_axes, axes, noop_with_empty_axes))
+        if average and x.size:
+            whole, share = share, allocate(share.shape, share.dtype)
+            yield functools.partial(np.divide, whole, x.size // dy.size, share)
+        yield copy_view(share, out)
+
+    # Declared as `Sizes`, a sum in that place would be compared on each run, and never be the same.
+    yield from plan() if given_axes is None else [planned_on_each_run(plan)]
 
 
 reduce_sum_gradient.infer(gradient_spec)

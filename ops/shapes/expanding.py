@@ -8,7 +8,7 @@ import numpy as np
 
 from blobnet.ops.common import axis_index
 from blobnet.ops.shapes.copying import copy_view
-from blobnet.ops.shapes.sizes import number_from, sizes_from
+from blobnet.ops.shapes.sizes import number_from, sizes_from, with_values
 from blobnet.runtime import BlobReference, Error, Launches, Net, Sizes, Tensor, TensorSpec, operator
 
 
@@ -103,31 +103,57 @@ def _(net: Net, dy: BlobReference, *, inputs: Sequence[BlobReference], **argumen
 @operator("TileGradient")
 def tile_gradient(
     dy: Tensor,
-    x: Tensor,
+    x: Tensor | None = None,
     given_tiles: Sizes | None = None,
     given_axis: Sizes | None = None,
     *,
     tiles: int | None = None,
     axis: int | None = None,
-    out: Tensor,
-) -> Launches:
-    """Add up the parts of `dy` that belong to each of Tile's copies of `x`."""
-    one, copies = _as_copies(out, dy)
-    yield from _sum_copies(copies, one)
+) -> Tensor:
+    """Add up the parts of `dy` that belong to each of Tile's copies of `x`.
+
+    Caffe2 leaves `x` out, so that any inputs for `tiles` and `axis` follow `dy`.
+    """
+    given = [tensor for tensor in (dy, x, given_tiles, given_axis) if tensor is not None]
+    whole = [TensorSpec.of(tensor) for tensor in given[:2]]
+    count = 2 if _has_x(*whole) else 1
+    spec = _infer_tile_gradient(*whole[:count], *with_values(given[count:]), tiles=tiles, axis=axis)
+    assert spec is not None
+    dx = np.empty(spec.shape, spec.dtype)
+    one, copies = _as_copies(dx, dy)
+    for launch in _sum_copies(copies, one):
+        launch()
+    return dx
 
 
 @tile_gradient.infer
-def _(
-    dy: TensorSpec,
-    x: TensorSpec,
-    given_tiles: TensorSpec | None,
-    given_axis: TensorSpec | None,
-    **arguments: Any,
-) -> TensorSpec:
-    y = _infer_tile(x, given_tiles, given_axis, **arguments)
+def _infer_tile_gradient(
+    dy: TensorSpec, *given: TensorSpec, tiles: int | None, axis: int | None
+) -> TensorSpec | None:
+    inputs = [*given, None, None]
+    if not _has_x(dy, *given[:1]):
+        return _one_copy(
+            dy, number_from(inputs[0], tiles, "tiles"), number_from(inputs[1], axis, "axis")
+        )
+    y = _infer_tile(given[0], inputs[1], inputs[2], tiles=tiles, axis=axis)
     if y is not None and y.shape != dy.shape:
         raise Error(f"the gradient must have the tiled shape, {list(y.shape)}")
-    return TensorSpec(x.shape, dy.dtype)
+    return TensorSpec(given[0].shape, dy.dtype)
+
+
+def _has_x(dy: TensorSpec, second: TensorSpec | None = None) -> bool:
+    """Beside a gradient of floats, one integer is a number of copies."""
+    return second is not None and (second.size, second.dtype.kind, dy.dtype.kind) != (1, "i", "f")
+
+
+def _one_copy(tiled: TensorSpec, tiles: int | None, axis: int | None) -> TensorSpec | None:
+    if tiles is None or axis is None:
+        return None
+    shape, axis = list(tiled.shape), axis_index(axis, tiled.ndim)
+    if tiles < 1 or shape[axis] % tiles:
+        raise Error(f"an axis of size {shape[axis]} does not hold {tiles} copies")
+    shape[axis] //= tiles
+    return TensorSpec(shape, tiled.dtype)
 
 
 def _as_copies(x: Tensor, tiled: Tensor) -> tuple[Tensor, Tensor]:

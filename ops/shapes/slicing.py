@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
 
-from blobnet.ops.common import axis_index
+from blobnet.ops.common import axis_index, planned_on_each_run
+from blobnet.ops.implied import recognise_caffe2s_order
 from blobnet.ops.shapes.copying import box_of, copy_view
 from blobnet.ops.shapes.sizes import sizes_from, with_values
 from blobnet.runtime import (
@@ -23,6 +24,7 @@ from blobnet.runtime import (
 
 # A slice for each axis; or None, where only running can tell.
 _Cuts: TypeAlias = tuple[slice, ...] | None
+_Input = TypeVar("_Input", Tensor, TensorSpec)
 
 
 class Bounds(TypedDict, total=False):
@@ -116,16 +118,44 @@ def _(net: Net, dy: BlobReference, *, inputs: Sequence[BlobReference], **bounds:
 def slice_gradient(
     dy: Tensor,
     x: Tensor,
-    given_starts: Sizes | None = None,
-    given_ends: Sizes | None = None,
+    given_starts: Tensor | None = None,
+    given_ends: Tensor | None = None,
     *,
     starts: Sequence[int] | None = None,
     ends: Sequence[int] | None = None,
+    caffe2_order: bool = False,
     out: Tensor,
 ) -> Launches:
-    """Put `dy` where Slice cut it from `x`, with zeros round it."""
-    cuts = _leading_cuts(x.shape, with_values([given_starts, given_ends]), starts, ends)
-    yield from _put_back(dy, cuts, out)
+    """Put `dy` where Slice cut it from `x`, with zeros round it.
+
+    With `caffe2_order`, `dy` comes last. A backward pass of Caffe2's is known without it.
+    """
+    inputs = [given for given in (dy, x, given_starts, given_ends) if given is not None]
+    dy, x, *bounds = _dy_first(inputs, caffe2_order)
+
+    def plan() -> Launches:
+        yield from _put_back(dy, _leading_cuts(x.shape, with_values(bounds), starts, ends), out)
+
+    # Declared as `Sizes`, a `dy` in the last place would be refused.
+    yield from [planned_on_each_run(plan)] if bounds else plan()
+
+
+@slice_gradient.infer
+def _(*inputs: TensorSpec, caffe2_order: bool) -> TensorSpec:
+    dy, x, *bounds = _dy_first(inputs, caffe2_order)
+    if any(bound.dtype not in (np.int32, np.int64) for bound in bounds):
+        raise Error("its starts and ends must be int32 or int64")
+    return TensorSpec(x.shape, dy.dtype)
+
+
+recognise_caffe2s_order(slice_gradient, x_at=0)
+
+
+def _dy_first(inputs: Sequence[_Input], caffe2_order: bool) -> Sequence[_Input]:
+    """No slice is larger than its source, and no bound is a float."""
+    *others, last = inputs
+    is_dy_last = others[0].size > last.size if len(inputs) == 2 else last.dtype.kind == "f"
+    return [last, *others] if caffe2_order or is_dy_last else inputs
 
 
 def _leading_cuts(
@@ -150,7 +180,6 @@ def _leading_cuts(
 
 
 @slice_axes_gradient.infer
-@slice_gradient.infer
 def _(dy: TensorSpec, x: TensorSpec) -> TensorSpec:
     return TensorSpec(x.shape, dy.dtype)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from blobnet.runtime import (
     kernel,
     operator,
 )
+
+_Input = TypeVar("_Input", Tensor, TensorSpec)
 
 
 @operator("SoftmaxWithLoss", outputs=2)
@@ -90,17 +92,23 @@ def _(
 @operator("SoftmaxWithLossGradient")
 def softmax_with_loss_gradient(
     p: Floats,
-    dloss: Floats,
+    dloss: Tensor,
     labels: Tensor,
     weights: Floats | None = None,
+    fifth: Floats | None = None,
     *,
     axis: int = 1,
     scale: float = 1.0,
     label_prob: bool = False,
     average_by_batch_size: bool = False,
+    only_loss: bool = False,
     out: Tensor,
 ) -> Launches:
-    """Give the gradient of SoftmaxWithLoss's `x`, from its output `p` and its loss's gradient."""
+    """Give the gradient of SoftmaxWithLoss's `x`, from its output `p` and its loss's gradient.
+
+    It also takes Caffe2's inputs: `x`, `labels`, optionally `weights`, `p` and `dloss`.
+    """
+    p, dloss, labels, weights = _in_our_order(p, dloss, labels, weights, fifth)
     p, dx = as_matrix(p, axis), as_matrix(out, axis)
     labels, weights = _targets(p, labels, weights, label_prob)
     shares = allocate((len(p),), np.float32)
@@ -113,17 +121,32 @@ def softmax_with_loss_gradient(
 
 @softmax_with_loss_gradient.infer
 def _(
-    p: TensorSpec,
-    dloss: TensorSpec,
-    labels: TensorSpec,
-    weights: TensorSpec | None,
+    first: TensorSpec,
+    second: TensorSpec,
+    third: TensorSpec,
+    fourth: TensorSpec | None,
+    fifth: TensorSpec | None,
     *,
     axis: int,
     label_prob: bool,
 ) -> TensorSpec:
+    p, dloss, labels, weights = _in_our_order(first, second, third, fourth, fifth)
+    if any(x is not None and x.dtype != np.float32 for x in (p, dloss, weights)):
+        raise Error("the probabilities, the weights and the loss's gradient must be float32")
     if dloss.size != 1:
         raise Error("the gradient of the loss must have one element")
     return _softmax_with_loss_specs(p, labels, weights, axis=axis, label_prob=label_prob)[0]
+
+
+def _in_our_order(
+    first: _Input, second: _Input, third: _Input, fourth: _Input | None, fifth: _Input | None
+) -> tuple[_Input, _Input, _Input, _Input | None]:
+    """Give `p`, `dloss`, `labels` and `weights`. Where Caffe2 has labels, we have one float."""
+    if fourth is not None and fifth is not None:
+        return fourth, fifth, second, third
+    if fourth is not None and fourth.size == 1 and (second.size > 1 or second.dtype.kind == "i"):
+        return third, fourth, second, None
+    return first, second, third, fourth
 
 
 def _targets(

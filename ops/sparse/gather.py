@@ -103,6 +103,24 @@ def gather_gradient(
 gather_gradient.infer(like_input)
 
 
+@operator("BatchGather")
+def batch_gather(x: Tensor, ids: Indices, *, out: Tensor, match_outer: bool = False) -> Launches:
+    """Do as Gather does on axis 1, so that `ids` picks from each example of a batch."""
+    yield from gather(x, ids, out=out, axis=1, match_outer=match_outer)
+
+
+@batch_gather.infer
+def _(x: TensorSpec, ids: TensorSpec, *, match_outer: bool) -> TensorSpec:
+    return _infer_gather(x, ids, axis=1, match_outer=match_outer)
+
+
+@batch_gather.gradient
+def _(
+    net: Net, dy: BlobReference, *, x: BlobReference, ids: BlobReference, match_outer: bool
+) -> BlobReference:
+    return net.GatherGradient([x, ids, dy], axis=1, match_outer=match_outer)
+
+
 def _matrix_after(x: Tensor, axis: int) -> Tensor:
     return as_matrix(x, axis_index(axis, x.ndim) + 1)
 

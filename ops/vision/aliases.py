@@ -6,7 +6,7 @@ from blobnet.runtime.schemas.schema import Schema, operators, register
 
 
 def _declare_alias(name: str, original: Schema) -> None:
-    alias = Schema(name, original.function)
+    alias = Schema(name, original.function, outputs=(original.min_output, original.max_output))
     alias.doc = f"Another name for {original.name}."
     alias.infer_rule, alias.gradient_rule = original.infer_rule, original.gradient_rule
     register(alias)
@@ -16,3 +16,4 @@ def _declare_alias(name: str, original: Schema) -> None:
 for _op in (conv, max_pool, average_pool):
     for _rank in (1, 2, 3):
         _declare_alias(f"{_op.name}{_rank}D", operators[_op.name])
+        _declare_alias(f"{_op.name}{_rank}DGradient", operators[f"{_op.name}Gradient"])

@@ -7,6 +7,7 @@ import blobnet
 from blobnet.runtime import GradientSlice, no_gradient
 from blobnet.runtime.building.dataflow import walk
 from blobnet.runtime.schemas.schema import operators
+from support.caffe2_cases import recorded_cases
 from support.examples import all_examples
 
 EXAMPLES = all_examples()
@@ -54,6 +55,7 @@ def dense(gradient, workspace, shape):
 def test_examples_reach_every_operator():
     nets = [with_gradients(e)[0] if e.differentiate else e.build()[0] for e in EXAMPLES]
     reached = {op.type for net in nets for op in walk(net.Proto().op)}
+    reached |= {op.type for net, _, _ in recorded_cases().values() for op in net.op}
     assert sorted(OURS.keys() - reached) == []
 
 
@@ -66,7 +68,7 @@ def test_examples_reach_every_gradient():
 def test_every_differentiable_operator_has_a_gradient():
     """Of the others, those that a backward pass may meet say that they have none."""
     stateful = ("collectives", "control.counters", "files", "optimizers", "reporting")
-    backward = {"JoinSlices", "SpreadOverBags"}
+    backward = {"CopyOnDeviceLike", "DropoutGrad", "JoinSlices", "SpreadOverBags", "SumReduceLike"}
     nesting = {"CreateScope", "Do", "If", "While"}
     lacking = {
         name

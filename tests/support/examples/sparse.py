@@ -14,6 +14,8 @@ EXAMPLES = [
     example("Gather", {"x": TABLE, "ids": np.int32([-1, 5, 0])}, grad="x", dense_gradient=True),
     example("Gather", {"x": normal(2, 6, 3), "ids": NESTED}, grad="x", axis=1),
     example("Gather", {"x": normal(2, 6, 3), "ids": NESTED}, grad="x", axis=1, match_outer=True),
+    example("BatchGather", {"x": normal(2, 6), "ids": IDS}, grad="x"),
+    example("BatchGather", {"x": normal(2, 6, 3), "ids": NESTED}, grad="x", match_outer=True),
     example("SparseLengthsSum", {"table": TABLE, **BAGS}, grad="table"),
     example("SparseLengthsMean", {"table": TABLE, **BAGS}, grad="table"),
     example(

@@ -14,6 +14,11 @@ def gather(graph: Builder, x: Value, ids: Value, *, axis: int, match_outer: bool
     return x.take(ids, axis)
 
 
+@exports("BatchGather")
+def batch_gather(graph: Builder, x: Value, ids: Value, *, match_outer: bool) -> Value:
+    return gather(graph, x, ids, axis=1, match_outer=match_outer)
+
+
 @exports("Embedding")
 def embedding(graph: Builder, table: Value, ids: Value, *, padding_id: int | None) -> Value:
     rows = table.take(ids)

@@ -21,6 +21,12 @@ def label_cross_entropy(graph: Builder, p: Value, labels: Value) -> Value:
     return -graph.add("Log", graph.add("Max", chosen, LEAST_PROBABILITY))
 
 
+@exports("MakeTwoClass")
+def make_two_class(graph: Builder, p: Value) -> Value:
+    yes = p.unsqueeze(-1)
+    return graph.add("Concat", 1 - yes, yes, axis=-1)
+
+
 @exports("SoftmaxWithLoss", ignoring="only_loss")
 def softmax_with_loss(
     graph: Builder,

@@ -4,6 +4,7 @@ from blobnet._onnx.export.rules import refuses
 
 refuses(
     *("CoalesceSlices", "JoinSlices", "KeepWhereEqual", "SpreadOverBags", "Unfold"),
+    "caffe2_backward",
     because="it belongs to a backward pass",
 )
 refuses("OptionalEmpty", because="ONNX needs the type of an absent value, which the net lacks")
