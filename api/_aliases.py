@@ -15,6 +15,7 @@ _CAFFE2_NAMES = (
     "caffe2.python.cnn",
     "caffe2.python.control_ops_util",
     "caffe2.python.core",
+    "caffe2.python.dyndep",
     "caffe2.python.model_helper",
     "caffe2.python.modeling.initializers",
     "caffe2.python.modeling.parameter_info",
@@ -25,6 +26,7 @@ _CAFFE2_NAMES = (
     "caffe2.python.predictor.predictor_exporter",
     "caffe2.python.scope",
     "caffe2.python.utils",
+    "caffe2.python.visualize",
     "caffe2.python.workspace",
 )
 _CAFFE2_PACKAGES = (
@@ -34,6 +36,11 @@ _CAFFE2_PACKAGES = (
     "caffe2.python.modeling",
     "caffe2.python.predictor",
 )
+_REPLACEMENTS = {
+    "caffe2.python.data_parallel_model": "`blobnet.data_parallel`",
+    "caffe2.python.gru_cell": "`blobnet.nn.GRU`",
+    "caffe2.python.rnn_cell": "`blobnet.nn.LSTM` or `blobnet.nn.GRU`",
+}
 SHORT_NAMES = tuple(name.rpartition(".")[2] for name in _CAFFE2_NAMES)
 
 
@@ -50,10 +57,11 @@ class _Finder:
         if name in self._modules or name in self._packages:
             return ModuleSpec(name, self, is_package=name in self._packages)  # type: ignore[arg-type]
         if name.rpartition(".")[0] in self._packages:
+            ours = _REPLACEMENTS.get(name)
+            advice = f"Use {ours}." if ours else f"It provides {', '.join(self._modules)}."
             # Without `name=`, or `from package import module` would replace this message.
             raise ModuleNotFoundError(
-                f"blobnet does not provide Caffe2's module {name!r}. "
-                f"It provides {', '.join(self._modules)}."
+                f"blobnet does not provide Caffe2's module {name!r}. {advice}"
             )
         return None
 

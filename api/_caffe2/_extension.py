@@ -3,7 +3,7 @@
 import dataclasses
 
 from blobnet._caffe2._databases import Mode, create_db, registered_dbs
-from blobnet._caffe2._objects import Blob, Workspace
+from blobnet._caffe2._objects import Blob, Workspace, created_net
 from blobnet.runtime.schemas.arguments import type_name
 from blobnet.runtime.schemas.schema import Schema, operators
 
@@ -12,6 +12,7 @@ __all__ = [
     "Mode",
     "OpSchema",
     "Workspace",
+    "benchmark_net",
     "create_db",
     "registered_dbs",
     "registered_operators",
@@ -38,6 +39,14 @@ class OpSchema:
     @classmethod
     def get(cls, op_type: str) -> "OpSchema | None":
         return cls(operators[op_type]) if op_type in operators else None
+
+
+def benchmark_net(name: str, warmup_runs: int, main_runs: int, run_individual: bool) -> list[float]:
+    """Time a created net. Print and give the milliseconds of a run, then those of each operator.
+
+    The operators are timed in `main_runs` further runs, and without `run_individual` get zeros.
+    """
+    return created_net(name)._benchmark(warmup_runs, main_runs, run_individual)
 
 
 def registered_operators() -> list[str]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
-from blobnet.db.errors import Error
+from blobnet.db.errors import Error, did_you_mean
 from blobnet.runtime import messages, workspace
 from blobnet.runtime.building.plans import ExecutionStep, Plan
+from blobnet.runtime.execution import profiles
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.execution.plan_runner import run_plan
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef, PlanDef
@@ -38,6 +40,26 @@ class Net:
 
     def run(self, num_iter: int = 1) -> None:
         self._bound.run(num_iter)
+
+    def _benchmark(self, warmup_runs: int, main_runs: int, run_individual: bool) -> list[float]:
+        if warmup_runs < 0 or main_runs < 1:
+            raise Error(
+                f"Cannot time net {self._bound.name!r} over {main_runs} runs after {warmup_runs} "
+                "to warm up. Ask for at least 1 and 0."
+            )
+        self.run(warmup_runs)
+        start = time.perf_counter()
+        self.run(main_runs)
+        whole = (time.perf_counter() - start) / main_runs
+        print(
+            f"Main run finished. Milliseconds per iter: {1e3 * whole:g}. "
+            f"Iters per second: {1 / whole:g}"
+        )
+        if not run_individual:
+            return [1e3 * whole] + [0.0] * len(self._bound.steps)
+        profile = profiles.measure(self._bound, main_runs)
+        print(profile)
+        return [1e3 * whole] + [1e3 * op.seconds / main_runs for op in profile.operators]
 
 
 class _Current:
@@ -90,3 +112,11 @@ workspaces = _Workspaces()
 def native() -> workspace.Workspace:
     """Give the workspace of ours of which the current one is a view."""
     return Workspace.current._native
+
+
+def created_net(name: str) -> Net:
+    nets = Workspace.current.nets
+    if name not in nets:
+        hint = did_you_mean(name, nets) or " Call CreateNet first, or use RunNetOnce."
+        raise Error(f"Net {name!r} has not been created in this workspace.{hint}")
+    return nets[name]

@@ -1,6 +1,6 @@
 """`caffe2.python.core`: building nets."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from blobnet._caffe2 import _extension, _gradient_registry, scope, workspace
@@ -15,6 +15,7 @@ __all__ = [
     "BlobReference",
     "C",
     "CreateOperator",
+    "CreatePythonOperator",
     "DataType",
     "DeviceOption",
     "DeviceScope",
@@ -71,6 +72,24 @@ def CreateOperator(
     `fields` are `name`, `control_input`, `device_option`, `arg` and `engine`, which may be named.
     """
     return definitions.create_operator(operator_type, inputs, outputs, *fields, **arguments)
+
+
+def CreatePythonOperator(
+    f: Any,
+    inputs: Names,
+    outputs: Names,
+    grad_f: Any = None,
+    pass_workspace: bool = False,
+    python_func_type: Callable[[Any], Any] | None = None,
+    *fields: Any,
+    **arguments: Any,
+) -> OperatorDef:
+    """Make the operator that `net.Python(f, grad_f)` adds. The rest is as for CreateOperator."""
+    # Imported here, since importing one operator imports them all.
+    from blobnet.ops.control.python import register
+
+    token = register(f, grad_f, python_func_type, pass_workspace)
+    return CreateOperator("Python", inputs, outputs, *fields, token=token, **arguments)
 
 
 def IsOperator(op_type: str) -> bool:

@@ -6,6 +6,7 @@ Blobs are named as Caffe2 names them, since old checkpoints hold the state under
 import abc
 import collections
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -34,6 +35,7 @@ __all__ = [
 AnyOptimizer = TypeVar("AnyOptimizer", bound="Optimizer")
 
 _ITERATION = "optimizer_iteration"
+_LARS_SETTINGS = {"lars_weight_decay": 0.0, "lars_trust": 1.0, "lars_lr_max": math.inf}
 # Caffe2 acts on these, so ignoring one would train another model than the script meant. It hands
 # all other options to LearningRate, which ignores those that it does not know.
 _LACKING_OPTIONS = (
@@ -41,7 +43,6 @@ _LACKING_OPTIONS = (
     "counter_halflife",
     "ema_options",
     "enableRAdam",
-    "lars",
     "output_effective_lr",
     "output_effective_lr_and_update",
     "pruning_options",
@@ -77,17 +78,22 @@ class Optimizer(abc.ABC):
 
     _instances: ClassVar[dict[str, Iterator[int]]] = collections.defaultdict(itertools.count)
 
-    def __init__(self, signed_rate: float, policy: str, schedule: dict[str, Any]) -> None:
+    def __init__(
+        self, signed_rate: float, policy: str, schedule: dict[str, Any], lars: float | None = None
+    ) -> None:
         if schedule.get("counter_halflife") == -1:  # Caffe2's way to say that it is off.
             del schedule["counter_halflife"]
         if lacking := [name for name in _LACKING_OPTIONS if schedule.pop(name, None)]:
             raise Error(
                 f"blobnet's {type(self).__name__} has no option {listed(lacking)}. Take it out."
             )
+        if lars is not None and lars < 0:
+            raise Error(f"The offset `lars` is {lars}. Make it 0 or more, or None for no scaling.")
         kind = type(self).__name__
         self._name = f"{kind}_{next(self._instances[kind])}"
         self._signed_rate = signed_rate
         self._schedule = {"policy": policy, **schedule}
+        self._lars = lars
         self._multiplier: BlobReference | None = None
         self._state = AuxOptimizerParams([], [])
 
@@ -99,7 +105,8 @@ class Optimizer(abc.ABC):
             raise Error(f"Parameter {parameter.name!r} has no gradient. Pass one as `grad`.")
         iteration = _count_steps(net, param_init_net)
         rate = self._rate(net, iteration)
-        self._update(_Update(net, param_init_net, parameter, parameter.grad, rate, iteration))
+        update = _Update(net, param_init_net, parameter, parameter.grad, rate, iteration)
+        self._update(update._replace(rate=self._own_rate(update)))
 
     @abc.abstractmethod
     def _update(self, update: _Update) -> None: ...
@@ -121,6 +128,15 @@ class Optimizer(abc.ABC):
                 net.Mul([rate, self._multiplier], scaled, broadcast=1)
         return rate if self._multiplier is None else scaled
 
+    def _own_rate(self, update: _Update) -> BlobReference:
+        """Scale the rate for one parameter by LARS. As in Caffe2, sparse updates are not scaled."""
+        net, w, g = update.net, update.parameter.blob, update.gradient
+        if self._lars is None or isinstance(g, GradientSlice):
+            return update.rate
+        settings = [_constant(update.init, *setting) for setting in _LARS_SETTINGS.items()]
+        factor = net.Lars([w, g, *settings], w + "_lars", offset=float(self._lars), lr_min=0.0)
+        return net.Mul([update.rate, factor], w + "_lars_lr", broadcast=1)
+
     def _zeros(self, update: _Update, suffix: str) -> BlobReference:
         blob = update.parameter.blob
         self._state.local.append(update.init.ConstantFill(blob, blob + suffix, value=0.0))
@@ -134,12 +150,14 @@ class SgdOptimizer(Optimizer):
         policy: str = "fixed",
         momentum: float = 0.0,
         nesterov: bool = True,
+        *,
+        lars: float | None = None,
         **kwargs: Any,
     ) -> None:
         if momentum < 0:
             warn(f"SGD ignores the momentum {momentum}, which is negative.")
         # MomentumSGDUpdate subtracts its step, where WeightedSum adds it.
-        super().__init__(_signed(base_learning_rate, subtracts=momentum > 0), policy, kwargs)
+        super().__init__(_signed(base_learning_rate, subtracts=momentum > 0), policy, kwargs, lars)
         self.momentum, self.nesterov = momentum, nesterov
 
     def _update(self, update: _Update) -> None:
@@ -194,9 +212,13 @@ class AdagradOptimizer(Optimizer):
         weight_decay: float = 0.0,
         policy: str = "fixed",
         rowWise: bool = False,
+        *,
+        lars: float | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(_signed(alpha, subtracts=False), policy, kwargs)
+        if lars is not None and weight_decay:
+            raise Error("Adagrad cannot have both `lars` and `weight_decay`. Take one out.")
+        super().__init__(_signed(alpha, subtracts=False), policy, kwargs, lars)
         self.epsilon = epsilon
         self.decay = decay
         self.weight_decay = weight_decay
@@ -266,8 +288,12 @@ def _dense(gradient: Gradient, parameter: str, user: str) -> BlobReference:
 
 
 def _one(init: Net) -> BlobReference:
-    one = scoped("ONE_0_0")
-    return one if init.BlobIsDefined(one) else init.ConstantFill([], one, shape=[1], value=1.0)
+    return _constant(init, "ONE_0_0", 1.0)
+
+
+def _constant(init: Net, name: str, value: float) -> BlobReference:
+    blob = scoped(name)
+    return blob if init.BlobIsDefined(blob) else init.ConstantFill([], blob, shape=[1], value=value)
 
 
 def _count_steps(net: Net, init: Net) -> BlobReference:

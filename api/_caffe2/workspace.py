@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequenc
 from typing import Any
 
 from blobnet._caffe2 import _extension, utils
-from blobnet._caffe2._objects import Workspace, as_message, native, workspaces
+from blobnet._caffe2._objects import Workspace, as_message, created_net, native, workspaces
 from blobnet.db import dtypes
 from blobnet.db.errors import Error, did_you_mean, listed, warn
 from blobnet.db.proto.blob_pb2 import PROTO_CUDA, DeviceOption, TensorProto
@@ -21,6 +21,7 @@ from blobnet.runtime.types import TensorSpec
 from blobnet.runtime.views import WorkspaceView
 
 __all__ = [
+    "BenchmarkNet",
     "Blobs",
     "C",
     "CreateBlob",
@@ -58,6 +59,7 @@ __all__ = [
 ]
 
 C = _extension
+BenchmarkNet = C.benchmark_net
 RegisteredOperators = C.registered_operators
 
 has_gpu_support = has_cuda_support = has_hip_support = False
@@ -222,12 +224,9 @@ def GetNetName(net: Net | NetDef | str | bytes) -> str:
 
 
 def RunNet(name: Net | NetDef | str | bytes, num_iter: int = 1, allow_fail: bool = False) -> bool:
-    nets, name = Workspace.current.nets, GetNetName(name)
-    if name not in nets:
-        hint = did_you_mean(name, nets) or " Call CreateNet first, or use RunNetOnce."
-        raise Error(f"Net {name!r} has not been created in this workspace.{hint}")
+    net = created_net(GetNetName(name))
     try:
-        nets[name].run(num_iter)
+        net.run(num_iter)
     except Error as error:
         if not allow_fail:
             raise

@@ -6,6 +6,7 @@ from blobnet import (
     brew,
     cnn,
     core,
+    dyndep,
     mobile_exporter,
     model_helper,
     net_drawer,
@@ -174,10 +175,10 @@ def test_row_wise_adagrad_keeps_one_sum_for_each_row():
 
 
 def test_an_optimizers_option_that_we_lack_is_not_ignored():
-    with pytest.raises(blobnet.Error, match="no option 'lars'"):
-        optimizer.SgdOptimizer(0.1, lars=0.5)
-    with pytest.raises(blobnet.Error, match=r"no option 'lars'\. "):
-        optimizer.AdagradOptimizer(lars=0.5, counter_halflife=-1)
+    with pytest.raises(blobnet.Error, match="no option 'allow_lr_injection'"):
+        optimizer.SgdOptimizer(0.1, allow_lr_injection=True)
+    with pytest.raises(blobnet.Error, match=r"no option 'weight_scale'\. "):
+        optimizer.AdagradOptimizer(weight_scale=0.5, counter_halflife=-1)
 
 
 def test_an_optimizers_option_that_caffe2_ignores_only_warns():
@@ -259,3 +260,81 @@ def test_a_drawing_keeps_names_as_text():
     assert (len(graph.get_nodes()), len(graph.get_edges())) == (7, 7)
     assert len(net_drawer.GetPydotGraphMinimal(net).get_edges()) == 3
     assert len(net_drawer.GetPydotGraphMinimal(net, minimal_dependency=True).get_edges()) == 2
+
+
+@pytest.mark.parametrize(
+    ("module", "ours"),
+    [
+        ("rnn_cell", "`blobnet.nn.LSTM` or `blobnet.nn.GRU`"),
+        ("data_parallel_model", "`blobnet.data_parallel`"),
+    ],
+)
+def test_a_lacking_module_points_to_ours(module, ours):
+    script = f"import blobnet; blobnet.alias_caffe2(); from caffe2.python import {module}"
+    assert f"{module}'. Use {ours}." in python(script, check=False).stderr
+
+
+def test_a_library_of_operators_is_passed_over_with_a_warning():
+    with pytest.warns(UserWarning, match="nccl_ops"):
+        dyndep.InitOpsLibrary("//caffe2/contrib/nccl:nccl_ops")
+    assert not dyndep.GetImportedOpsLibraries()
+
+
+def test_a_benchmark_runs_as_often_as_caffe2s_and_times_each_operator(capsys):
+    net = core.Net()
+    net.Scale(net.Relu("x", "x"), "x", scale=2.0)
+    workspace.FeedBlob("x", np.float32([1]))
+    with pytest.raises(blobnet.Error, match="Call CreateNet first"):
+        workspace.BenchmarkNet(net.Name(), 1, 2, True)
+    workspace.CreateNet(net)
+
+    whole, *each = workspace.BenchmarkNet(net.Name(), 1, 2, False)
+    assert whole > 0
+    assert each == [0, 0]
+    assert workspace.FetchBlob("x") == 2**3
+    times = workspace.C.benchmark_net(net.Name(), 1, 2, True)
+    assert [time > 0 for time in times] == [True] * 3
+    assert workspace.FetchBlob("x") == 2**8
+    assert "Relu" in capsys.readouterr().out
+    with pytest.raises(blobnet.Error, match="over 0 runs"):
+        workspace.BenchmarkNet(net.Name(), 0, 0, True)
+
+
+def test_a_python_operator_is_made_without_a_net_and_has_its_gradient():
+    def triple(inputs, outputs):
+        outputs[0].feed(3 * inputs[-1].data)
+
+    op = core.CreatePythonOperator(triple, ["x"], ["y"], grad_f=triple, name="tripler")
+    backward, gradients = core.GradientRegistry.GetBackwardPass([op], ["y"])
+    workspace.FeedBlob("x", np.float32([2]))
+    workspace.RunOperatorsOnce([op, *backward])
+    assert (op.name, *workspace.FetchBlobs(["y", gradients["x"]])) == ("tripler", 6, 3)
+
+
+@pytest.mark.parametrize(
+    ("build", "options", "caffe2s"),
+    [
+        (optimizer.build_sgd, {"lars": 0.0}, [2.040682, -1.249002]),
+        (
+            optimizer.build_sgd,
+            {"lars": 0.5, "momentum": 0.9, "max_gradient_norm": 1.0},
+            [2.877456, 0.59755],
+        ),
+        (optimizer.build_adagrad, {"lars": 0.5}, [2.931251, 0.773734]),
+    ],
+)
+def test_lars_scales_the_rates_of_dense_parameters_alone(build, options, caffe2s):
+    model = model_helper.ModelHelper()
+    w = model.create_param("w", [2], Initializer("GivenTensorFill", values=[3.0, 4.0]))
+    table = model.create_param("table", [2], Initializer("GivenTensorFill", values=[1.0, 2.0]))
+    rows = model.net.Gather([table, model.net.Const([1, 0])])
+    model.AddGradientOperators([model.net.Sqr(model.net.Add([w, rows]))])
+    build(model, 0.1, **options)
+    ws = blobnet.train(model.net, model.param_init_net, until=3)
+    assert [ws["w"][0], ws["table"][0]] == pytest.approx(caffe2s, abs=1e-5)
+
+
+@pytest.mark.parametrize("options", [{"lars": -1}, {"lars": 0.5, "weight_decay": 0.1}], ids=str)
+def test_lars_is_refused_where_caffe2_refuses_it(options):
+    with pytest.raises(blobnet.Error, match="`lars`"):
+        optimizer.AdagradOptimizer(**options)

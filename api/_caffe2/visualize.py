@@ -1,0 +1,137 @@
+"""`caffe2.python.visualize`: images, filters and activations, drawn side by side by matplotlib."""
+
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from blobnet.db.dtypes import Tensor
+from blobnet.db.errors import Error
+
+__all__ = ["NCHW", "NHWC", "ChannelFirst", "ChannelLast", "PatchVisualizer"]
+
+_Background: TypeAlias = Callable[[Tensor], Any]
+
+
+class _PatchError(Error, ValueError):
+    """Caffe2's scripts expect a ValueError."""
+
+
+def ChannelFirst(arr: Tensor) -> Tensor:
+    """View an image, or a batch of them, with its channels before its height and width."""
+    return np.moveaxis(arr, -1, -3)
+
+
+def ChannelLast(arr: Tensor) -> Tensor:
+    """View an image, or a batch of them, with its channels after its height and width."""
+    return np.moveaxis(arr, -3, -1)
+
+
+class PatchVisualizer:
+    """Draws patches on matplotlib's current axes, `gap` pixels apart, and gives what it drew.
+
+    A patch is a matrix, an image whose last axis has 1 or 3 channels, or a square one flattened.
+    """
+
+    def __init__(self, gap: int = 1) -> None:
+        self.gap = gap
+
+    def ShowSingle(self, patch: Tensor, cmap: Any = None) -> Tensor:
+        image: Tensor = self._as_images(patch[np.newaxis])[0]
+        _pyplot().imshow(image, cmap=_colours(image, cmap))
+        return image
+
+    def ShowMultiple(
+        self,
+        patches: Tensor,
+        ncols: int | None = None,
+        cmap: Any = None,
+        bg_func: _Background | None = None,
+    ) -> Tensor:
+        """Draw a batch in a grid, by default a square one, on `bg_func(patches)` or their mean."""
+        images = self._as_images(patches)
+        count, height, width, *channels = images.shape
+        if not count:
+            raise _PatchError("Cannot show a batch of no patches.")
+        ncols = ncols or math.ceil(math.sqrt(count))
+        down, across = height + self.gap, width + self.gap
+        size = math.ceil(count / ncols) * down - self.gap, ncols * across - self.gap
+        grid: Tensor = np.full((*size, *channels), (bg_func or np.mean)(images), np.float64)
+        for number, image in enumerate(images):
+            top, left = number // ncols * down, number % ncols * across
+            grid[top : top + height, left : left + width] = image
+        pyplot = _pyplot()
+        pyplot.imshow(grid, cmap=_colours(grid, cmap), interpolation="nearest")
+        pyplot.axis("off")
+        return grid
+
+    def ShowImages(self, patches: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """Do as ShowMultiple does, with the values scaled to lie between 0 and 1."""
+        shifted = patches - np.min(patches)
+        return self.ShowMultiple(shifted / (np.max(shifted) or 1), *args, **kwargs)
+
+    def ShowChannels(
+        self, patch: Tensor, cmap: Any = None, bg_func: _Background | None = None
+    ) -> Tensor:
+        """Draw each channel of one image, whose channels are last, as a patch of its own."""
+        if patch.ndim != 3:
+            raise _PatchError(
+                f"Cannot show the channels of shape {list(patch.shape)}. Pass one image, of 3 axes."
+            )
+        return self.ShowMultiple(ChannelFirst(patch), cmap=cmap, bg_func=bg_func)
+
+    def get_patch_shape(self, patch: Tensor) -> tuple[int, ...]:
+        """Give the shape of the square image, grey or else coloured, that has this many values."""
+        grey, coloured = math.isqrt(patch.size), math.isqrt(patch.size // 3)
+        for shape in (grey, grey), (coloured, coloured, 3):
+            if math.prod(shape) == patch.size:
+                return shape
+        raise _PatchError(f"{patch.size} values make no square image. Reshape the patch first.")
+
+    def _as_images(self, patches: Tensor) -> Tensor:
+        if patches.ndim == 2 and len(patches):
+            return patches.reshape(len(patches), *self.get_patch_shape(patches[0]))
+        if patches.ndim == 4 and patches.shape[3] == 1:
+            return patches[..., 0]
+        if patches.ndim == 3 or patches.shape[3:] == (3,):
+            return patches
+        raise _PatchError(
+            f"Cannot show a patch of shape {list(patches.shape[1:])}: an image has 1 or 3 "
+            "channels. Use ShowChannels for more, and check whether it is NCHW or NHWC."
+        )
+
+
+class _Layout:
+    """PatchVisualizer's methods for images of one layout. They draw, and give nothing."""
+
+    def __init__(self, to_channels_last: Callable[[Tensor], Tensor]) -> None:
+        self._arranged = to_channels_last
+
+    def ShowSingle(self, patch: Tensor, *args: Any, **kwargs: Any) -> None:
+        PatchVisualizer().ShowSingle(self._arranged(patch), *args, **kwargs)
+
+    def ShowMultiple(self, patches: Tensor, *args: Any, **kwargs: Any) -> None:
+        PatchVisualizer().ShowMultiple(self._arranged(patches), *args, **kwargs)
+
+    def ShowImages(self, patches: Tensor, *args: Any, **kwargs: Any) -> None:
+        PatchVisualizer().ShowImages(self._arranged(patches), *args, **kwargs)
+
+    def ShowChannels(self, patch: Tensor, *args: Any, **kwargs: Any) -> None:
+        PatchVisualizer().ShowChannels(self._arranged(patch), *args, **kwargs)
+
+
+NHWC = _Layout(np.asarray)
+NCHW = _Layout(ChannelLast)
+
+
+def _colours(image: Tensor, cmap: Any) -> Any:
+    return "gray" if cmap is None and image.ndim == 2 else cmap
+
+
+def _pyplot() -> Any:
+    try:
+        return importlib.import_module("matplotlib.pyplot")
+    except ImportError:
+        raise Error("Showing patches needs matplotlib. Run `pip install matplotlib`.") from None
