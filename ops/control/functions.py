@@ -85,7 +85,7 @@ class Derivative:
         self._net = Net(net)
         # A result may be another one too, or an input, and a copy gives it a gradient of its own.
         ys = [self._added("CopyValue", net.external_output[n]) for n in results]
-        taken = len(captured) + len(net.external_input)
+        taken = len({*captured, *net.external_input})
         self.seeds = [f"<gradient {taken + n}>" for n in range(len(ys))]
         self._gradients = self._net.AddGradientOperators(dict(zip(ys, self.seeds, strict=True)))
 

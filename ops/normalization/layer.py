@@ -91,7 +91,8 @@ def layer_norm_gradient(
         x, gamma = gamma, beta
     dy, x, dx = (as_matrix(tensor, axis) for tensor in (dy, x, out[0]))
     gamma = _steady(x, 1) if gamma is None else _as_row(gamma)
-    yield from Rows(x, mean.ravel(), std.ravel()).gradients(dy, gamma, dx, *out[1:])
+    affine = [out[1], np.empty_like(out[1])] if len(out) == 2 else out[1:]
+    yield from Rows(x, mean.ravel(), std.ravel()).gradients(dy, gamma, dx, *affine)
 
 
 @layer_norm_gradient.infer
@@ -110,9 +111,9 @@ def _(
     rows, columns = matrix_shape(x.shape, axis)
     if not mean.size == std.size == rows or any(vector.size != columns for vector in affine):
         raise Error(f"mean and std need {rows} elements each, and gamma and beta {columns}")
-    if (len(affine), outputs) not in ((0, 1), (2, 3)):
-        raise Error("it has three outputs with gamma and beta, and one without")
-    return [same_shapes(x, dy), *affine]
+    if outputs > 1 and not affine:
+        raise Error("without gamma and beta, it has one output")
+    return [same_shapes(x, dy), *affine][:outputs]
 
 
 @operator("RMSNorm")

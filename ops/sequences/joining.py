@@ -15,11 +15,13 @@ def split_to_sequence(
 ) -> TensorList:
     """Cut `x` along `axis` into parts of these `sizes`, or of one size but for a smaller last.
 
-    Without `sizes`, each part takes one index of the axis, which it lacks unless `keepdims`.
+    Without `sizes`, or with the number 1, each part takes one index of the axis, which it lacks
+    unless `keepdims`.
     """
     axis = axis_index(axis, x.ndim)
     parts = _parts(x, _lengths(sizes, x.shape[axis]), axis)
-    if sizes is None and not keepdims:
+    # ONNX's text ignores `keepdims` beside any `sizes`, but PyTorch writes `unbind` this way.
+    if not keepdims and (sizes is None or (not sizes.ndim and sizes == 1)):
         parts = [part.squeeze(axis) for part in parts]
     return TensorList((part.copy() for part in parts), x.dtype)
 

@@ -25,7 +25,7 @@ def saving(monkeypatch):
 
     def write_later(*args, **kwargs):
         assert may_write.wait(60)
-        write(*args, **kwargs)
+        return write(*args, **kwargs)
 
     monkeypatch.setattr(storage, "write", write_later)
 

@@ -6,6 +6,7 @@ import pytest
 import blobnet
 from blobnet.runtime import GradientSlice, no_gradient
 from blobnet.runtime.building.dataflow import walk
+from blobnet.runtime.building.gradients import add_gradient_operators
 from blobnet.runtime.schemas.schema import operators
 from support.caffe2_cases import recorded_cases
 from support.examples import all_examples
@@ -23,7 +24,7 @@ def tensors(workspace, names):
     return {name: blobs[name].copy() for name in names if isinstance(blobs.get(name), np.ndarray)}
 
 
-def with_gradients(example, seed=0):
+def with_gradients(example, seed=0, only=None):
     """Differentiate a random mix of the float outputs; give net, workspace, mix and gradients."""
     net, workspace = example.build(seed)
     workspace.run(net)
@@ -40,7 +41,7 @@ def with_gradients(example, seed=0):
     }
     net, workspace = example.build(seed)
     workspace.update({f"{name}_above": value for name, value in mix.items()})
-    gradients = net.AddGradientOperators({name: f"{name}_above" for name in mix})
+    gradients = add_gradient_operators(net, {name: f"{name}_above" for name in mix}, only=only)
     return net, workspace, mix, gradients
 
 
@@ -69,14 +70,13 @@ def test_every_differentiable_operator_has_a_gradient():
     """Of the others, those that a backward pass may meet say that they have none."""
     stateful = ("collectives", "control.counters", "files", "optimizers", "reporting")
     backward = {"CopyOnDeviceLike", "DropoutGrad", "JoinSlices", "SpreadOverBags", "SumReduceLike"}
-    nesting = {"CreateScope", "Do", "If", "While"}
     lacking = {
         name
         for name, schema in OURS.items()
         if not (schema.gradient_rule or name.endswith("Gradient"))
         and not schema.function.__module__.removeprefix("blobnet.ops.").startswith(stateful)
     }
-    assert lacking == {"ScatterWeightedSum", *backward, *nesting}
+    assert lacking == {"CreateScope", "ScatterWeightedSum", *backward}
 
 
 def test_every_operator_has_a_doc():
@@ -115,6 +115,18 @@ def test_gradients_agree_with_finite_differences(example):
             measured = (value_at(name, offset) - value_at(name, -offset)) / 2
             scale = 2.0**-7 * float(np.linalg.norm(gradient))
             assert np.vdot(gradient, offset) == pytest.approx(measured, abs=0.02 * scale + 1e-5)
+
+
+@each([e for e in EXAMPLES if len(e.differentiate) > 1])
+def test_a_gradient_is_the_same_when_the_other_inputs_are_frozen(example):
+    def gradient_of(name, only):
+        net, workspace, _, gradients = with_gradients(example, only=only)
+        shape = workspace[name].shape
+        workspace.run(net)
+        return dense(gradients[name], workspace, shape)
+
+    for name in example.differentiate:
+        np.testing.assert_allclose(gradient_of(name, {name}), gradient_of(name, None), atol=1e-6)
 
 
 @each([e for e in EXAMPLES if OURS[e.type].is_pure])

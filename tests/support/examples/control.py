@@ -2,6 +2,7 @@ import numpy as np
 
 import blobnet
 from support.examples import Example, example, normal
+from support.examples.functions import function_of
 
 
 def net_of(op_type, inputs, outputs, **arguments):
@@ -43,21 +44,24 @@ EXAMPLES = [
     example(
         "If",
         {"go": np.array(True), "x": normal(3)},
+        grad="x",
         inferred=False,
-        then_net=net_of("Copy", "x", "y"),
+        then_net=net_of("Tanh", "x", "y"),
     ),
     example(
         "While",
-        {"go": np.array(True)},
-        "go",
+        {"go": np.array(True), "x": normal(3)},
+        "y go",
+        grad="x",
         inferred=False,
-        loop_net=net_of("NE", ["go", "go"], "go"),
+        loop_net=function_of("", "", ("Tanh", "x", "y"), ("Not", "go", "stop"), ("Copy", "stop", "go")),
     ),
     example("CreateScope", {}),
     example(
         "Do",
         {"x": normal(3), "scope": None},
         "y scope",
+        grad="x",
         inferred=False,
         setup=lambda net: net.CreateScope([], "scope"),
         net=net_of("Copy", "a", "b"),

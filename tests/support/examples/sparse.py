@@ -41,6 +41,7 @@ EXAMPLES = [
     example("SparseToDense", {"ids": NESTED, "x": normal(2, 4, 3), "like": TABLE}, grad="x"),
     example("SparseToDense", {"ids": IDS, "x": ROWS}, inferred=False),
     example("JoinSlices", {"i": IDS, "a": ROWS, "j": NESTED, "b": normal(2, 4, 3)}, "ids values"),
+    example("CoalesceSlices", {"ids": NESTED, "x": normal(2, 4, 3)}, "i rows", inferred=False),
     example("ScatterAssign", {"x": TABLE, "ids": IDS, "rows": ROWS}, "x", grad="x rows"),
     example("ScatterWeightedSum", {"x": TABLE, "a": ONE, "ids": IDS, "rows": ROWS, "b": ONE}, "x"),
     example("Unique", {"x": PAIRS}, "y places firsts counts", inferred=False, axis=0, sorted=False),
