@@ -1,6 +1,7 @@
 """Small pieces that operators of several families share."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable
 
@@ -73,3 +74,10 @@ def planned_on_each_run(plan: Callable[[], Launches]) -> Launch:
             launch()
 
     return run
+
+
+def broadcast_shape(*shapes: Shape) -> Shape | None:
+    """As `np.broadcast_shapes`, which refuses shapes too large to allocate, as free sizes give."""
+    columns = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
+    sizes = [set(column) - {1} or {1} for column in columns]
+    return None if any(len(x) > 1 for x in sizes) else tuple(x.pop() for x in reversed(sizes))

@@ -8,6 +8,7 @@ import numpy as np
 from blobnet.db import dtypes
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error
+from blobnet.db.host_arrays import host_array
 from blobnet.db.proto.blob_pb2 import PROTO_CPU, DeviceOption
 from blobnet.db.records import single
 from blobnet.runtime.blob import Blob, Empty
@@ -39,7 +40,7 @@ class TensorView:
         return self.data.copy()
 
     def feed(self, array: Tensor) -> None:
-        self._blob.feed(np.asarray(array))
+        self._blob.feed(host_array(array))
 
     def reshape(self, dims: Iterable[int]) -> None:
         """Set the shape. The elements stay if their number does; a new tensor is float32."""
@@ -67,6 +68,8 @@ class BlobView:
                 f"Cannot feed blob {self._name!r} to a GPU, since blobnet runs on CPUs. "
                 "Remove the device option."
             )
+        if hasattr(arg, "__dlpack__"):
+            arg = host_array(arg)
         if not isinstance(arg, np.ndarray | str | bytes):
             raise Error(
                 f"Cannot feed blob {self._name!r} with {type(arg).__name__}. "

@@ -5,7 +5,7 @@ import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,10 @@ from blobnet.runtime.workspace import Workspace
 POSITION = "train/data"
 # Copying a smaller batch takes less time than handing it from one thread to another.
 _WORTH_A_THREAD = 1 << 20
+_END = object()
+
+# A batch, and the position after it.
+_Fetched: TypeAlias = tuple[dict[str, Tensor], Any]
 
 
 class ExhaustedError(Error):
@@ -41,11 +45,16 @@ class Feed:
         self._declared = ports.declared_by(net)
         self._read = dataflow.read_before_written(net.op)
         self._stream: _Stream | None = None
-        self._ahead: tuple[int, Future[tuple[dict[str, Tensor], Any]]] | None = None
+        self._ahead: tuple[int, Future[_Fetched | None]] | None = None
         self._thread = ThreadPoolExecutor(1, "blobnet-data")
         self._is_slow = True
         self._batch_of: Callable[[int], Any]
         if batch_size is not None:
+            if not (isinstance(data, Mapping | tuple) or hasattr(data, "shape")):
+                raise Error(
+                    f"`batch_size` cuts up arrays, but `data` is a {type(data).__name__}. Give the "
+                    "arrays as a tuple or a dict; or, if it gives batches, leave `batch_size` out."
+                )
             rows = _Rows(self._by_name(data), whole_number("batch_size", batch_size, 1), ranks)
             self._batch_of, self._is_slow = rows.batch_of, rows.bytes >= _WORTH_A_THREAD
         elif isinstance(data, Mapping | tuple) or hasattr(data, "shape"):
@@ -92,15 +101,21 @@ class Feed:
 
     def batch(self, step: int, *, is_last: bool) -> dict[str, Tensor]:
         ahead, self._ahead = self._ahead, None
-        arrays, position = ahead[1].result() if ahead and ahead[0] == step else self._fetch(step)
+        fetched = ahead[1].result() if ahead and ahead[0] == step else None
+        arrays, position = fetched or self._kept(self._batch_of(step))
         if self._stream is not None:
             self._stream.used = position
         if self._is_slow and not is_last:
-            self._ahead = step + 1, self._thread.submit(self._fetch, step + 1)
+            self._ahead = step + 1, self._thread.submit(self._fetch_ahead, step + 1)
         return arrays
 
-    def _fetch(self, step: int) -> tuple[dict[str, Tensor], Any]:
-        arrays = self._arrays(self._batch_of(step))
+    def _fetch_ahead(self, step: int) -> _Fetched | None:
+        """A pass is not begun on this thread, since a loader's workers would be forked from it."""
+        batch = self._batch_of(step) if self._stream is None else self._stream.next_in_pass()
+        return None if batch is _END else self._kept(batch)
+
+    def _kept(self, batch: Any) -> _Fetched:
+        arrays = self._arrays(batch)
         if self._is_slow:
             # The source may fill the same arrays again, as soon as it is asked for the next batch.
             arrays = {name: array.copy() for name, array in arrays.items()}
@@ -118,10 +133,10 @@ class Feed:
         names = [declared.name for declared in self._declared]
         arrays = batch if isinstance(batch, tuple | list) else [batch]
         if len(arrays) != len(names):
-            wanted = f"{listed(names)}, in that order or " if names else ""
+            wanted = f"a tuple of {listed(names)}, or " if names else ""
             raise Error(
-                f"`data` gives a {type(batch).__name__} of {len(arrays)}, but the net takes its "
-                f"inputs {wanted}as a dict by their names."
+                f"`data` gives {len(arrays)} array{'s' * (len(arrays) != 1)} at a time, but the "
+                f"net takes {wanted}a dict by its inputs' names. A list is taken for batches."
             )
         return dict(zip(names, arrays, strict=True))
 
@@ -171,21 +186,41 @@ class _Stream:
         for _ in range(2):
             if self._batches is None:
                 self._batches = iter(self.source)
-            with contextlib.suppress(StopIteration):
-                return next(self._batches)
-            self._batches = None
+            if (batch := self.next_in_pass()) is not _END:
+                return batch
         raise ExhaustedError(
             f"`data` has no batch for step {step}. An iterator can be gone through only once, so "
             "give the list or the loader that it came from, or lower `until`."
         )
 
+    def next_in_pass(self) -> Any:
+        if (batch := _END if self._batches is None else next(self._batches, _END)) is _END:
+            self._batches = None
+        return batch
+
     def position(self) -> Any:
-        return copy.deepcopy(self.source.state_dict()) if self.has_state else None
+        if not self.has_state:
+            return None
+        generator = self._lagging_generator()
+        return copy.deepcopy(self.source.state_dict()), generator and generator.get_state()
+
+    def _lagging_generator(self) -> Any:
+        """Without workers, torchdata resumes its generator a draw short, and reorders epochs."""
+        return (
+            None
+            if getattr(self.source, "num_workers", 1)
+            else getattr(self.source, "generator", None)
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {"position": self.used}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if (position := state["position"]) is not None:
-            self.source.load_state_dict(copy.deepcopy(position))
-        self.used, self._batches = position, None
+        self.used, self._batches = state["position"], None
+        if self.used is not None:
+            own, of_generator = self.used
+            self.source.load_state_dict(copy.deepcopy(own))
+            if of_generator is not None and (generator := self._lagging_generator()):
+                # Only this has the loader act on its state.
+                self.source.state_dict()
+                generator.set_state(of_generator)

@@ -91,7 +91,9 @@ def train(
             feed = None if data is None else Feed(data, batch_size, proto, group)
             origins = initialise(init_proto, ws)
             if feed is not None:
-                cleanup.enter_context(feed.attached(ws, None if saving is None else saving.run.location))
+                cleanup.enter_context(
+                    feed.attached(ws, None if saving is None else saving.run.location)
+                )
             bound = BoundNet(running, ws)
             return Stepper(bound, until, feed, after_step, find_nans, set()), origins
 

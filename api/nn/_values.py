@@ -107,6 +107,9 @@ class Size(_Symbol):
     def __hash__(self) -> int:
         return hash(self._samples)
 
+    def __neg__(self) -> Any:
+        return 0 - self
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if ufunc not in _ON_SIZES or not all(
             isinstance(x, int | np.integer | Size) for x in inputs

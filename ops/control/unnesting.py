@@ -45,7 +45,11 @@ class _Rewriter:
         return values.get(name) or self.constant(np.zeros(0, np.float32))
 
     def run(self, ops: Iterable[OperatorDef], values: _Values) -> None:
-        nested: dict[str, Callable[..., None]] = {"If": self._branch, "While": self._loop, "Do": self._block}
+        nested: dict[str, Callable[..., None]] = {
+            "If": self._branch,
+            "While": self._loop,
+            "Do": self._block,
+        }
         for op in ops:
             if op.type in nested:
                 nested[op.type](op, values, **schema_of(op).read_arguments(op))

@@ -7,7 +7,7 @@ from typing import TypedDict, Unpack
 
 import numpy as np
 
-from blobnet.ops.common import check_same_type, copy_elements
+from blobnet.ops.common import broadcast_shape, check_same_type, copy_elements
 from blobnet.ops.shapes.channels import Order
 from blobnet.runtime import Error, Launches, Shape, Tensor, TensorSpec, allocate
 
@@ -78,15 +78,15 @@ def aligned(a: Tensor, b: Tensor, how: Broadcast) -> tuple[Tensor, Tensor]:
 
 def broadcast_spec(a: TensorSpec, b: TensorSpec, **how: Unpack[Broadcast]) -> TensorSpec:
     """The inference rule of an operator that broadcasts two inputs, and keeps their type."""
-    return TensorSpec(np.broadcast_shapes(*aligned_shapes(a.shape, b.shape, how)), a.dtype)
+    pairs = zip(*aligned_shapes(a.shape, b.shape, how), strict=True)
+    return TensorSpec((n if m == 1 else m for m, n in pairs), a.dtype)
 
 
 def common_shape(*inputs: TensorSpec) -> Shape:
     """Give the shape to which any number of inputs broadcast, as in NumPy."""
-    try:
-        return np.broadcast_shapes(*(x.shape for x in inputs))
-    except ValueError:
-        raise Error("the shapes of its inputs do not broadcast") from None
+    if (shape := broadcast_shape(*(x.shape for x in inputs))) is None:
+        raise Error("the shapes of its inputs do not broadcast")
+    return shape
 
 
 def unbroadcast(term: Callable[[Tensor], Launches], shape: Shape, out: Tensor) -> Launches:

@@ -8,7 +8,7 @@ from typing import TypedDict, Unpack
 
 import numpy as np
 
-from blobnet.ops.common import as_rows, check_same_type, matrix_shape, same_shapes
+from blobnet.ops.common import as_rows, broadcast_shape, check_same_type, matrix_shape, same_shapes
 from blobnet.ops.linalg.contraction import contract
 from blobnet.runtime import (
     BlobReference,
@@ -47,10 +47,8 @@ class _Product:
     def __init__(self, a: Shape, b: Shape, transposes: Transposes) -> None:
         if not a or not b:
             raise Error("its inputs must have at least one dimension")
-        try:
-            stack = np.broadcast_shapes(a[:-2], b[:-2])
-        except ValueError:
-            raise Error("the dimensions before the last two cannot be broadcast together") from None
+        if (stack := broadcast_shape(a[:-2], b[:-2])) is None:
+            raise Error("the dimensions before the last two cannot be broadcast together")
         self._stack = string.ascii_uppercase[: len(stack)]
         self.a, self._a_shape = self._name(a, "ki" if transposes.get("trans_a") else "ik", stack)
         self.b, self._b_shape = self._name(b, "jk" if transposes.get("trans_b") else "kj", stack)

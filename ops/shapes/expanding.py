@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.ops.common import axis_index
+from blobnet.ops.common import axis_index, broadcast_shape
 from blobnet.ops.shapes.copying import copy_view
 from blobnet.ops.shapes.sizes import number_from, sizes_from, with_values
 from blobnet.runtime import BlobReference, Error, Launches, Net, Sizes, Tensor, TensorSpec, operator
@@ -26,10 +26,9 @@ def _(
 ) -> TensorSpec | None:
     if (wanted := sizes_from(given_shape, shape, "shape")) is None:
         return None
-    try:
-        return TensorSpec(np.broadcast_shapes(x.shape, tuple(wanted)), x.dtype)
-    except ValueError:
-        raise Error(f"shape {list(x.shape)} does not broadcast against {list(wanted)}") from None
+    if min(wanted, default=0) < 0 or (both := broadcast_shape(x.shape, tuple(wanted))) is None:
+        raise Error(f"shape {list(x.shape)} does not broadcast against {list(wanted)}")
+    return TensorSpec(both, x.dtype)
 
 
 @expand.gradient

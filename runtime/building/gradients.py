@@ -341,7 +341,11 @@ def _apply_declared_rule(
         given.name: inputs[n:] if given.repeated else inputs[n] if n < len(inputs) else None
         for n, given in enumerate(schema.signature.inputs)
     }
-    blobs = {"_definition": op} | blobs | {"inputs": inputs, "out": outputs if schema.max_output > 1 else outputs[0]}
+    blobs = (
+        {"_definition": op}
+        | blobs
+        | {"inputs": inputs, "out": outputs if schema.max_output > 1 else outputs[0]}
+    )
     # A rule may also name the forward blobs among its positional parameters.
     rest = iter(above)
     named = [blobs[name] if name in blobs else next(rest, None) for name in rule.positional[1:]]

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import keyword
 from collections.abc import Callable
 from typing import Any
 
@@ -42,10 +43,11 @@ def _described(schema: Schema) -> tuple[str, inspect.Signature]:
             annotation=_Text(type_name(argument.annotation)),
         )
         for argument in schema.signature.arguments.values()
-        if argument.name not in ("inputs", "outputs")
+        if argument.name not in ("inputs", "outputs", "more")
+        and not keyword.iskeyword(argument.name)
     ]
     doc = f"{schema.doc}\n\nInputs, as one list: {inputs}.\nOutputs: {outputs}."
-    return doc, inspect.Signature([*blobs, *arguments, make("options", make.VAR_KEYWORD)])
+    return doc, inspect.Signature([*blobs, *arguments, make("more", make.VAR_KEYWORD)])
 
 
 def _input(given: Input) -> str:

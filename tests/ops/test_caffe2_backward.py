@@ -8,11 +8,9 @@ from support.caffe2_cases import recorded_cases
 from support.running import run
 
 CASES = recorded_cases()
-# Caffe2 copies an operator's arguments to its gradient, even where that is a forward operator.
-COPIED = "ignore:(Concat|ResizeLike|SparseToDense) has no argument"
 
 
-@pytest.mark.filterwarnings("error", COPIED)
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("case", CASES)
 def test_a_saved_training_net_gives_caffe2s_gradients(case):
     proto, given, expected = CASES[case]

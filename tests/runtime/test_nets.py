@@ -1,3 +1,4 @@
+import pydoc
 from pathlib import Path
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 
 import blobnet
 from blobnet import core
+from blobnet.runtime.schemas.schema import operators
 
 
 def small_net():
@@ -119,3 +121,12 @@ def test_a_blob_renamed_in_the_proto_is_known_by_its_new_name():
     net.Proto().op[0].output[0] = "new"
     net.AddExternalOutput("new")
     assert not net.BlobIsDefined("old")
+
+
+def test_help_and_completion_show_an_operators_own_signature_and_text():
+    net = blobnet.Net()
+    text = pydoc.render_doc(net.FC, renderer=pydoc.plaintext)
+    assert "axis: int = 1" in text
+    assert operators["FC"].doc.splitlines()[0] in text
+    assert [name for name in operators if not getattr(net, name).__doc__] == []
+    assert "FC" in dir(net)

@@ -11,7 +11,7 @@ import typer
 from google.protobuf.message import Message
 
 import blobnet
-from blobnet import _aliases, db
+from blobnet import _aliases, db, nn
 from blobnet._cli.main import _app
 from blobnet.db.contract import DriverContract
 from blobnet.runtime.execution.context import Context
@@ -21,7 +21,7 @@ from blobnet.runtime.execution.profiles import OperatorProfile
 ALSO_HANDED_OUT = [Context, OperatorProfile]
 # Public classes of which only blobnet makes instances, so that their constructors may change.
 MADE_BY_US = re.compile(
-    r"blobnet\.(Predictor|versions\.Op\w+|core\.C\.(Blob|OpSchema)|optimizer\.Optimizer)"
+    r"blobnet\.(Predictor|versions\.Op\w+|core\.C\.(Blob|OpSchema)|optimizer\.Optimizer|nn\.Value)"
     r"|.*StoredArrays?"
 )
 PROTOCOLS = {"__call__", "__enter__", "__getattr__", "__getitem__", "__iter__", "__len__"}
@@ -171,6 +171,7 @@ def listing():
     found = Listing()
     found.add("blobnet", blobnet)
     found.add("blobnet.db", db)
+    found.add("blobnet.nn", nn)
     # Its tests may grow, so only the name is pinned.
     found.lines += [f"class blobnet.db.contract.{DriverContract.__name__}", ""]
     # These cannot be imported without other libraries.

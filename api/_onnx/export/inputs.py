@@ -11,7 +11,7 @@ from blobnet._onnx.export.values import type_of
 from blobnet._onnx.files import dtype_of
 from blobnet._onnx.translation.kinds import is_tensor
 from blobnet.db.dtypes import DType
-from blobnet.runtime.building import dataflow
+from blobnet.runtime.building import dataflow, ports
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.schema import schema_of
 
@@ -52,6 +52,8 @@ def _freed(hint: Sequence[int | None], dtype: DType) -> list[int | None]:
 
 def _named(model: Model, name: str, dtype: DType, shape: Sequence[int | None]) -> onnx.TypeProto:
     """Runtimes take sizes of one name to be equal, and the first axes of two inputs need not be."""
+    if own := [x.shape for x in ports.declared_by(model.net) if x.name == name]:
+        return type_of(dtype, own[0])
     labels = [f"{name}_{axis}" for axis in range(len(shape))]
     labels[:1] = ["batch"] if name == model.inputs[0].name else labels[:1]
     return type_of(dtype, [labels[n] if size is None else size for n, size in enumerate(shape)])

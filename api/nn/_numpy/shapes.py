@@ -47,7 +47,7 @@ def shape_of(x: Value) -> tuple[Length, ...]:
 def reshape(x: Value, shape: Length | Sequence[Length]) -> Value:
     wanted: list[Any] = _lengths(shape)
     if wanted.count(-1) == 1 and 0 not in wanted:
-        wanted[wanted.index(-1)] = x.size // -math.prod(wanted)
+        wanted[wanted.index(-1)] = x.size // math.prod(size for size in wanted if size != -1)
     if math.prod(wanted) != x.size or any(min(samples_of(size)) < 0 for size in wanted):
         reason = f"its {x.size} elements do not make up the shape {tuple(_lengths(shape))}"
         raise refusal("reshape", reason, x)

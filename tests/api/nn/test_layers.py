@@ -31,7 +31,9 @@ def packed(layer, x):
 
 LAYERS = {
     "linear": case(lambda: nn.Linear(6, 3), lambda: theirs.Linear(6, 3), STEPS),
-    "unbiased": case(lambda: nn.Linear(6, 3, bias=False), lambda: theirs.Linear(6, 3, False), STEPS),
+    "unbiased": case(
+        lambda: nn.Linear(6, 3, bias=False), lambda: theirs.Linear(6, 3, False), STEPS
+    ),
     "conv": case(
         lambda: nn.Conv(4, 6, 3, 2, 1, groups=2), lambda: theirs.Conv2d(4, 6, 3, 2, 1, 1, 2), IMAGES
     ),
@@ -220,7 +222,9 @@ def test_frozen_parts_stay_and_get_no_backward_pass_and_parts_have_optimizers_of
     model = {"body": body, "heads": [nn.Linear(8, 1), nn.Linear(8, 1), nn.Linear(8, 1)]}
     features = body(nn.Input("x", ("batch", 2, 2, 2))).flatten(1)
     optimizers = {model["heads"][0]: nn.SGD(0.5), model["heads"][1]: nn.AdamW(0.01)}
-    net, workspace = started(model, optimizers, loss=sum(f(features) for f in model["heads"]).mean())
+    net, workspace = started(
+        model, optimizers, loss=sum(f(features) for f in model["heads"]).mean()
+    )
     before = dict(workspace)
     workspace["x"] = torch.randn(3, 2, 2, 2)
     workspace.run(net)

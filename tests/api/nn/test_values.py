@@ -8,7 +8,7 @@ from blobnet import nn
 from support.values_run import computed
 
 EXPRESSIONS = """
-x + 1; 2 - x; x * 0.5 - x / 3; 1 / (x * x + 1); -x; abs(x); x**2; abs(x) ** 1.5; 2**x; x // 0.5; x % 2
+x + 1; 2 - x; x * 0.5 - x / 3; 1 / (x * x + 1); -x; abs(x); x**2; abs(x) ** 1.5; 2**x; x // 0.5
 x + w[0]; w[0] * x; x * i[..., None]; x * (x > 0); i + 1; i // 2; i % 2; i / 2; i * 1.5; i**2; -i
 x > 0; x <= w[0]; i == 1; i != i[:, :1]; (x > 0) & (x < 1); (i > 0) | ~(i > -1); i ^ 3; ~i; i & 1
 x @ w.T; x @ x.mT; w @ x[0].T; x[0, 0] @ x[0, 0]; np.einsum("btc,dc->bd", x, w)
@@ -24,11 +24,12 @@ np.moveaxis(x, 0, -1); np.expand_dims(x, (0, -1)); x[:, :1].squeeze(1); np.flip(
 np.concatenate([x, x * 2], 1); np.stack([x, -x], -1); np.split(x, 2, -1)[1]; np.split(x, [1], 1)[1]
 np.broadcast_to(x[:, :1], x.shape); np.zeros_like(i); np.full_like(x, 2); np.tile(x, (2, 1))
 np.repeat(x, 2, axis=1); np.pad(x, [(0, 0), (1, 2), (0, 0)]); np.triu(x @ x.mT, 1); np.tril(x)
-x[0]; x[-1, :, 2]; x[:, -1]; x[..., ::2]; x[:, 1:]; x[:, :-1]; x[:, ::-1]; x[None, :, None]; x[..., None]
-x[:, x.shape[1] - 1]; x[:, : x.shape[1] - 1]; x[:, :, [3, 0]]; x[0][[1, 0]]; x[i[:, 0] > 0]; x[x > 0]
-x[i > 0]; x[:, 0, [1, 2]]; x[0, :, [1, 2]]; x[:, [0, 1], [1, 2]]; x[[0, 1], :, [1, 2]]; x[:, :, i[0]]
+x[0]; x[-1, :, 2]; x[:, -1]; x[..., ::2]; x[:, 1:]; x[:, :-1]; x[:, ::-1]; x[None, :, None]
+x[:, x.shape[1] - 1]; x[:, : x.shape[1] - 1]; x[:, :, [3, 0]]; x[0][[1, 0]]; x[i[:, 0] > 0]
+x[i > 0]; x[:, 0, [1, 2]]; x[0, :, [1, 2]]; x[:, [0, 1], [1, 2]]; x[[0, 1], :, [1, 2]]
 np.take_along_axis(x, x.argmax(-1, keepdims=True), -1); np.take(x, i, axis=2); list(x.T)[1]
-x / x.shape[1]; x * x.shape[1] ** -0.5; x.sum() / x.size; i < x.shape[0]
+x / x.shape[1]; x * x.shape[1] ** -0.5; x.sum() / x.size; i < x.shape[0]; x % 2
+x[..., None]; x[x > 0]; x[:, :, i[0]]
 """
 W = np.arange(8, dtype=np.float32).reshape(2, 4) / 4
 
@@ -40,7 +41,9 @@ def arrays(batch, length):
 
 
 @pytest.mark.parametrize("is_free", [True, False])
-@pytest.mark.parametrize("text", [x.strip() for x in EXPRESSIONS.replace("\n", ";").split(";") if x])
+@pytest.mark.parametrize(
+    "text", [x.strip() for x in EXPRESSIONS.replace("\n", ";").split(";") if x]
+)
 def test_an_expression_gives_what_numpy_gives(text, is_free):
     sizes = ("batch", "length") if is_free else (2, 3)
     inputs = {"x": nn.Input("x", (*sizes, 4)), "i": nn.Input("i", sizes, int)}
