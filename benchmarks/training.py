@@ -78,7 +78,8 @@ _FIRST_STEP = """
 import sys, time
 start = time.perf_counter()
 import blobnet, digits
-blobnet.train(*digits.training_nets(sys.argv[1]), until=int(sys.argv[2]))
+data = blobnet.load(sys.argv[1])
+blobnet.train(digits.net, digits.init, until=int(sys.argv[2]), data=data, batch_size=32)
 print(time.perf_counter() - start)
 """
 
@@ -86,8 +87,8 @@ print(time.perf_counter() - start)
 def first_use(folder: Path) -> Iterator[Row]:
     """From the first import to the end of the demo's first step."""
     examples = Path(__file__).parents[1] / "examples"
-    write = "import sys, pathlib, digits; digits.write_dataset(pathlib.Path(sys.argv[1]))"
-    subprocess.check_call([sys.executable, "-c", write, folder], cwd=examples)
+    write = "import sys, blobnet, digits; blobnet.save(sys.argv[1], digits.dataset()[0])"
+    subprocess.check_call([sys.executable, "-c", write, folder / "digits.minidb"], cwd=examples)
 
     def seconds(cache: str, until: int = 1) -> float:
         command = [sys.executable, "-c", _FIRST_STEP, folder / "digits.minidb", str(until)]

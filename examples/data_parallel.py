@@ -12,16 +12,13 @@ from mpi4py import MPI
 import blobnet
 
 folder, until = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 1000
-is_first = MPI.COMM_WORLD.rank == 0
-if is_first and not (folder / "digits.minidb").exists():
-    folder.mkdir(parents=True, exist_ok=True)
-    digits.write_dataset(folder)
-MPI.COMM_WORLD.Barrier()
+data, held_out = digits.dataset()
 
-net, init = digits.training_nets(folder / "digits.minidb")
-blobnet.data_parallel(net, init)
+blobnet.data_parallel(digits.net, digits.init)
 with blobnet.Checkpointer(folder / "run", every=250, keep=2) as run:
-    ws = blobnet.train(net, init, until=until, checkpoint=run)
+    ws = blobnet.train(
+        digits.net, digits.init, until=until, data=data, batch_size=32, checkpoint=run
+    )
 
-if is_first:
-    print(f"Accuracy on held-out digits: {digits.accuracy(ws, folder / 'held_out.minidb'):.1%}")
+if MPI.COMM_WORLD.rank == 0:
+    print(f"Accuracy on held-out digits: {ws.evaluate(digits.test, **held_out)['accuracy']:.1%}")

@@ -7,17 +7,16 @@ import digits
 import numpy as np
 
 import blobnet
+from blobnet import nn
 
 NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 
 
 def main(folder: Path) -> None:
-    digits.write_dataset(folder)
-    trained = blobnet.train(*digits.training_nets(folder / "digits.minidb"), until=digits.STEPS)
+    data, held_out = digits.dataset()
+    trained = blobnet.train(digits.net, digits.init, until=digits.STEPS, data=data, batch_size=32)
 
-    net = blobnet.Net("digits")
-    hidden = net.FC(["x", "hidden_w", "hidden_b"], "hidden").Relu([], "hidden")
-    net.FC([hidden, "scores_w", "scores_b"], "scores").Softmax([], "probabilities")
+    net, _ = nn.build(digits.model, probabilities=nn.softmax(digits.scores))
     info = {
         "device": {"type": "CPU", "number_threads": 1},
         "IO": {"inputs": [{"name": "x", "dtype": "float32", "shape": [-1, 64]}]},
@@ -26,8 +25,7 @@ def main(folder: Path) -> None:
     blobnet.pack(folder / "digits.lite", net, trained, info)
 
     predictor = blobnet.Predictor.load(folder / "digits.lite")
-    held_out = blobnet.load(folder / "held_out.minidb")
-    (probabilities,) = predictor.predict(held_out["x"])
+    (probabilities,) = predictor.predict(held_out["x"].astype(np.float32))
     guesses = probabilities.argmax(1)
     print("The first five are:", *(predictor.extra_info["names"][guess] for guess in guesses[:5]))
     print(f"Accuracy on held-out digits: {np.mean(guesses == held_out['label']):.1%}")

@@ -1,12 +1,16 @@
+import importlib.util
 import os
 import re
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from pydoc_data.topics import topics
 
+import numpy as np
 import pytest
 
+import blobnet
 from support.ranks import free_port
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
@@ -80,3 +84,44 @@ def test_the_recommender_learns_and_writes_a_small_share_of_what_full_steps_woul
     first, *_, last = map(float, re.findall(r"loss ([\d.]+)", output))
     assert last < 0.8 * first
     assert int(re.search(r"(\d+) times as much", output)[1]) >= 20
+
+
+def module_at(path):
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+@pytest.fixture
+def text():
+    Path("text").write_text("".join(topics.values())[:100_000], "utf-8")
+    return "text"
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [("char_gpt.py", lambda x: x.GPT(256, dropout=0)), ("char_lstm.py", lambda x: x.Reader(256))],
+)
+def test_a_character_model_follows_its_pytorch_twin_in_fewer_lines(name, make, text, capsys):
+    pytest.importorskip("torch").manual_seed(0)
+    paths = EXAMPLES / name, EXAMPLES.parent / "benchmarks/twins" / name
+    ours, theirs = (len(path.read_text().splitlines()) for path in paths)
+    assert ours <= theirs
+    modules, losses = list(map(module_at, paths)), []
+    model, twin = map(make, modules)
+    for module, each in zip(modules, [model.load(twin.state_dict()), twin], strict=True):
+        module.train(each, np.fromfile(text, np.uint8).astype(int), f"run{len(losses)}", 100, 5)
+        losses.append(list(map(float, re.findall(r"\d+\.\d+", capsys.readouterr().out))))
+    assert len(losses[0]) >= 20
+    np.testing.assert_allclose(*losses, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["char_gpt.py", "char_lstm.py"])
+def test_a_character_model_that_is_killed_ends_with_the_same_bits(name, text):
+    command = [sys.executable, EXAMPLES / name, text, "killed", "200"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stdout if line.startswith("step 100"))
+        process.kill()
+    assert re.match("step 1[05]0", run(name, text, "killed", "200"))
+    run(name, text, "unbroken", "200")
+    np.testing.assert_equal(*(blobnet.load(path) for path in ("killed", "unbroken")))
