@@ -129,15 +129,16 @@ class Load:
 
     def _built(self, key: Any, new: Any, parameter: Any, was_distributed: bool) -> Any:
         """Beside a DTensor, an entry is one too, unless it is a count or was plain beside one."""
-        if not dtensors.is_dtensor(parameter):
-            return self._fit.value(new)
         if type(new) in (list, tuple):
             return type(new)(self._built(key, x, parameter, was_distributed) for x in new)
         if type(new) is dict:
             return {k: self._built(k, x, parameter, was_distributed) for k, x in new.items()}
         if not isinstance(new, Saved) or new.kind != "torch":
             return self._fit.value(new)
-        axes, dimensions = new.traits.get(dtensors.CUT_AXES), parameter.device_mesh.ndim
+        axes = new.traits.get(dtensors.CUT_AXES)
+        if not dtensors.is_dtensor(parameter):
+            return self._fit.value(new) if axes is None else tensors.build(new)
+        dimensions = parameter.device_mesh.ndim
         if axes is None and (was_distributed or not (new.ndim or key in MOMENTS)):
             return self._fit.value(new)
         if new.shape == parameter.shape:
