@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from blobnet.db import dtypes
-from blobnet.db.errors import Error, MissingBlobError, did_you_mean
+from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed
 from blobnet.runtime.blob import Blob, Empty
 from blobnet.runtime.building import dataflow, ports
 from blobnet.runtime.cells import Cells
@@ -72,6 +72,15 @@ class Workspace(MutableMapping[str, Any]):
         if declared := ports.declared_by(proto):
             inputs |= ports.conformed(declared, inputs)
         if (cached := self._aside.get(net)) is None or cached[0] != key:
+            if (
+                changed := set(dataflow.needed_by(proto))
+                .difference(inputs)
+                .intersection(dataflow.written(proto.op))
+            ):
+                raise Error(
+                    f"Net {proto.name!r} changes {listed(sorted(changed))}, so it cannot be "
+                    "evaluated. Build a net without an optimizer; or, to train, use `run`."
+                )
             cached = self._aside[net] = key, Workspace(root=self.root)
             cached[1]._cells.streams = self._cells.streams
             for name in set(dataflow.needed_by(proto)).difference(inputs):

@@ -87,7 +87,7 @@ def find(model: ModelSource, params: ParametersSource) -> tuple[Part, Part | Non
 
 
 def _tuned_weights(given: ModelSource | Mapping[str, Any]) -> Part:
-    """ONNX's users keep weights in any format, and in runs."""
+    """Read weights in any format, or from the newest step of a run."""
     if not isinstance(given, str | os.PathLike):
         return _part(given, "the given parameters")
     with contextlib.ExitStack() as held:
@@ -165,6 +165,8 @@ def open_model(
         else:
             made.parameters = parameters.read(_layout(program, model, params), quantification)
         return made
+    if params is not None and params.content is None:
+        params = _tuned_weights(params.name)
     first, second = _as_caffe2(model), None if params is None else _as_caffe2(params)
     _refuse_quantification(model, quantification)
     if isinstance(first, Mapping):

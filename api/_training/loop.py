@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from blobnet._training import slips
 from blobnet._training.feeds import ExhaustedError, Feed
 from blobnet._training.origins import Origins, initialise
 from blobnet._training.parallel import proto_of, refuse_later_updates
@@ -49,7 +50,7 @@ def train(
     a failure on one is raised on all, and SIGTERM to one stops all.
 
     Args:
-        until: The total number of steps, those of earlier runs included.
+        until: The total number of steps, those in the checkpoint included.
         checkpoint: Where and when to save; the last step is always saved. Without it, a Checkpoint
             operator in the net does the saving, and its series is resumed.
         after_step: Called with each step's number, from 1, before that step is saved. What it
@@ -62,7 +63,7 @@ def train(
         batch_size: How many rows of the arrays a step takes, on each rank. Each epoch takes them in
             a new order. Without it, every step takes them all.
         patience: Stop once this many scores in a row were no better than the best. It needs a
-            Checkpointer that was given `higher_is_better`.
+            Checkpointer that was given `higher_is_better`. Integers then count as scores too.
         find_nans: Run one operator at a time, and raise at the first that gives a NaN.
         progress: On a terminal, show a bar with the speed and the loss.
 
@@ -81,11 +82,13 @@ def train(
     proto = proto_of(net, "train")
     init_proto = NetDef() if init is None else proto_of(init, "train")
     refuse_later_updates(proto)
+    slips.refuse_an_evaluation_net(proto)
     with contextlib.ExitStack() as cleanup:
         saving = Saving.of(proto, ws, checkpoint, cleanup, has_after_step=after_step is not None)
         ranks = Ranks(proto, None if saving is None else saving.run)
         group, running = ranks.group, proto if saving is None else saving.net
         rule = _patience(patience, saving)
+        slips.refuse_to_wipe(init_proto, ws, lambda: bool(saving and saving.run.steps()))
 
         def start() -> tuple[Stepper, Origins]:
             feed = None if data is None else Feed(data, batch_size, proto, group)
@@ -95,12 +98,16 @@ def train(
                     feed.attached(ws, None if saving is None else saving.run.location)
                 )
             bound = BoundNet(running, ws)
-            return Stepper(bound, until, feed, after_step, find_nans, set()), origins
+            return Stepper(
+                bound, until, feed, after_step, find_nans, rule is not None, set()
+            ), origins
 
         stepper, origins = group.each(start, f"starting to train until step {until}")
         done = 0
         if saving is not None:
             done = saving.resume(init_proto, origins, stepper, ranks, from_step)
+            slips.warn_of_other_arrays(proto, saving.notes, saving.run.location)
+        check_loss = slips.watch_the_loss(proto, ws)
         is_shown = progress and group.rank == 0
         tell = cleanup.enter_context(shown(proto, ws, done, until, is_wanted=is_shown))
 
@@ -120,6 +127,7 @@ def train(
                     saving.save_if_unsaved(step - 1)
                 raise
             tell(step)
+            check_loss(step)
             score = next((x.score for x in outcomes if x.score is not None), None)
             if rule is not None and score is not None:
                 rule.count(score)

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from blobnet._models import WEIGHTS_ARGUMENT
 from blobnet.ops.collectives import COLLECTIVE_TYPES
 from blobnet.runtime.building import dataflow
 from blobnet.runtime.cells import cells_of
@@ -45,6 +46,10 @@ def initialise(init: NetDef, workspace: Workspace) -> Origins:
             bound.run_range(position, start := position + 1)
             is_fixed.update((name, False) for name in cells if cells[name].feeds != feeds.get(name))
     bound.run_range(start, len(init.op))
+    # A frozen weight may have been drawn or loaded while the net was built.
+    for argument in init.arg:
+        if argument.name == WEIGHTS_ARGUMENT:
+            is_fixed.update((name.decode(), False) for name in argument.strings)
     return Origins(
         fixed={name: None for name, fixed in is_fixed.items() if fixed},
         drawn={name: None for name, fixed in is_fixed.items() if not fixed},

@@ -23,6 +23,7 @@ class Stepper(NamedTuple):
     feed: Feed | None
     after_step: Callable[[int], object] | None
     find_nans: bool
+    needs_scores: bool
     # It is told of the blobs that each step is fed, which are no state.
     fed: set[str]
 
@@ -38,4 +39,6 @@ class Stepper(NamedTuple):
             return Outcome(None if stop.score is None else real_number("score", stop.score), True)
         if isinstance(result, np.ndarray) and result.size == 1:
             result = result.item()
+        if self.needs_scores and result is not None:
+            return Outcome(real_number("The score that after_step returns", result))
         return Outcome(float(result) if isinstance(result, float | np.floating) else None)

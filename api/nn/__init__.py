@@ -4,6 +4,9 @@ Arithmetic on a `Value` computes nothing. It notes an operator, and works out th
 of its result. `build` then turns values into an ordinary `Net` and its init net.
 """
 
+from typing import NoReturn
+
+from blobnet.db.errors import did_you_mean
 from blobnet.nn import _numpy as _numpy
 from blobnet.nn._build import build
 from blobnet.nn._functions import (
@@ -68,3 +71,19 @@ __all__ = [
     "stop_gradient",
     "warmup",
 ]
+
+# What those who come from PyTorch may look for.
+_INSTEAD = {
+    "Adam": "nn.AdamW(weight_decay=0)",
+    "Flatten": "lambda x: x.flatten(1)",
+    "ModuleDict": "a dict",
+    "ModuleList": "a list",
+    "MultiheadAttention": "nn.Attention",
+    **dict.fromkeys(["Tanh", "tanh"], "np.tanh"),
+    **{name: f"nn.{name.lower()}" for name in ("GELU", "ReLU", "SiLU", "Sigmoid", "Softmax")},
+}
+
+
+def __getattr__(name: str) -> NoReturn:
+    hint = f" Use {_INSTEAD[name]}." if name in _INSTEAD else did_you_mean(name, __all__)
+    raise AttributeError(f"blobnet.nn has no {name!r}.{hint}")

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db.errors import Error
+from blobnet._models import WEIGHTS_ARGUMENT
+from blobnet.db.errors import Error, warn
 from blobnet.nn._emitter import Emitter, needed_for
 from blobnet.nn._leaves import Input, Parameter
 from blobnet.nn._modules import parameters_in
 from blobnet.nn._nodes import Node
-from blobnet.nn._optimizers import PREFIX, STEP, Optimizer
+from blobnet.nn._optimizers import PREFIX, Optimizer
 from blobnet.nn._values import Value, as_value, specs_for
 from blobnet.runtime.building import ports, scopes
 from blobnet.runtime.building.gradients import add_gradient_operators
@@ -37,8 +38,9 @@ def build(
             one name, or there is nothing to train.
     """
     _check_call(model, optimizer, outputs)
-    parameters, step = parameters_in(model), Value(Node(None), specs_for((), np.int64))
-    leaves = {x._node: name for name, x in parameters.items()} | {step._node: STEP}
+    parameters = parameters_in(model)
+    _warn_of_shortened_names(parameters)
+    leaves = {x._node: name for name, x in parameters.items()}
     inputs = _inputs_of(outputs.values(), leaves)
     leaves |= {x._node: x._declared.name for x in inputs}
     declared = list(dict.fromkeys(x._declared for x in inputs))
@@ -55,12 +57,13 @@ def build(
                 debug_info=x._node.line,
                 **x._fill.arguments,
             )
+        init.net.Proto().arg.add(name=WEIGHTS_ARGUMENT, strings=map(str.encode, parameters))
         ports.declare(net.net, declared)
         net.emit(outputs)
         net.net.AddExternalOutput(*outputs)
         if optimizer:
             shares = optimizer.items() if isinstance(optimizer, Mapping) else [(model, optimizer)]
-            _add_training(net, init, step, parameters, shares)
+            _add_training(net, init, parameters, shares)
     return net.net, init.net
 
 
@@ -82,6 +85,17 @@ def _check_call(model: Any, optimizer: Any, outputs: Mapping[str, Any]) -> None:
     if optimizer and (loss is None or loss.shape or loss.dtype != np.float32):
         found = "there is none" if loss is None else f"it is {loss!r}. Take its `mean()`"
         raise Error(f"To train, the output `loss` must be one float32, but {found}.")
+
+
+def _warn_of_shortened_names(parameters: Mapping[str, Parameter]) -> None:
+    """Under its shorter name, a part of a trained model may well find another part's weights."""
+    if renamed := [(x._name, new) for new, x in parameters.items() if x._name.endswith(f".{new}")]:
+        warn(
+            "The parameter that an earlier net calls {!r} is {!r} in this one. To use the same "
+            "workspace, give `build` the whole model, whatever the outputs.".format(*renamed[0])
+        )
+    for name, parameter in parameters.items():
+        parameter._name = name
 
 
 def _inputs_of(values: Iterable[Value], known: Mapping[Node, str]) -> list[Input]:
@@ -108,7 +122,6 @@ def _check_names(names: Iterable[str]) -> None:
 def _add_training(
     net: Emitter,
     init: Emitter,
-    step: Value,
     parameters: Mapping[str, Parameter],
     shares: Iterable[tuple[Any, Optimizer]],
 ) -> None:
@@ -123,16 +136,17 @@ def _add_training(
         raise Error(
             "The loss depends on no parameter that is trained, so there is nothing to learn."
         )
-    init.add("ConstantFill", [], STEP, shape=[], value=0)
     for number, (optimizer, share) in enumerate(names.items()):
         trained = {
             x: (parameters[x]._specs[0].shape, gradients[x]) for x in share if x in gradients
         }
         rate = f"{PREFIX}rate{f'_{number}' if number else ''}"
         if trained:
-            net.emit({rate: _rate_at(step, optimizer)})
-            optimizer._add_updates(net, init, rate, trained)
-    net.add("Iter", [STEP], STEP)
+            # Named after a parameter, so that nets which train other parts have other counters.
+            step = init.add("ConstantFill", [], f"{PREFIX}{min(trained)}/step", shape=[], value=0)
+            net.emit({rate: _rate_at(net.reading(step, specs_for((), np.int64)), optimizer)})
+            optimizer._add_updates(net, init, step, rate, trained)
+            net.add("Iter", [step], step)
 
 
 def _rate_at(step: Value, optimizer: Optimizer) -> Value:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from blobnet.nn._leaves import Parameter
-from blobnet.nn._nodes import Node, Result, Training
+from blobnet.nn._nodes import Node, Result, Specs, Training
+from blobnet.nn._values import Value
 from blobnet.runtime.building.references import BlobReference
 from blobnet.runtime.net import Net
 from blobnet.runtime.schemas.schema import mark_as_ours
@@ -37,6 +38,11 @@ class Emitter:
         mark_as_ours(op := self.net.Proto().op[-1])
         self._written.update(op.output)
         return results
+
+    def reading(self, blob: str, specs: Specs) -> Value:
+        """Give the value of a blob that the net finds in its workspace."""
+        self._blobs[node := Node(None)] = [BlobReference(blob)]
+        return Value(node, specs)
 
     def has(self, name: str) -> bool:
         return name in self._written

@@ -73,14 +73,16 @@ def attention(
     values: Value,
     mask: Value | None = None,
     *,
+    bias: Value | None = None,
     causal: bool = False,
     dropout_rate: float = 0.0,
 ) -> Value:
     """Give scaled dot-product attention. The last two axes are the positions and the features.
 
     Args:
-        mask: It broadcasts to `(..., queries, keys)`. Bools or integers are true where a query may
-            see a key, and floats are added to the scores.
+        mask: Bools or integers that broadcast to `(..., queries, keys)`, and are true where a query
+            may see a key.
+        bias: Floats that are added to the scores.
         causal: Hide the keys that lie after each query. The last query is at the last key.
         dropout_rate: The share of the weights that is dropped in training.
     """
@@ -90,8 +92,15 @@ def attention(
         asking, seen = scores.shape[-2:]
         scores += where(arange(seen) <= arange(asking)[:, None] + (seen - asking), 0.0, _HIDDEN)
     if mask is not None:
-        mask = as_value(mask)
-        scores += mask if mask.dtype.kind == "f" else where(mask, 0.0, _HIDDEN)
+        if (mask := as_value(mask)).dtype.kind == "f":
+            raise refusal("Attention", "a mask holds bools. Give its Input the dtype `bool`", mask)
+        sizes = zip(mask.shape[::-1], scores.shape[::-1], strict=False)
+        if mask.ndim > scores.ndim or any(size not in (1, own) for size, own in sizes):
+            reason = f"the mask must fit the scores, {scores.shape}. See also `causal`"
+            raise refusal("Attention", reason, mask)
+        scores += where(mask, 0.0, _HIDDEN)
+    if bias is not None:
+        scores += bias
     return call("BatchMatMul", dropout(softmax(scores), dropout_rate), values, broadcast=True)
 
 

@@ -124,7 +124,9 @@ class Attention(Module):
         self.out_proj.bias = weight(width) if bias else None
         self._heads, self._is_causal, self._rate = heads, causal, dropout
 
-    def forward(self, x: Value, context: Value | None = None, mask: Value | None = None) -> Value:
+    def forward(
+        self, x: Value, context: Value | None = None, *, mask: Value | None = None
+    ) -> Value:
         """Attend from `x` to `context`, by default to `x` itself.
 
         `mask` is `(batch, keys)`, `(batch, queries, keys)` or `(batch, heads, queries, keys)`. It

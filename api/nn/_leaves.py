@@ -75,7 +75,14 @@ class Parameter(Value):
         self.frozen = False
         # A batch norm's running statistics are not trained, and change all the same.
         self._is_statistic = False
+        # In the net that was last built.
+        self._name = ""
         self.reset(value, std=std)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("data", "requires_grad"):
+            raise AttributeError(f"A parameter has no {name!r}. Call `reset`, or set `frozen`.")
+        super().__setattr__(name, value)
 
     def reset(self, value: ArrayLike = 0.0, *, std: float = 0.0) -> Self:
         """Choose other values to start from, as for a new one. `value` is broadcast."""

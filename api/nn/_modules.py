@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
+from blobnet.db.errors import Error
 from blobnet.db.locations import Location
 from blobnet.db.state.selection import Rename
 from blobnet.nn import _pretrained
@@ -54,6 +55,11 @@ class Module:
         _pretrained.load(dict(_walk(self, (), ())), source, rename, strict)
         return self
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("frozen", "requires_grad") and isinstance(value, bool):
+            raise AttributeError(f"Setting a module's {name!r} does nothing. Call `freeze`.")
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         count = sum(x._specs[0].size for x in self.parameters().values())
         return f"<{type(self).__name__} of {count:,} parameters>"
@@ -63,14 +69,22 @@ class Sequential(Module):
     """Calls each of `layers` on the result of the last. Plain functions serve as layers too."""
 
     def __init__(self, *layers: Callable[[Any], Any]) -> None:
+        if not all(map(callable, layers)):
+            raise Error("Sequential takes layers and functions, as in Sequential(*layers).")
         vars(self).update((str(position), layer) for position, layer in enumerate(layers))
 
+    def _layers(self) -> list[tuple[str, Any]]:
+        return [(name, layer) for name, layer in vars(self).items() if name.isdecimal()]
+
     def __iter__(self) -> Iterator[Any]:
-        return (layer for name, layer in vars(self).items() if name.isdecimal())
+        return (layer for _, layer in self._layers())
 
     def __getitem__(self, position: int | slice) -> Any:
-        found = list(self)[position]
-        return Sequential(*found) if isinstance(position, slice) else found
+        """A slice keeps its layers' numbers, and so their parameters' names."""
+        if not isinstance(position, slice):
+            return self._layers()[position][1]
+        vars(part := Sequential()).update(self._layers()[position])
+        return part
 
     def forward(self, x: Any) -> Any:
         for layer in self:

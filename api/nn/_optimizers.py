@@ -2,6 +2,7 @@
 
 import abc
 import math
+import numbers
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,7 +13,6 @@ from blobnet.runtime.building.references import Gradient, GradientSlice
 from blobnet.runtime.types import Shape
 
 PREFIX = "optimizer/"
-STEP = f"{PREFIX}step"
 
 
 class Update(NamedTuple):
@@ -23,6 +23,7 @@ class Update(NamedTuple):
     parameter: str
     shape: Shape
     gradient: Gradient
+    step: str
     rate: str
     scale: str | None
 
@@ -54,6 +55,8 @@ def _blobs_of(gradient: Gradient) -> list[str]:
 
 class Optimizer(abc.ABC):
     def __init__(self, rate: float | Schedule, weight_decay: float, clip: float | None) -> None:
+        if not (callable(rate) or isinstance(rate, numbers.Real)):
+            raise Error("An optimizer takes its rate first. `nn.build` gives it the parameters.")
         if not (callable(rate) or 0 < rate < math.inf):
             raise Error(
                 f"The learning rate must be positive, or a function of the step, not {rate}."
@@ -66,6 +69,7 @@ class Optimizer(abc.ABC):
         self,
         net: Emitter,
         init: Emitter,
+        step: str,
         rate: str,
         trained: Mapping[str, tuple[Shape, Gradient]],
     ) -> None:
@@ -81,7 +85,7 @@ class Optimizer(abc.ABC):
             most = net.add("ConstantFill", [], shape=[], value=float(self._clip))
             scale = net.add("Div", [most, net.add("Max", [norm, most])])
         for name, (shape, _) in trained.items():
-            self._add_update(Update(net, init, name, shape, gradients[name], rate, scale))
+            self._add_update(Update(net, init, name, shape, gradients[name], step, rate, scale))
 
     def _decay_of(self, update: Update) -> float:
         is_matrix = len(update.shape) > 1 and not isinstance(update.gradient, GradientSlice)
@@ -185,8 +189,14 @@ class AdamW(Optimizer):
     def _add_update(self, update: Update) -> None:
         state = [update.parameter, update.zeros("mean"), update.zeros("squares")]
         if isinstance(update.gradient, GradientSlice):
-            inputs = [*state, *update.clipped(), update.negative_rate(), STEP]
+            inputs = [*state, *update.clipped(), update.negative_rate(), update.step]
             update.net.add("SparseAdam", inputs, state, **self._how)
         else:
-            inputs = [*state, update.gradient, update.rate, STEP, *filter(None, [update.scale])]
+            inputs = [
+                *state,
+                update.gradient,
+                update.rate,
+                update.step,
+                *filter(None, [update.scale]),
+            ]
             update.net.add("AdamW", inputs, state, weight_decay=self._decay_of(update), **self._how)

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from blobnet.db.access import arrays
 from blobnet.db.errors import Error, did_you_mean, listed, warn
 from blobnet.db.host_arrays import host_array
@@ -37,11 +39,15 @@ def load(
         ]
         if misfits and (strict or not fitting):
             lines = [*misfits[:8], *[f"And {len(misfits) - 8} more."] * (len(misfits) > 8)]
-            advice = "Pass `rename` for other names, or strict=False to load only what fits."
+            advice = "Pass `rename` for other names" + ", or strict=False for what fits" * strict
             raise Error(
-                "\n  ".join([f"Cannot load {what} into this model:", *lines]) + f"\n{advice}"
+                "\n  ".join([f"Cannot load {what} into this model:", *lines]) + f"\n{advice}."
             )
         values = {name: host_array(entries[name]) for name in fitting.values()}
+        for name in shapes.keys() - values.keys():
+            taken = fitting.get(id(parameters[name]))
+            if taken and not np.array_equal(host_array(entries[name]), values[taken]):
+                warn(f"{name!r} and {taken!r} are tied, but differ in {what}. The second is used.")
     unused = [x for x in entries if x not in parameters and _looks_like_a_weight(x)]
     if strict and unused:
         warn(f"The model has no place for {listed(unused)} of {what}. strict=False allows that.")

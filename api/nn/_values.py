@@ -107,6 +107,9 @@ class Size(_Symbol):
     def __hash__(self) -> int:
         return hash(self._samples)
 
+    def __call__(self, *_: object) -> NoReturn:
+        raise Error("As in NumPy, `size` is the number of elements. For an axis, use `shape`.")
+
     def __neg__(self) -> Any:
         return 0 - self
 
@@ -199,6 +202,8 @@ class Value(Result, _Symbol):
         return self._by(np.reshape, _unpacked(shape))
 
     def transpose(self, *axes: int | Sequence[int]) -> Value:
+        if self.ndim == 2 and axes in ((0, 1), (-2, -1)):
+            raise refusal("transpose", "as in NumPy, that order changes nothing. Use `T`", self)
         return self._by(np.transpose, _unpacked(axes) or None)
 
     def swapaxes(self, first: int, second: int) -> Value:

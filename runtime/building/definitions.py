@@ -47,9 +47,13 @@ def create_operator(
     return op
 
 
+# Python's operators reach `nn`'s values through NumPy's mixin.
+_NOT_USERS = ("blobnet.", "numpy.lib.mixins")
+
+
 def users_line() -> str:
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("blobnet."):
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(_NOT_USERS):
         frame = frame.f_back
     place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
     return place.encode(errors="replace").decode()

@@ -8,7 +8,7 @@ import numpy as np
 
 from blobnet.db import dtypes
 from blobnet.db.dtypes import DType, Tensor
-from blobnet.db.errors import Error, did_you_mean, listed
+from blobnet.db.errors import Error, listed
 from blobnet.db.host_arrays import host_array
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
@@ -46,10 +46,9 @@ def conformed(inputs: Iterable[Declared], given: Mapping[str, Any]) -> dict[str,
     for declared in inputs:
         name, dtype, shape = declared
         if name not in given:
-            hint = (
-                did_you_mean(name, map(str, given)) or f" It has {listed(list(given)) or 'none'}."
+            raise Error(
+                f"The batch lacks the input {name!r}. It has {listed(list(given)) or 'none'}."
             )
-            raise Error(f"The batch lacks the input {name!r}.{hint}")
         array = host_array(given[name])
         found = f"Input {name!r} is {dtypes.describe(array)}"
         pairs = list(zip(array.shape, shape, strict=False))

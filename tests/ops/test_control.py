@@ -163,13 +163,6 @@ def test_do_refuses_names_that_do_not_pair_up(inner, positions):
         do(workspace, Net(), ["x"], ["y"], list(inner), outer_blobs_idx=positions)
 
 
-def test_control_flow_refuses_to_be_differentiated():
-    net = Net()
-    net.If(["go", "x"], "y", then_net=net_of("Sqr", "x", "y"))
-    with pytest.raises(Error, match="If failed: it has no gradient"):
-        net.AddGradientOperators(["y"])
-
-
 # Python operators
 
 

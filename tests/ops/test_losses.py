@@ -31,7 +31,7 @@ def test_a_diverged_model_is_not_accurate():
         (np.int32([0, 3]), "row 1 has the label 3, but there are 3 classes"),
         (np.int32([-1, 0]), "label -1"),
         (np.int32([0, 1, 2]), "one label for each of 2 rows"),
-        (np.int64([0, 1]), "must be int32"),
+        (np.float32([0, 1]), "must be int32"),
     ],
 )
 def test_bad_labels_are_refused(kind, labels, message):

@@ -62,7 +62,7 @@ def test_without_any_weight_the_loss_is_zero(rows):
     [
         (np.int32([0, 2]), False, "row 1 has the label 2, but there are 2 classes"),
         (np.int32([-1, 0]), False, "row 0 has the label -1"),
-        (np.int64([0, 1]), False, "must be int32"),
+        (np.float32([0, 1]), False, "must be int32"),
         (np.int32([0]), False, "one label for each of 2 rows"),
         (np.float32([[1, 1], [0, 1]]), True, "add up to 1"),
         (np.float32([[2, -1], [0, 1]]), True, "add up to 1"),

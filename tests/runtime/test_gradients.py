@@ -60,8 +60,10 @@ def test_a_branch_that_overwrites_a_blob_is_not_skipped_in_silence():
     branch.Sqr("h", "h")
     net.Scale("x", "h")
     net.If("go", [], then_net=branch)
-    with pytest.raises(blobnet.Error, match="If failed: it has no gradient"):
-        net.AddGradientOperators(["h"])
+    gradient = net.AddGradientOperators(["h"])["x"]
+    for go, wanted in ((True, 6), (False, 1)):
+        (workspace := blobnet.Workspace({"x": np.float32(3), "go": np.array(go)})).run(net)
+        assert workspace[gradient] == wanted
 
 
 def test_a_misspelt_loss_gets_a_suggestion():

@@ -78,7 +78,7 @@ LAYERS = {
         lambda: nn.Attention(6, 2, bias=False),
         mha(bias=False),
         STEPS,
-        lambda f, x: f(x[:, :2], x * 2, nn.Input("seen", ("batch", "free1"), bool)),
+        lambda f, x: f(x[:, :2], x * 2, mask=nn.Input("seen", ("batch", "free1"), bool)),
         lambda f, x: f(x[:, :2], x * 2, x * 2, key_padding_mask=~torch.tensor(SEEN))[0],
     ),
     "lstm": case(

@@ -60,6 +60,15 @@ def test_an_evaluation_net_is_served_and_exported_with_its_sizes_free():
         np.testing.assert_allclose(predictor.predict(ids)[0], wanted, atol=1e-6)
 
 
+def test_a_predictor_takes_its_weights_from_a_run():
+    model, scores = reader()
+    nets, (test, _) = nn.build(model, nn.SGD(1), loss=scores.var()), nn.build(model, y=scores)
+    wanted = blobnet.train(*nets, until=2, data=IDS, checkpoint="run").evaluate(test, ids=IDS)["y"]
+    np.testing.assert_allclose(
+        blobnet.Predictor.load(test, "run").predict(IDS)[0], wanted, atol=1e-6
+    )
+
+
 def test_a_profile_has_totals_by_type():
     model, scores = reader()
     net, workspace = started(model, nn.SGD(0.1), loss=scores.var())

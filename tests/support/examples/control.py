@@ -54,7 +54,9 @@ EXAMPLES = [
         "y go",
         grad="x",
         inferred=False,
-        loop_net=function_of("", "", ("Tanh", "x", "y"), ("Not", "go", "stop"), ("Copy", "stop", "go")),
+        loop_net=function_of(
+            "", "", ("Tanh", "x", "y"), ("Not", "go", "stop"), ("Copy", "stop", "go")
+        ),
     ),
     example("CreateScope", {}),
     example(
