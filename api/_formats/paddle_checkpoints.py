@@ -5,7 +5,7 @@ from pathlib import Path
 
 from blobnet._paddle import checkpoints, pickles
 from blobnet.db.errors import Error
-from blobnet.db.foreign.pickles import Odd
+from blobnet.db.foreign.pickled_values import Odd
 from blobnet.db.records.inventory import Inventory, Item
 
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from blobnet._formats import npy
 from blobnet.db.errors import Error, listed, warn
-from blobnet.db.foreign import pickles, torch_files
-from blobnet.db.foreign.pickles import Odd
+from blobnet.db.foreign import torch_files
+from blobnet.db.foreign.allowance import Allowance
+from blobnet.db.foreign.pickled_values import Odd
 from blobnet.db.foreign.torch_states import TorchState, View
 from blobnet.db.records.inventory import Inventory, Item
 from blobnet.db.state import paths, pruning
@@ -22,7 +23,7 @@ from blobnet.db.state.flattening import flatten
 
 def read(path: Path, held: contextlib.ExitStack) -> Inventory:
     location, stream = str(path), held.enter_context(path.open("rb"))
-    allowance = pickles.Allowance(location, os.fstat(stream.fileno()).st_size)
+    allowance = Allowance(location, os.fstat(stream.fileno()).st_size)
     with npy.blaming(location):
         if stream.peek(2).startswith(b"PK"):
             file = torch_files.from_zip(held.enter_context(zipfile.ZipFile(stream)), allowance)

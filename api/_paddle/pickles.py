@@ -12,7 +12,9 @@ from blobnet.db import dtypes
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import CorruptDBError, Error
 from blobnet.db.foreign import pickles, table
-from blobnet.db.foreign.pickles import Call, Name, Odd
+from blobnet.db.foreign.allowance import Allowance
+from blobnet.db.foreign.pickled_values import Builder, Odd, sizes
+from blobnet.db.foreign.pickles import Call, Name
 from blobnet.db.foreign.specimen import Specimen
 
 _SPLIT_ARRAYS = "UnpackBigParamInfor@@"
@@ -37,11 +39,9 @@ def entries(path: Path) -> dict[str, Tensor | Odd]:
     _files.refuse_other_formats(
         Specimen.of_bytes(data, str(path)), table.PADDLE_PICKLE, table.PICKLE
     )
-    allowance = pickles.Allowance(str(path), len(data))
+    allowance = Allowance(str(path), len(data))
     try:
-        state = pickles.Builder(allowance, _object).build(
-            pickles.parse(io.BytesIO(data), allowance)
-        )
+        state = Builder(allowance, _object).build(pickles.parse(io.BytesIO(data), allowance))
         if not isinstance(state, dict):
             state = {path.stem: state}
         splits = state.pop(_SPLIT_ARRAYS, {})
@@ -53,7 +53,7 @@ def entries(path: Path) -> dict[str, Tensor | Odd]:
             parts = [found.pop(key) for key in split["slices"]]
             # One array may stand for any number of the parts.
             allowance.spend(sum(part.nbytes for part in parts))
-            found[name] = np.concatenate(parts).reshape(pickles.sizes(split["OriginShape"]))
+            found[name] = np.concatenate(parts).reshape(sizes(split["OriginShape"]))
     except pickles.MISSHAPEN as error:
         raise CorruptDBError(
             f"Cannot load {path}: {error!s:.200}. It is damaged; use another copy."

@@ -13,7 +13,9 @@ from blobnet.db import dtypes
 from blobnet.db.dtypes import Tensor
 from blobnet.db.errors import Error
 from blobnet.db.foreign import pickles
-from blobnet.db.foreign.pickles import Allowance, Call, InvalidError
+from blobnet.db.foreign.allowance import Allowance
+from blobnet.db.foreign.pickled_values import sizes
+from blobnet.db.foreign.pickles import Call, InvalidError
 
 _OLD_MAGIC = 0x1950A86A20F9469CFC6C
 _BLOCK = 1 << 20
@@ -53,7 +55,7 @@ class Storage(NamedTuple):
         dtype = dtypes.named(_ELEMENTS.get(name, ""))
         if reference.function != pickles.PERSISTENT or type(key) is not str or len(key) > 99:
             raise InvalidError("a tensor has no storage")
-        (offset,) = pickles.sizes([view[0][1] if view and view[0] else 0])
+        (offset,) = sizes([view[0][1] if view and view[0] else 0])
         if dtype is None:
             return cls(key, name.lower(), _QUANTISED_WIDTHS.get(name), offset)
         return cls(key, dtype.name, dtype.itemsize, offset)

@@ -9,8 +9,9 @@ import numpy as np
 
 from blobnet.db import dtypes
 from blobnet.db.dtypes import DType, Tensor
-from blobnet.db.foreign import pickles
-from blobnet.db.foreign.pickles import Allowance, Call, InvalidError, Name, Odd, sizes
+from blobnet.db.foreign.allowance import Allowance
+from blobnet.db.foreign.pickled_values import Builder, Odd, sizes
+from blobnet.db.foreign.pickles import Call, InvalidError, Name
 from blobnet.db.foreign.torch_files import Storage, TorchFile
 
 _REBUILD = "torch._utils._rebuild_"
@@ -49,7 +50,7 @@ class TorchState:
         # Many tensors can be views of one flat storage, whose CRC covers all of it.
         self._storage = functools.lru_cache(1)(file.read)
         self._checked: set[str] = set()
-        self._builder = pickles.Builder(allowance, self._object)
+        self._builder = Builder(allowance, self._object)
         self.state = self._builder.build(file.pickled)
 
     def read(self, view: View) -> Tensor:

@@ -9,12 +9,14 @@ import pytest
 
 import blobnet
 from blobnet.db.foreign import pickles
+from blobnet.db.foreign.allowance import Allowance
+from blobnet.db.foreign.pickled_values import Builder, Odd
 
 
 def read(data):
-    allowance = pickles.Allowance("x", len(data))
+    allowance = Allowance("x", len(data))
     parsed = pickles.parse(io.BytesIO(data), allowance)
-    return pickles.Builder(allowance, lambda value, path: pickles.Odd(value.function)).build(parsed)
+    return Builder(allowance, lambda value, path: Odd(value.function)).build(parsed)
 
 
 @pytest.mark.parametrize("protocol", range(6))
@@ -50,7 +52,7 @@ CRAFTED = {
 @pytest.mark.parametrize("name", CRAFTED)
 def test_a_crafted_pickle_is_refused_within_its_allowance(name, monkeypatch):
     base, data = 1 << 20, CRAFTED[name] + b"."
-    monkeypatch.setattr(pickles, "_BASE_ALLOWANCE", base)
+    monkeypatch.setattr("blobnet.db.foreign.allowance._BASE_ALLOWANCE", base)
     tracemalloc.start()
     try:
         with pytest.raises(blobnet.Error, match="past blobnet's limits"):
