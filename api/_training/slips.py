@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from blobnet.db.errors import Error, warn
@@ -55,10 +56,11 @@ def warn_of_other_arrays(net: NetDef, notes: MutableMapping[str, Any], run: str)
 
 def watch_the_loss(net: NetDef, workspace: Workspace) -> Callable[[int], None]:
     """Give what is to be told of each step. It warns of the first whose loss is NaN."""
-    watched = [cells_of(workspace)["loss"]] if ports.declared_by(net) else []
+    has_loss = ports.declared_by(net) and "loss" in net.external_output
+    watched = [cells_of(workspace)["loss"]] if has_loss else []
 
     def check(step: int) -> None:
-        if watched and math.isnan(watched[0].value):
+        if watched and np.isnan(watched[0].value).any():
             watched.clear()
             warn(f"The loss of step {step} is NaN. find_nans=True tells where that arises.")
 

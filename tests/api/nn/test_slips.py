@@ -83,6 +83,15 @@ def test_a_loss_of_nan_is_warned_of_once():
     assert len(caught) == 1
 
 
+@pytest.mark.parametrize("name", ["error", "loss"])
+def test_a_net_whose_updates_were_added_by_hand_trains_whatever_its_outputs(name):
+    model = nn.Linear(4, 1, bias=False)
+    net, init = nn.build(model, **{name: model(x) ** 2})
+    gradient = net.AddGradientOperators([name])["weight"]
+    net.Sub(["weight", net.Scale(gradient, scale=0.01)], "weight")
+    assert blobnet.train(net, init, until=200, data=X)[name].max() < 1e-6
+
+
 def test_with_patience_any_number_is_a_score_and_nothing_else_is():
     with blobnet.Checkpointer("run", higher_is_better=True) as run:
         trained(layers(), 9, checkpoint=run, patience=2, after_step=lambda step: 7)
