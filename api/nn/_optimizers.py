@@ -43,7 +43,7 @@ class Update(NamedTuple):
         return name
 
     def number(self, value: float) -> str:
-        return self.shared(f"{PREFIX}{value:g}", "ConstantFill", shape=[1], value=float(value))
+        return self.shared(f"{PREFIX}{float(value)}", "ConstantFill", shape=[1], value=float(value))
 
     def negative_rate(self) -> str:
         return self.shared(f"{self.rate}_negative", "Negative", self.rate)

@@ -92,6 +92,15 @@ def test_a_net_whose_updates_were_added_by_hand_trains_whatever_its_outputs(name
     assert blobnet.train(net, init, until=200, data=X)[name].max() < 1e-6
 
 
+def test_weight_decays_that_are_nearly_equal_stay_apart():
+    model, decays = layers(), (0.5, 0.5000004)
+    parts = {model[2 * n]: nn.SGD(1, weight_decay=decay) for n, decay in enumerate(decays)}
+    for layer in parts:
+        layer.weight.reset(1)
+    ws = blobnet.train(*nn.build(model, parts, loss=0 * model(x).sum()), until=1, data=X)
+    assert [ws["0.weight"][0, 0], ws["2.weight"][0, 0]] == [1 - np.float32(d) for d in decays]
+
+
 def test_with_patience_any_number_is_a_score_and_nothing_else_is():
     with blobnet.Checkpointer("run", higher_is_better=True) as run:
         trained(layers(), 9, checkpoint=run, patience=2, after_step=lambda step: 7)
