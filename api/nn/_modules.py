@@ -93,8 +93,10 @@ class Sequential(Module):
 
 
 def parameters_in(model: object) -> dict[str, Parameter]:
-    firsts = {id(x): (name, x) for name, x in reversed(list(_walk(model, (), ())))}
-    return {name: x for name, x in _walk(model, (), ()) if firsts[id(x)][0] == name}
+    firsts: dict[int, tuple[str, Parameter]] = {}
+    for name, parameter in _walk(model, (), ()):
+        firsts.setdefault(id(parameter), (name, parameter))
+    return dict(firsts.values())
 
 
 def _walk(

@@ -59,7 +59,7 @@ def _call(function: Any, *arguments: Any, **keywords: Any) -> Any:
             f"np.{function.__name__} does not take blobnet's values. "
             "`nn.apply` applies any operator of the reference."
         )
-    if unknown := keywords.keys() - inspect.signature(implementation).parameters.keys():
+    if keywords and (unknown := keywords.keys() - inspect.signature(implementation).parameters):
         raise Error(f"On blobnet's values, np.{function.__name__} takes no `{min(unknown)}`.")
     return implementation(*arguments, **keywords)
 
