@@ -12,8 +12,9 @@ from blobnet.db import locations
 from blobnet.db.dtypes import Tensor
 from blobnet.db.foreign import table
 from blobnet.db.foreign.specimen import Specimen
-from blobnet.runtime.building.constancy import declare_literals
+from blobnet.runtime.building.constancy import LITERALS_ARGUMENT
 from blobnet.runtime.net import Net
+from blobnet.runtime.schemas.arguments import record_names
 
 __all__ = ["load", "save"]
 
@@ -37,7 +38,7 @@ def load(path: str | os.PathLike[str]) -> tuple[Net, dict[str, Tensor]]:
     data = _files.read(file)
     _files.refuse_other_formats(Specimen(str(file)), table.ONNX)
     model = translation.translate(proto := files.parse(data, str(file)), str(file), file)
-    declare_literals(model.net, literals_of(proto.graph))
+    record_names(model.net, LITERALS_ARGUMENT, literals_of(proto.graph))
     return Net(model.net), model.parameters
 
 

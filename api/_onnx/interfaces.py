@@ -7,6 +7,7 @@ from blobnet._models import INPUTS_ARGUMENT, WEIGHTS_ARGUMENT
 from blobnet._onnx.files import type_name
 from blobnet.db.errors import Error
 from blobnet.runtime.proto.net_pb2 import NetDef
+from blobnet.runtime.schemas.arguments import record_names
 
 _ARGUMENT = "onnx_interface"
 
@@ -15,8 +16,8 @@ def record(net: NetDef, model: onnx.ModelProto, inputs: list[onnx.ValueInfoProto
     graph = onnx.GraphProto(input=inputs, output=model.graph.output)
     interface = onnx.ModelProto(graph=graph, metadata_props=model.metadata_props)
     net.arg.add(name=_ARGUMENT, s=interface.SerializeToString())
-    net.arg.add(name=INPUTS_ARGUMENT, strings=[each.name.encode() for each in inputs])
-    net.arg.add(name=WEIGHTS_ARGUMENT, strings=[x.name.encode() for x in model.graph.initializer])
+    record_names(net, INPUTS_ARGUMENT, (each.name for each in inputs))
+    record_names(net, WEIGHTS_ARGUMENT, (each.name for each in model.graph.initializer))
 
 
 def recorded(net: NetDef) -> onnx.ModelProto:

@@ -15,6 +15,7 @@ from blobnet.runtime.building import dataflow, inference, ports
 from blobnet.runtime.building.definitions import refuse_unknown_operators
 from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
 from blobnet.runtime.proto.net_pb2 import NetDef
+from blobnet.runtime.schemas.arguments import recorded_names
 from blobnet.runtime.workspace import Workspace
 
 _TOUCH_FILES = {"Checkpoint", "CreateDB", "DBExists", "Load", "Save", "Snapshot"}
@@ -72,13 +73,13 @@ def from_blobs(
     is_guessed = False
     typed = {x.name: x for x in ports.declared_by(net)}
     if inputs is None:
-        weights = {*parameters_of(net), *_named_in(net, WEIGHTS_ARGUMENT)}
+        weights = {*parameters_of(net), *recorded_names(net, WEIGHTS_ARGUMENT)}
         unfilled = [
             name for name in in_order if name in specs or not (name in blobs or name in weights)
         ]
         # The net may have been edited since it named its inputs.
         fed = {*read, *declared.keys() - dataflow.written(net.op)}
-        named = [name for name in (*typed, *_named_in(net, INPUTS_ARGUMENT)) if name in fed]
+        named = [name for name in (*typed, *recorded_names(net, INPUTS_ARGUMENT)) if name in fed]
         inputs = [*dict.fromkeys([*named, *unfilled])] or _placeholders(net, in_order, blobs)
         is_guessed = not (named or unfilled or all(_is_lone_zero(blobs[x]) for x in inputs))
     if absent := [name for name in read if name not in blobs and name not in inputs]:
@@ -109,10 +110,6 @@ def from_blobs(
 def _port(declared: ports.Declared) -> Port:
     shape = tuple(None if isinstance(size, str) else size for size in declared.shape)
     return Port(declared.name, declared.dtype, shape)
-
-
-def _named_in(net: NetDef, argument: str) -> list[str]:
-    return [x.decode(errors="replace") for a in net.arg if a.name == argument for x in a.strings]
 
 
 def _place(source: str, device: str | None, *nets: NetDef) -> None:

@@ -9,6 +9,7 @@ from blobnet.runtime.building import dataflow
 from blobnet.runtime.cells import cells_of
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
+from blobnet.runtime.schemas.arguments import recorded_names
 from blobnet.runtime.schemas.schema import schema_of
 from blobnet.runtime.workspace import Workspace
 
@@ -47,9 +48,7 @@ def initialise(init: NetDef, workspace: Workspace) -> Origins:
             is_fixed.update((name, False) for name in cells if cells[name].feeds != feeds.get(name))
     bound.run_range(start, len(init.op))
     # A frozen weight may have been drawn or loaded while the net was built.
-    for argument in init.arg:
-        if argument.name == WEIGHTS_ARGUMENT:
-            is_fixed.update((name.decode(), False) for name in argument.strings)
+    is_fixed.update(dict.fromkeys(recorded_names(init, WEIGHTS_ARGUMENT), False))
     return Origins(
         fixed={name: None for name, fixed in is_fixed.items() if fixed},
         drawn={name: None for name, fixed in is_fixed.items() if not fixed},

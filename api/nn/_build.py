@@ -16,6 +16,7 @@ from blobnet.nn._values import Value, as_value, specs_for
 from blobnet.runtime.building import ports, scopes
 from blobnet.runtime.building.gradients import add_gradient_operators
 from blobnet.runtime.net import Net
+from blobnet.runtime.schemas.arguments import record_names
 
 
 def build(
@@ -57,7 +58,7 @@ def build(
                 debug_info=x._node.line,
                 **x._fill.arguments,
             )
-        init.net.Proto().arg.add(name=WEIGHTS_ARGUMENT, strings=map(str.encode, parameters))
+        record_names(init.net.Proto(), WEIGHTS_ARGUMENT, parameters)
         ports.declare(net.net, declared)
         net.emit(outputs)
         net.net.AddExternalOutput(*outputs)

@@ -5,23 +5,15 @@ from collections.abc import Iterable, Sequence
 
 from blobnet.runtime.building.dataflow import written
 from blobnet.runtime.building.primitives import primitives
-from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
+from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.schema import find_schema
 
-_LITERALS = "literals"
+# The argument in which a net names those of its inputs that are constants.
+LITERALS_ARGUMENT = "literals"
 
 
 def no_gradient() -> None:
     """The gradient rule of an operator through which nothing flows back."""
-
-
-def declare_literals(net: NetDef, names: Iterable[str]) -> None:
-    """Say that these inputs of a net are constants."""
-    net.arg.add(name=_LITERALS, strings=[name.encode() for name in names])
-
-
-def literals_in(net: NetDef) -> list[str]:
-    return [x.decode(errors="replace") for a in net.arg if a.name == _LITERALS for x in a.strings]
 
 
 def constant_versions(ops: Sequence[OperatorDef], literals: Iterable[str]) -> set[tuple[str, int]]:

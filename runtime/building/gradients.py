@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 from blobnet.db.errors import Error, MissingBlobError, did_you_mean
 from blobnet.db.jit import collector_paused
 from blobnet.runtime.building import scopes
-from blobnet.runtime.building.constancy import constant_versions, literals_in
+from blobnet.runtime.building.constancy import LITERALS_ARGUMENT, constant_versions
 from blobnet.runtime.building.dataflow import open_nets, read_by, rename_blobs, written
 from blobnet.runtime.building.definitions import blame
 from blobnet.runtime.building.primitives import primitives
@@ -27,6 +27,7 @@ from blobnet.runtime.building.references import (
 )
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import OperatorDef
+from blobnet.runtime.schemas.arguments import recorded_names
 from blobnet.runtime.schemas.schema import MANY, find_schema, mark_as_ours, schema_of
 
 Targets: TypeAlias = Iterable[str] | Mapping[str, Gradient | str | None]
@@ -46,9 +47,8 @@ def add_gradient_operators(
     ops = net.Proto().op
     forward = ops[skip:]
     primitives().check_differentiable(forward)
-    backward = Backward(
-        forward, ys, may_keep_inputs=True, literals=literals_in(net.Proto()), only=only
-    )
+    literals = recorded_names(net.Proto(), LITERALS_ARGUMENT)
+    backward = Backward(forward, ys, may_keep_inputs=True, literals=literals, only=only)
     if backward.copies:
         del ops[skip:]
         for position, op in enumerate(forward):

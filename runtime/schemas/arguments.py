@@ -5,7 +5,7 @@ import numbers
 import os
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +20,15 @@ from blobnet.runtime.proto.net_pb2 import Argument, NetDef
 # the bytes is many times faster than going through Python floats.
 _WIRE_FLOAT = np.dtype([("tag", "u1"), ("value", "<f4")])
 _FLOATS_TAG = Argument.FLOATS_FIELD_NUMBER << 3 | 5
+
+
+def record_names(net: NetDef, argument: str, names: Iterable[str]) -> None:
+    """Keep a list of blobs' names among a net's own arguments."""
+    net.arg.add(name=argument, strings=[name.encode() for name in names])
+
+
+def recorded_names(net: NetDef, argument: str) -> list[str]:
+    return [x.decode(errors="replace") for a in net.arg if a.name == argument for x in a.strings]
 
 
 def make_argument(name: str, value: object) -> Argument:
