@@ -84,7 +84,7 @@ class _Rewriter:
             self.function(net.op if net else (), dict(values), [], written)
             for net in (then_net, else_net)
         )
-        captured = _captured(then, otherwise)
+        captured = dataflow.captured_by(then, otherwise)
         how = {"then_net": then, "else_net": otherwise, "captured": captured}
         results = self.add("Cond", [values[op.input[0]], *captured], len(written), **how)
         values.update(zip(written, results, strict=True))
@@ -97,7 +97,10 @@ class _Rewriter:
         own = {name: self.fresh(name) for name in carried}
         takes, gives = [self.fresh(), *own.values()], [condition, *carried]
         body = self.function([*loop_net.op, *test], values | own, takes, gives)
-        starts, captured = [self.value_of(name, values) for name in carried], _captured(body)
+        starts, captured = (
+            [self.value_of(name, values) for name in carried],
+            dataflow.captured_by(body),
+        )
         inputs = self.constant(np.int64(2**63 - 1)), values[condition], *starts, *captured
         how = {"body": body, "carried": len(carried), "captured": captured}
         values.update(zip(carried, self.add("Loop", inputs, len(carried), **how), strict=True))
@@ -122,11 +125,6 @@ def _written(op: OperatorDef) -> list[str]:
     return [name for name in dataflow.written([op]) if name not in scopes]
 
 
-def _captured(*nets: NetDef) -> list[str]:
-    needed = (x for net in nets for x in dataflow.needed_by(net) if x not in net.external_input)
-    return list(dict.fromkeys(needed))
-
-
 @run_if.gradient
 @run_while.gradient
 @run_apart.gradient
@@ -140,7 +138,7 @@ def _(
     before = {str(name): rewriter.fresh(name) for name in inputs}
     seeded = {name: dy for name, dy in zip(dataflow.written([op]), above, strict=True) if dy}
     function = rewriter.function([op], dict(before), [], list(seeded))
-    used: Collection[str] = _captured(function)
+    used: Collection[str] = dataflow.captured_by(function)
     read = {
         own: next(x for x in inputs if x == name) for name, own in before.items() if own in used
     }

@@ -62,6 +62,12 @@ def needed_by(net: NetDef) -> list[str]:
     return list(dict.fromkeys([*read_before_written(net.op), *passing]))
 
 
+def captured_by(*nets: NetDef) -> list[str]:
+    """Give the blobs that nets which are functions need, besides their parameters."""
+    needed = (x for net in nets for x in needed_by(net) if x not in net.external_input)
+    return list(dict.fromkeys(needed))
+
+
 def parameters_of(net: NetDef, captured: Collection[str]) -> list[str]:
     """Give the inputs that a net which is a function is called with."""
     return [name for name in net.external_input if name not in captured]

@@ -11,6 +11,7 @@ from blobnet._onnx.export.rules import exports
 from blobnet._onnx.export.subgraphs import Subgraph, branching, carrying
 from blobnet._onnx.export.values import Value, type_of
 from blobnet.db.errors import Error
+from blobnet.ops.control.nested import inner_names
 from blobnet.runtime.building import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
 
@@ -77,10 +78,8 @@ def block(
     inner_blobs: Sequence[str],
     outer_blobs_idx: Sequence[int],
 ) -> list[Value | None]:
-    outer = list(dict.fromkeys([*site.op.input[:-1], *site.op.output[:-1]]))
-    if sorted(outer_blobs_idx) != list(range(len(outer))) or len(inner_blobs) != len(outer):
-        raise Error("`inner_blobs` and `outer_blobs_idx` do not name each of its blobs once")
-    inside = {outer[n]: name for name, n in zip(inner_blobs, outer_blobs_idx, strict=True)}
+    links = inner_names(site.op.input, site.op.output, inner_blobs, outer_blobs_idx)
+    inside = {outer: name for name, outer in links.items()}
     wanted = [name for name in site.wanted if name in inside]
     needed = steps_toward(net.op, [inside[name] for name in wanted])[1]
     blobs: Blobs = {

@@ -30,7 +30,7 @@ def branch(
         then.external_output.extend(then_branch())
     with net.nested("else") as otherwise:
         otherwise.external_output.extend(else_branch())
-    captured = _captured(then, otherwise)
+    captured = dataflow.captured_by(then, otherwise)
     nets = {"then_net": then, "else_net": otherwise, "captured": captured}
     results = net.add_many("Cond", len(then.external_output), condition, *captured, **nets)
     for result, *choices in zip(
@@ -105,7 +105,7 @@ def _add_loop(
     declared_rows: Sequence[onnx.ValueInfoProto],
 ) -> list[str]:
     _, *results = body.external_output
-    rows, captured = results[len(state) :], _captured(body)
+    rows, captured = results[len(state) :], dataflow.captured_by(body)
     empties = [_empty_stack(net, *pair) for pair in zip(rows, declared_rows, strict=True)]
     bounds = limit or net.constant(_NO_LIMIT), condition or net.constant(True)
     counts = {"carried": len(state), "scanned": len(scanned)}
@@ -117,11 +117,6 @@ def _add_loop(
         shape = net.shape(row)
         net.declare(stack, net.dtype(row), None if shape is None else (None,) * (1 + len(shape)))
     return outputs
-
-
-def _captured(*nets: NetDef) -> list[str]:
-    needed = (x for net in nets for x in dataflow.needed_by(net) if x not in net.external_input)
-    return list(dict.fromkeys(needed))
 
 
 def _declare_either(net: Builder, value: str, first: str, second: str) -> None:
