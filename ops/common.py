@@ -66,14 +66,14 @@ def copy_elements(x: Tensor, out: Tensor) -> Launches:
         yield functools.partial(np.copyto, out, x.reshape(out.shape))
 
 
+def run_now(launches: Iterable[Launch]) -> None:
+    for launch in launches:
+        launch()
+
+
 def planned_on_each_run(plan: Callable[[], Launches]) -> Launch:
     """Give a launch that plans and then runs, for a plan that reads the values of its inputs."""
-
-    def run() -> None:
-        for launch in plan():
-            launch()
-
-    return run
+    return lambda: run_now(plan())
 
 
 def broadcast_shape(*shapes: Shape) -> Shape | None:

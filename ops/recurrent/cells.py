@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from blobnet.ops.common import ZERO
+from blobnet.ops.common import ZERO, run_now
 from blobnet.ops.elementwise.exponentials import EXP_COST
 from blobnet.ops.linalg.contraction import contract
 from blobnet.ops.recurrent import steps
@@ -67,8 +67,7 @@ class Cell(abc.ABC):
         # Padding may hold anything, and NaN would survive a product with zero.
         x = np.where(self._live[..., None], x, ZERO)
         history = allocate((len(x), *self.state.shape), np.float32)
-        for launch in self.forward(x, allocate(dy.shape, np.float32), history):
-            launch()
+        run_now(self.forward(x, allocate(dy.shape, np.float32), history))
         dsums = np.zeros_like(self._sums)
         step_back = self._plan_step_back(history, dsums)
         for t in reversed(self._order):
@@ -107,8 +106,7 @@ class Cell(abc.ABC):
 
         def unmix(gradient: Tensor) -> Tensor:
             above[...] = gradient
-            for launch in launches:
-                launch()
+            run_now(launches)
             return below
 
         return unmix
@@ -244,6 +242,5 @@ def _product(formula: str, a: Tensor, b: Tensor) -> Tensor:
     operands, result = formula.split("->")
     sizes = dict(zip(operands.replace(",", ""), a.shape + b.shape, strict=True))
     out = allocate(tuple(sizes[axis] for axis in result), np.float32)
-    for launch in contract(formula, a, b, out):
-        launch()
+    run_now(contract(formula, a, b, out))
     return out

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.ops.common import axis_index, broadcast_shape
+from blobnet.ops.common import axis_index, broadcast_shape, run_now
 from blobnet.ops.shapes.copying import copy_view
 from blobnet.ops.shapes.sizes import number_from, sizes_from, with_values
 from blobnet.runtime import BlobReference, Error, Launches, Net, Sizes, Tensor, TensorSpec, operator
@@ -120,8 +120,7 @@ def tile_gradient(
     assert spec is not None
     dx = np.empty(spec.shape, spec.dtype)
     one, copies = _as_copies(dx, dy)
-    for launch in _sum_copies(copies, one):
-        launch()
+    run_now(_sum_copies(copies, one))
     return dx
 
 

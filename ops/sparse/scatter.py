@@ -6,7 +6,7 @@ from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from blobnet.ops.common import as_matrix, check_same_type, copy_elements
+from blobnet.ops.common import as_matrix, check_same_type, copy_elements, run_now
 from blobnet.ops.sparse.ids import (
     Shares,
     at_turn,
@@ -110,8 +110,7 @@ def _sum_by_id(ids: Tensor, values: Tensor, rows: int | None) -> Tensor:
         shares = yield from shared_rows(ids, len(sums))
         yield add_rows(as_matrix(sums), shares, values)
 
-    for launch in launches():
-        launch()
+    run_now(launches())
     return sums
 
 
