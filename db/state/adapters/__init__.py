@@ -37,9 +37,7 @@ def build(saved: Saved, live: Callable[[], Sequence[Any]] = tuple) -> Any:
     `live` gives the template's arrays. What was a DTensor becomes one again beside any of those.
     """
     adapter = _adapter(saved.kind)
-    if adapter is not None and saved.kind == "torch":
-        return adapter.build(saved, live)
-    return (adapter or builtin).build(saved)
+    return builtin.build(saved) if adapter is None else adapter.build(saved, live)
 
 
 def arrays_in(state: Any) -> list[Any]:

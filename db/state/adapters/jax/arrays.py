@@ -18,7 +18,7 @@ from blobnet.db.state.saved import Saved
 from blobnet.db.state.values.base import RefusalError
 
 
-def build(saved: Saved) -> Any:
+def build(saved: Saved, live: object) -> Any:
     """Give a JAX array; or NumPy's, if JAX would narrow it to 32 bits."""
     return saved.read() if _is_too_wide(saved) else placement.placed(saved, Place())
 
