@@ -311,6 +311,19 @@ def test_a_python_operator_is_made_without_a_net_and_has_its_gradient():
     assert (op.name, *workspace.FetchBlobs(["y", gradients["x"]])) == ("tripler", 6, 3)
 
 
+def test_several_external_inputs_are_declared_at_once():
+    net = core.Net("net")
+    assert list(net.AddExternalInputs("a", "b")) == list(net.Proto().external_input) == ["a", "b"]
+
+
+def test_a_torch_tensor_is_fed_as_a_copy_even_if_it_has_a_gradient_or_is_transposed():
+    torch = pytest.importorskip("torch")
+    tensor = torch.arange(4.0).reshape(2, 2).requires_grad_()
+    workspace.FeedBlob("x", tensor.T)
+    tensor.detach().zero_()
+    assert workspace.FetchBlob("x").tolist() == [[0, 2], [1, 3]]
+
+
 @pytest.mark.parametrize(
     ("build", "options", "caffe2s"),
     [

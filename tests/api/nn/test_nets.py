@@ -69,6 +69,20 @@ def test_a_predictor_takes_its_weights_from_a_run():
     )
 
 
+def test_saved_nets_train_as_the_built_ones_do_and_are_drawn():
+    model, scores = reader()
+    nets = nn.build(model, nn.AdamW(), loss=scores.var())
+    for net, path in zip(nets, paths := ("net.pb", "init.pb"), strict=True):
+        net.save(path)
+    loaded = list(map(blobnet.Net.load, paths))
+    ours, theirs = (
+        blobnet.train(*pair, until=2, data=IDS, workspace=blobnet.Workspace(seed=1))
+        for pair in (nets, loaded)
+    )
+    assert ours["loss"] == theirs["loss"]
+    assert "AdamW" in blobnet.net_drawer.GetPydotGraph(loaded[0]).to_string()
+
+
 def test_a_profile_has_totals_by_type():
     model, scores = reader()
     net, workspace = started(model, nn.SGD(0.1), loss=scores.var())
