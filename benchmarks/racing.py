@@ -47,6 +47,10 @@ class Row:
         return self.target is not None and self.ratio > self.target
 
 
+def against_limit(work: str, seconds: float, limit: float) -> Row:
+    return Row(work, "the limit", seconds, limit, seconds / limit, 1.0, "s")
+
+
 class Race:
     """Interleaved rounds after one of warming up. Each round starts with the next contestant."""
 

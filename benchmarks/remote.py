@@ -16,6 +16,7 @@ from benchmarks.racing import Contestant
 
 # The reference systems' installer, and the third-party models.
 SHARED = Path(os.environ.get("BLOBNET_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+PROGRAMS = Path(__file__).parent / "programs"
 # Long enough for the last contestant's threads to stop spinning.
 _PAUSE = 0.25
 
@@ -29,15 +30,14 @@ def python_of(system: str) -> str:
 
 @contextlib.contextmanager
 def remote(
-    system: str, program: str, *arguments: object, folder: Path, repeats: int
+    system: str, program: str, *arguments: object, folder: Path, repeats: int, items: int = 1
 ) -> Iterator[tuple[Contestant, np.ndarray[Any, Any]]]:
-    """Start one of `programs/`. Gives a contestant that runs it `repeats` times, and its result."""
+    """Start one of `programs/`. Gives a contestant that runs it `repeats` times, and its result.
+
+    The contestant's time is that of one of the `items` that each run works through.
+    """
     result, log = folder / f"{system}.npy", folder / f"{system}.log"
-    command = [
-        python_of(system),
-        Path(__file__).parent / "programs" / program,
-        *map(str, arguments),
-    ]
+    command = [python_of(system), PROGRAMS / program, *map(str, arguments)]
     cores = str(len(os.sched_getaffinity(0)))
     environment = os.environ | {"RESULT_FILE": str(result), "OMP_NUM_THREADS": cores}
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -50,7 +50,7 @@ def remote(
             print(repeats, file=process.stdin, flush=True)
             for line in process.stdout or ():
                 if line.startswith("seconds "):
-                    return float(line.split()[1])
+                    return float(line.split()[1]) / items
             raise RuntimeError(f"{program} failed under {system}:\n{log.read_text()}")
 
         run()

@@ -1,5 +1,6 @@
-"""Training steps beside Caffe2 and PyTorch; and what background checkpoints cost a run."""
+"""Training steps beside JAX, PyTorch and Caffe2; and what background checkpoints cost a run."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -13,38 +14,71 @@ from pathlib import Path
 import numpy as np
 
 import blobnet
-from benchmarks.racing import Contestant, Race, Row
-from benchmarks.remote import remote
+from benchmarks.racing import Contestant, Race, Row, against_limit
+from benchmarks.remote import PROGRAMS, remote
 
+_CAFFE2 = {"Caffe2": ("caffe2", "train_with_caffe2.py", "caffe2")}
+_COMPILERS = {
+    "JAX": ("jax", "train_with_jax.py"),
+    "torch.compile": ("torch", "train_with_torch.py"),
+}
+# The target is against the fastest of the peers.
 _STEPS = [
-    ("Adam step, MLP 64-64-10, batch 32", "small", "caffe2", 2000, 0.8),
-    ("Adam step, MLP 784-1024-1024-10, batch 256", "large", "torch", 10, 1.0),
-    ("Adam step, LeNet, batch 64", "lenet", "torch", 10, 1.0),
-    ("Adagrad step, table 1,000,000x64, 2,048 bags of 40", "sparse", "caffe2", 16, 0.8),
+    ("Adam step, MLP 64-64-10, batch 32", "small", _COMPILERS, 2000, 0.7),
+    ("Adam step, MLP 784-1024-1024-10, batch 256", "large", _COMPILERS, 10, 1.0),
+    ("Adam step, LeNet, batch 64", "lenet", _COMPILERS, 10, 0.8),
+    ("Adam step, MLP 64-64-10, batch 32", "small", _CAFFE2, 2000, 0.8),
+    ("Adagrad step, table 1,000,000x64, 2,048 bags of 40", "sparse", _CAFFE2, 16, 0.8),
 ]
-_PEERS = {"caffe2": "Caffe2", "torch": "PyTorch eager, fused Adam"}
+
+
+def products(folder: Path) -> Iterator[Row]:
+    start = functools.partial(remote, folder=folder, repeats=20)
+    for sizes in [(1024, 1024, 1024), (1024, 384, 1536)]:
+        with (
+            start("blobnet", "multiply.py", "blobnet", *sizes) as (ours, result),
+            start("torch", "multiply.py", "torch", *sizes) as (peer, expected),
+        ):
+            np.testing.assert_allclose(result, expected, rtol=0, atol=1e-3)
+            race = Race({"ours": ours, "PyTorch": peer})
+            yield race.row("FC, {} x {} x {}".format(*sizes), "ours", "PyTorch", 1.05)
 
 
 def steps(folder: Path) -> Iterator[Row]:
-    for work, problem, system, repeats, target in _STEPS:
+    for work, problem, peers, repeats, target in _STEPS:
         start = functools.partial(remote, folder=folder, repeats=repeats)
-        theirs = ["caffe2", problem] if system == "caffe2" else [problem]
-        with (
-            start("blobnet", "train_with_caffe2.py", "blobnet", problem) as (ours, losses),
-            start(system, f"train_with_{system}.py", *theirs) as (peer, expected),
-        ):
-            # Caffe2's Adam counts its first step as the second, so its steps start smaller.
-            checked, tolerance = (5, 1e-4) if system == "caffe2" else (1, 1e-4)
-            np.testing.assert_allclose(losses[:checked], expected[:checked], rtol=tolerance)
-            assert system == "caffe2" or losses[0] > losses[-1] > expected[-1] * 0.9
-            yield Race({"ours": ours, _PEERS[system]: peer}).row(
-                work, "ours", _PEERS[system], target
+        with contextlib.ExitStack() as running:
+            ours, losses = running.enter_context(
+                start("blobnet", "train_with_caffe2.py", "blobnet", problem)
             )
+            contestants = {"ours": ours}
+            for name, program in peers.items():
+                contestants[name], expected = running.enter_context(start(*program, problem))
+                # Caffe2's Adam counts its first step as the second, so its steps start smaller.
+                checked = 5 if peers is _CAFFE2 else 1
+                np.testing.assert_allclose(losses[:checked], expected[:checked], rtol=1e-4)
+                assert peers is _CAFFE2 or losses[0] > losses[-1] > expected[-1] * 0.9
+            race = Race(contestants)
+        for place, name in enumerate(sorted(peers, key=race.median)):
+            yield race.row(work, "ours", name, None if place else target)
+
+
+def twins(folder: Path) -> Iterator[Row]:
+    """Each starts from its own random weights. tests/api/nn/ compares them step by step."""
+    start = functools.partial(remote, folder=folder, repeats=20)
+    for work, name, target in [("character GPT", "char_gpt", 0.7), ("LSTM", "char_lstm", 1.0)]:
+        with (
+            start("blobnet", "train_twin.py", "blobnet", name) as (ours, losses),
+            start("torch", "train_twin.py", "torch", name) as (peer, expected),
+        ):
+            np.testing.assert_allclose(losses[-20:].mean(), expected[-20:].mean(), rtol=0.02)
+            race = Race({"ours": ours, "PyTorch eager": peer})
+            yield race.row(f"A step of the {work}", "ours", "PyTorch eager", target)
 
 
 def checkpointing(folder: Path) -> Iterator[Row]:
     """Each round is 100 steps, with a save at the first that finishes behind the others."""
-    sys.path.insert(0, str(Path(__file__).parent / "programs"))
+    sys.path.insert(0, str(PROGRAMS))
     from train_with_caffe2 import prepare
 
     blobnet.alias_caffe2()
@@ -104,13 +138,5 @@ def first_use(folder: Path) -> Iterator[Row]:
             cold.append(seconds(cache))
             warm += seconds(cache), seconds(cache)
     for state, times, limit in [("an empty", cold, 10), ("a warm", warm, 1.5)]:
-        middle = statistics.median(times)
-        yield Row(
-            f"The demo's first step, on {state} numba cache",
-            "the limit",
-            middle,
-            limit,
-            middle / limit,
-            1.0,
-            "s",
-        )
+        work = f"The demo's first step, on {state} kernel cache"
+        yield against_limit(work, statistics.median(times), limit)

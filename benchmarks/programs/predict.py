@@ -1,4 +1,4 @@
-"""One prediction: `predict.py blobnet|caffe2|onnxruntime|paddle INPUT.npy MODEL [PARAMETERS]`."""
+"""One prediction: `predict.py blobnet|caffe2|paddle INPUT.npy MODEL [PARAMETERS]`."""
 
 import sys
 from pathlib import Path
@@ -18,13 +18,6 @@ def with_caffe2(model, init):
 
     predictor = workspace.Predictor(Path(init).read_bytes(), Path(model).read_bytes())
     return lambda x: predictor.run([x])
-
-
-def with_onnxruntime(model):
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    return lambda x: session.run(None, {session.get_inputs()[0].name: x})
 
 
 def with_paddle(model, parameters):

@@ -1,4 +1,4 @@
-"""One training step in eager PyTorch, with fused Adam: `train_with_torch.py PROBLEM`."""
+"""A compiled training step, and fused Adam: `train_with_torch.py PROBLEM`."""
 
 import itertools
 import sys
@@ -30,9 +30,14 @@ x, labels = map(torch.from_numpy, problems.batch(problem))
 labels = labels.long()
 
 
+@torch.compile
+def loss_of(x, labels):
+    return nn.functional.cross_entropy(model(x), labels)
+
+
 def step():
     optimizer.zero_grad()
-    loss = nn.functional.cross_entropy(model(x), labels)
+    loss = loss_of(x, labels)
     loss.backward()
     optimizer.step()
     return loss.item()
