@@ -12,6 +12,7 @@ from blobnet.runtime.execution.context import Context
 from blobnet.runtime.net import Net
 from blobnet.runtime.schemas.declaring import Operator, operator
 from blobnet.runtime.schemas.schema import MANY
+from blobnet.runtime.scratch import scratch
 from blobnet.runtime.types import (
     Bools,
     Elements,
@@ -57,4 +58,5 @@ __all__ = [
     "kernel",
     "no_gradient",
     "operator",
+    "scratch",
 ]

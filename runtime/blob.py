@@ -28,9 +28,13 @@ class Room:
     def take(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
         size = math.prod(shape) * dtype.itemsize
         if size > len(self._memory):
-            # Those who took the smaller memory keep it.
-            self._memory = allocate((size,), np.uint8)
+            # Those who took the smaller memory keep it. Sizes that creep up move seldom.
+            self._memory = allocate((max(size, len(self._memory) * 5 // 4),), np.uint8)
         return np.ndarray(shape, dtype, self._memory)
+
+
+# The room of a blob that is its operator's first input in another shape, and needs no memory.
+VIEW = Room()
 
 
 class Blob:

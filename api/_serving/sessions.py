@@ -1,5 +1,6 @@
 """A model's net, bound to blobs of its own. Calls that overlap each take another."""
 
+import collections
 import contextlib
 import copy
 import threading
@@ -20,7 +21,8 @@ from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.types import Shape
 from blobnet.runtime.workspace import Workspace
 
-# Idle sessions are kept for this many sets of input shapes, each with its plan and its buffers.
+# Input shapes that keep coming back get a session of their own, up to this many. All others take
+# turns in one, whose buffers and whose plans for the values that keep their shapes serve them all.
 _SHAPES_KEPT = 4
 
 
@@ -93,6 +95,9 @@ class Sessions:
         self._lock = threading.Lock()
         # The shapes that were used last come last.
         self._idle: dict[tuple[Shape, ...], list[Session]] = {}
+        self._recent: collections.deque[tuple[Shape, ...]] = collections.deque(
+            maxlen=2 * _SHAPES_KEPT
+        )
         carried = set(dataflow.read_before_written(self.net.op, wary=True))
         self._state = carried.intersection(dataflow.written(self.net.op), model.parameters)
         self._only = Session(self.net, self._parameters, {}) if self._state else None
@@ -106,8 +111,7 @@ class Sessions:
     @contextlib.contextmanager
     def borrow(self, shapes: tuple[Shape, ...]) -> Iterator[Session]:
         with self._lock:
-            idle = self._idle.get(shapes)
-            session = idle.pop() if idle else None
+            session = self._idle_for(shapes)
         session = session or self.make(shares_memory=self._shares_memory)
         with session.lock:
             yield session
@@ -116,6 +120,19 @@ class Sessions:
                 self._idle[shapes] = [*self._idle.pop(shapes, []), session]
             if len(self._idle) > _SHAPES_KEPT:
                 del self._idle[next(iter(self._idle))]
+
+    def _idle_for(self, shapes: tuple[Shape, ...]) -> Session | None:
+        has_come_back = shapes in self._recent
+        self._recent.append(shapes)
+        if shapes not in self._idle:
+            if not self._idle or (has_come_back and len(self._idle) < _SHAPES_KEPT):
+                return None
+            # That of shapes which came only once, or else the one that has waited longest.
+            shapes = min(self._idle, key=lambda idle: self._recent.count(idle) > 1)
+        session = self._idle[shapes].pop()
+        if not self._idle[shapes]:
+            del self._idle[shapes]
+        return session
 
     def forget(self) -> None:
         with self._lock:

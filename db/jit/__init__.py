@@ -4,14 +4,13 @@ numba is imported when a kernel is first used. Only `compiler.py` knows more of 
 """
 
 from blobnet.db.jit.instructions import Instruction, Site, instruction
-from blobnet.db.jit.kernels import Kernel, KernelLaunch, TailoredLaunch, collector_paused, kernel
+from blobnet.db.jit.kernels import Kernel, KernelLaunch, collector_paused, kernel
 
 __all__ = [
     "Instruction",
     "Kernel",
     "KernelLaunch",
     "Site",
-    "TailoredLaunch",
     "collector_paused",
     "instruction",
     "kernel",

@@ -14,6 +14,7 @@ from typing import Any, cast
 
 import llvmlite
 import numba
+import numba._dispatcher
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
@@ -30,6 +31,8 @@ _REORDERING = {"reassoc", "contract", "nsz"}
 # Those of numba's settings that change the code it makes.
 _SETTINGS = "BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE"
 
+# Tells the types of a tuple's items as bytes, many times faster than `numba.typeof` tells them.
+types_of = numba._dispatcher.compute_fingerprint
 # LLVM is not safe for threads, so whoever else uses it must hold this too.
 llvm_lock = compiler_lock.global_compiler_lock
 
@@ -60,7 +63,17 @@ def _dispatcher(function: Any, reorder: bool, mark: str | None, **options: bool)
 def _subroutine(kernel: Kernel) -> Any:
     """A kernel as other kernels call it. With no entry for Python, it compiles sooner."""
     mark = fingerprint(kernel)
-    return _dispatcher(kernel.function, kernel.reorder, mark, no_cpython_wrapper=True)
+    dispatcher = _dispatcher(kernel.function, kernel.reorder, mark, no_cpython_wrapper=True)
+    # numba would compile it again for each constant that it is given.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, named: template(tuple(map(_plain, args)), named)
+    return dispatcher
+
+
+def _plain(kind: Any) -> Any:
+    if isinstance(kind, types.BaseAnonymousTuple):
+        return types.Tuple(list(map(_plain, kind)))
+    return types.unliteral(kind)
 
 
 @functools.cache
@@ -87,6 +100,12 @@ extending.typeof_impl.register(Kernel, lambda value, _: numba.typeof(_subroutine
 extending.typeof_impl.register(Instruction, lambda value, _: _instruction_type(value))
 
 
+def target_has(feature: str) -> bool:
+    """Tell whether kernels are compiled for a processor with this feature, as LLVM names it."""
+    *_, features = registry.cpu_target.target_context.codegen().magic_tuple()
+    return f"+{feature}" in features.split(",")
+
+
 @functools.cache
 def vector_type(lanes: int) -> Any:
     """Give the type of a vector of float32 that lives in registers."""
@@ -107,15 +126,13 @@ class NativeFunction:
 
 
 def native_function(kernel: Kernel, args: tuple[Any, ...]) -> NativeFunction | None:
-    """Give what `kernel(*args)` runs, if that has been compiled and returns nothing."""
-    return _native_function(kernel, tuple(map(numba.typeof, args)))
-
-
-@functools.cache
-def _native_function(kernel: Kernel, given: tuple[Any, ...]) -> NativeFunction | None:
-    # There are no overloads if numba's compiler is switched off.
-    compiled = getattr(kernel.compiled, "overloads", {}).get(given)
-    if compiled is None or compiled.signature.return_type != types.none:
+    """Give what `kernel(*args)` would run, unless that returns something or is not compiled."""
+    if numba.config.DISABLE_JIT:
+        return None
+    dispatcher, given = cast(Any, kernel.compiled), tuple(map(numba.typeof, args))
+    dispatcher.compile(given)
+    compiled = dispatcher.overloads[given]
+    if compiled.signature.return_type != types.none:
         return None
     address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
     parameters = compiled.target_context.get_arg_packer(given).argument_types

@@ -1,10 +1,11 @@
 """Kernels, and launches: kernels with their arguments, divided among threads when that pays."""
 
+import array
 import contextlib
 import functools
 import gc
 from collections.abc import Callable, Iterator
-from typing import Any, overload
+from typing import Any, TypeAlias, overload
 
 from blobnet.db import threads
 from blobnet.db.jit.fingerprints import Compilable
@@ -13,6 +14,9 @@ from blobnet.db.jit.fingerprints import Compilable
 # in compiled code, and to one that Python must wake.
 _WORTH_A_PART = 1 << 13
 _WORTH_WAKING_A_THREAD = 1 << 18
+
+# How compiled code makes a launch: the addresses of an adapter and of the kernel, and its words.
+Layout: TypeAlias = "tuple[int, int, array.array[int]]"
 
 
 @contextlib.contextmanager
@@ -53,7 +57,7 @@ class Kernel(Compilable):
         """Give a launch that calls `kernel(*args)`."""
         return KernelLaunch(self, args)
 
-    def over(self, count: int, *args: Any, cost: int = 1) -> "KernelLaunch":
+    def over(self, count: int, *args: Any, cost: float = 1) -> "KernelLaunch":
         """Give a launch that calls `kernel(start, stop, *args)` on ranges that cover `count`.
 
         `cost` is the number of simple operations for each of the `count` items. The ranges run on
@@ -70,6 +74,7 @@ class KernelLaunch:
     ) -> None:
         self.kernel, self.args, self.count, self.work = kernel, args, count, work
         self.most_parts = max(1, min(count or 1, work // _WORTH_A_PART))
+        self.layout: Layout | None = None
 
     def __call__(self) -> None:
         parts = min(self.most_parts, self.work // _WORTH_WAKING_A_THREAD)
@@ -82,25 +87,6 @@ class KernelLaunch:
         count = self.count
         span = () if count is None else (count * number // parts, count * (number + 1) // parts)
         self.kernel.compiled(*span, *self.args)
-
-    def for_threads(self, count: int) -> "KernelLaunch":
-        """Give the launch that does this one's work best on that many threads."""
-        return self
-
-
-class TailoredLaunch(KernelLaunch):
-    """A launch whose items are cut to suit the number of threads, and again when that changes."""
-
-    def __init__(self, cut: Callable[[int], KernelLaunch]) -> None:
-        self._cut = functools.cache(cut)
-        first = self._cut(threads.available())
-        super().__init__(first.kernel, first.args, first.count, first.work)
-
-    def __call__(self) -> None:
-        self._cut(threads.available())()
-
-    def for_threads(self, count: int) -> KernelLaunch:
-        return self._cut(count)
 
 
 @overload

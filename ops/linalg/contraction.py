@@ -1,32 +1,36 @@
 """Plans sums of products, written as for `np.einsum`, as products of matrices.
 
-Operands are any strided views, so the one kernel serves FC, MatMul, every convolution and all their
-gradients. It takes the place of BLAS, which would need each window copied out first, could not
-apply a bias or an activation to a tile in registers, and has threads that spin against ours.
+Operands are any strided views, so the one kernel serves FC, MatMul, attention, every convolution
+and all their gradients. It takes the place of BLAS, which would need each window copied out first,
+could not apply a bias or an activation to a tile in the cache, and rounds in another way when its
+work is split among another number of threads.
+
+A plan is a few numbers that follow from shapes and strides, so layers of one size share it.
 """
 
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from blobnet.db.jit import KernelLaunch, TailoredLaunch
-from blobnet.ops.common import offsets
-from blobnet.ops.linalg import thin, tiles
+from blobnet.db.jit import Kernel
+from blobnet.ops.linalg import blocks, tile
+from blobnet.ops.linalg.layouts import Axes, first_element, gapless, merged, table_of
 from blobnet.ops.linalg.simd import HALF, LANES
 from blobnet.runtime import Launch, Launches, Shape, Tensor
 
 # With no more rows or columns than this, packing the other operand costs more than it saves.
 _THIN = 3
-# The same, where the other operand's rows can be added up as they lie.
-_FLAT = 6
-# The cycles of work that pay for one more thread's packing.
-_WORTH_SHARING = 1 << 16
+# A matrix of no more elements than this stays in the first cache, however it lies.
+_SMALL = 1 << 13
+# Few enough rows to read side by side, for the processor to fetch them ahead.
+_STREAMS = 32
+_NO_BIAS = np.zeros((), np.float32)
+_FLOAT = _NO_BIAS.itemsize
 
 
 def contract(
@@ -56,91 +60,13 @@ def contract(
         assert not any([bias is not None, relu, accumulate])
         yield functools.partial(np.einsum, formula, a, b, out=out)
         return
-    a_axes, b_axes, out_axes = formula.replace("->", ",").split(",")
     if a.size == 0:
         # An empty sum equals the sum of one zero, which the kernels can take.
         a, b = (np.zeros([max(size, 1) for size in x.shape], np.float32) for x in (a, b))
-    bias = broadcast(np.zeros((), np.float32) if bias is None else bias, out.shape)
-    result, added = _Operand(out, out_axes), _Operand(bias, out_axes)
-    first, second = _Operand(a, a_axes), _Operand(b, b_axes)
-    product = _Product(first, second, result, added)
-    turned = _Product(second, first, result, added)
-    if product.is_thin and not accumulate:
-        yield min(product, turned, key=lambda option: option.width).by_dots(relu)
-    elif product.is_flat and not accumulate:
-        yield product.by_rows(relu)
-    else:
-        best = max(product, turned, key=lambda option: option.fitness)
-        yield best.by_tiles(accumulate, relu)
-
-
-class _Product:
-    """A contraction seen as `left @ right`, by sorting its axes into four groups."""
-
-    def __init__(self, left: _Operand, right: _Operand, out: _Operand, bias: _Operand) -> None:
-        self._left, self._right, self._out, self._bias = left, right, out, bias
-        self._batch = [axis for axis in out.sizes if axis in left.sizes and axis in right.sizes]
-        self._rows = left.sorted(axis for axis in left.sizes if axis not in right.sizes)
-        self._columns = right.sorted(axis for axis in right.sizes if axis not in left.sizes)
-        self._depth = left.sorted(axis for axis in left.sizes if axis not in out.sizes)
-        self.batches, self.length = out.count(self._batch), left.count(self._depth)
-        self.height, self.width = out.count(self._rows), out.count(self._columns)
-
-    @property
-    def is_thin(self) -> bool:
-        gapless = self._left.gapless(self._depth) == self._right.gapless(self._depth) == self.length
-        return gapless and min(self.height, self.width) <= _THIN
-
-    @property
-    def is_flat(self) -> bool:
-        gapless = (
-            self._right.gapless(self._columns) == self._out.gapless(self._columns) == self.width
-        )
-        return gapless and self.height <= _FLAT and self.width >= 2 * LANES
-
-    @property
-    def fitness(self) -> tuple[bool, int]:
-        """Vectors run along the columns, so best those are adjacent in the result, or else many."""
-        return self._out.gapless(self._columns) >= HALF, self.width
-
-    def by_dots(self, relu: bool) -> Launch:
-        count, cost = self.batches * self.height, self.width * (self.length // 4 + 8)
-        return thin.multiply_by_dots.over(count, *self._matrices(), relu, cost=cost)
-
-    def by_rows(self, relu: bool) -> Launch:
-        count, cost = self.batches * math.ceil(self.width / LANES), (self.height + 3) * self.length
-        return thin.multiply_by_rows.over(count, *self._matrices(), relu, cost=cost)
-
-    def by_tiles(self, accumulate: bool, relu: bool) -> Launch:
-        return TailoredLaunch(functools.partial(self._by_tiles, accumulate, relu))
-
-    def _by_tiles(self, accumulate: bool, relu: bool, threads: int) -> KernelLaunch:
-        cycles = (self.height + tiles.ROWS) * self.width * (self.length + LANES) // LANES
-        sharers = 1 if accumulate else min(threads, 1 + cycles // _WORTH_SHARING)
-        blocks = _blocks(self.batches, self.height, self.width, sharers)
-        # Blocks that may overlap are one task, done in an order that no number of threads changes.
-        tasks = blocks if accumulate else blocks.reshape(-1, 1, blocks.shape[-1])
-        settings = self._runs(), _depth_block(self.width, self.length), accumulate, relu
-        cost = cycles * self.batches // len(tasks)
-        return tiles.multiply_blocks.over(
-            len(tasks), *self._matrices(), tasks, *settings, cost=cost
-        )
-
-    def _matrices(self) -> list[tuple[Tensor, ...]]:
-        return [
-            self._left.matrix(self._batch, self._rows, self._depth),
-            self._right.matrix(self._batch, self._depth, self._columns),
-            self._out.matrix(self._batch, self._rows, self._columns),
-            self._bias.matrix(self._batch, self._rows, self._columns),
-        ]
-
-    def _runs(self) -> tuple[int, ...]:
-        of_left = self._left.gapless(self._rows), self._left.gapless(self._depth)
-        of_right = self._right.gapless(self._depth), *self._right.runs(self._columns)
-        of_out = self._out.gapless(self._columns)
-        if not self._bias.is_uniform(self._columns):
-            of_out = math.gcd(of_out, self._bias.gapless(self._columns))
-        return *of_left, of_out, *of_right
+    bias = _NO_BIAS if bias is None else bias
+    views = (a.shape, a.strides), (b.shape, b.strides), (out.shape, out.strides)
+    plan, is_turned = _plan(formula, (*views, (bias.shape, bias.strides)), relu, accumulate)
+    yield plan.launch(b, a, out, bias) if is_turned else plan.launch(a, b, out, bias)
 
 
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
@@ -148,72 +74,130 @@ def broadcast(x: Tensor, shape: Shape) -> Tensor:
     return as_strided(x, shape, np.broadcast_to(x, shape).strides)
 
 
-class _Operand:
-    """A strided view with named axes. Those of size 1 are left out."""
+class Plan(NamedTuple):
+    """A kernel with all but its operands."""
 
-    def __init__(self, view: Tensor, axes: str) -> None:
-        named = [axis for axis in zip(axes, view.shape, view.strides, strict=True) if axis[1] > 1]
-        self.sizes = {name: size for name, size, _ in named}
-        self._steps = {name: stride // view.itemsize for name, _, stride in named}
-        self._view = view
+    kernel: Kernel
+    items: int
+    cost: float
+    settings: tuple[Any, ...]
 
-    def sorted(self, axes: Iterable[str]) -> list[str]:
-        """Order axes as they lie in memory, the outermost first."""
-        return sorted(axes, key=self._steps.__getitem__, reverse=True)
-
-    def count(self, axes: Iterable[str]) -> int:
-        return math.prod(self.sizes[axis] for axis in axes)
-
-    def runs(self, axes: Sequence[str]) -> tuple[int, int]:
-        """Tell how many neighbours in the table for `axes` are evenly spaced, and how far apart."""
-        run, step = 1, self._steps[axes[-1]] if axes else 1
-        for axis in reversed(axes):
-            if self._steps[axis] != run * step:
-                break
-            run *= self.sizes[axis]
-        return run, step
-
-    def gapless(self, axes: Sequence[str]) -> int:
-        run, step = self.runs(axes)
-        return run if step == 1 else 1
-
-    def is_uniform(self, axes: Sequence[str]) -> bool:
-        return not any(self._steps[axis] for axis in axes)
-
-    def matrix(self, *groups: Sequence[str]) -> tuple[Tensor, ...]:
-        """Give the memory under the view, and a table of offsets for each group of axes."""
-        span = 1 + sum((size - 1) * self._steps[axis] for axis, size in self.sizes.items())
-        elements = as_strided(self._view, (span,), (self._view.itemsize,))
-        return elements, *map(self._table, groups)
-
-    def _table(self, axes: Sequence[str]) -> Tensor:
-        return offsets([self.sizes[axis] for axis in axes], [self._steps[axis] for axis in axes])
+    def launch(self, *operands: Tensor) -> Launch:
+        firsts = map(first_element, operands)
+        return self.kernel.over(self.items, *firsts, *self.settings, cost=self.cost)
 
 
-def _blocks(batches: int, height: int, width: int, sharers: int) -> Tensor:
-    """Cut each product into blocks that fit the cache, and that divide evenly among threads."""
-    shares = sharers // math.gcd(batches, sharers) if batches < 4 * sharers else 1
-    # A thread reads all its rows and packs all its columns, so square shares cost least.
-    divisors = (count for count in range(1, shares + 1) if shares % count == 0)
-    down = min(divisors, key=lambda count: height / count + width * count / shares)
-    across = shares // down
-    across *= math.ceil(width / (across * tiles.MAX_COLUMNS))
-    spans = itertools.product(_cut(height, tiles.ROWS, down), _cut(width, LANES, across))
-    blocks = np.array([[(0, *rows, left, right - left) for rows, (left, right) in spans]])
-    blocks = blocks.repeat(batches, axis=0)
-    blocks[..., 0] = np.arange(batches)[:, None]
-    return blocks
+class Stack(NamedTuple):
+    """The layout of one operand."""
+
+    batches: Axes
+    rows: Axes
+    columns: Axes
+
+    @property
+    def transposed(self) -> Stack:
+        return Stack(self.batches, self.columns, self.rows)
 
 
-def _cut(size: int, unit: int, parts: int) -> list[tuple[int, int]]:
-    units = math.ceil(size / unit)
-    edges = {min(size, units * part // parts * unit) for part in range(parts + 1)}
-    return list(itertools.pairwise(sorted(edges)))
+class Product:
+    """`left @ right + bias`. `right` may have more columns than `out`, to fill its last vector."""
+
+    def __init__(self, left: Stack, right: Stack, out: Stack, bias: Stack) -> None:
+        self._stacks = self._left, self._right, self._out, self._bias = left, right, out, bias
+        self._batches, self.height, self.width = map(_count, out)
+        self._depth = _count(left.columns)
+
+    @property
+    def is_thin(self) -> bool:
+        is_gapless = gapless(self._left.columns) == gapless(self._right.rows) == self._depth
+        return is_gapless and min(self.height, self.width) <= _THIN
+
+    def by_dots(self, relu: bool) -> Plan:
+        settings = table_of(self._stacks), (self.height, self._depth, self.width), relu
+        cost = self.width * (self._depth // 4 + 8)
+        return Plan(blocks.multiply_by_dots, self._batches * self.height, cost, settings)
+
+    def by_tiles(self, relu: bool, accumulate: bool = False) -> Plan:
+        rows, panel = tile.shape()
+        strips, (_, pitch) = -(-self.height // rows), self._right.rows[0]
+        is_compact = pitch <= panel or self._depth * pitch <= _SMALL
+        in_place = self._has_whole_vectors() and (is_compact or strips <= 2)
+        # Where the sums are cut decides how they round, so the threads have no say in it.
+        depth = _evenly(self._depth, _STREAMS if in_place and not is_compact else blocks.MAX_DEPTH)
+        panels = min(blocks.MAX_COLUMNS, blocks.BLOCK // depth) // panel
+        if gapless(self._left.columns) == self._depth:
+            # With nothing to copy for each block, narrow ones divide better among threads.
+            panels = min(panels, max(strips, 1 if is_compact else 12 * LANES // panel))
+        columns = _evenly(-(-self.width // panel), panels) * panel
+        sizes, blocking = (self.height, self._depth, self.width), (depth, columns, self._run())
+        settings = table_of(self._stacks), sizes, blocking, (in_place, relu, accumulate)
+        items = strips * self.width
+        cost = (min(self.height, rows) + rows / strips) * (self._depth + LANES) / LANES
+        if accumulate:
+            items, cost = 1, cost * items
+        return Plan(blocks.multiply_blocks, self._batches * items, cost, settings)
+
+    def _has_whole_vectors(self) -> bool:
+        """Whether tiles could read the right-hand matrix where it lies."""
+        run, panel = gapless(self._right.columns), tile.shape()[1]
+        has_panels = run % panel == 0 or (run >= self.width and run % LANES == 0)
+        return has_panels and len(self._right.rows) == 1
+
+    def _run(self) -> int:
+        run = gapless(self._out.columns)
+        is_uniform = not any(step for size, step in self._bias.columns if size > 1)
+        return run if is_uniform else math.gcd(run, gapless(self._bias.columns))
 
 
-def _depth_block(width: int, length: int) -> int:
-    """Choose by shape alone, since where the sums are cut decides how they round."""
-    columns = min(math.ceil(width / LANES) * LANES, tiles.MAX_COLUMNS)
-    most = min(tiles.BLOCK // columns, tiles.MAX_DEPTH) // LANES
-    vectors = math.ceil(length / LANES)
-    return math.ceil(vectors / math.ceil(vectors / most)) * LANES
+def _count(axes: Axes) -> int:
+    return math.prod([size for size, _ in axes])
+
+
+def _evenly(size: int, most: int) -> int:
+    """Give the size of the fewest equal parts that are no larger than `most`."""
+    return -(-size // -(-size // most))
+
+
+@functools.lru_cache(maxsize=512)
+def _plan(
+    formula: str, views: tuple[tuple[Shape, Shape], ...], relu: bool, accumulate: bool
+) -> tuple[Plan, bool]:
+    """Give a plan for views of these shapes and strides, and whether it takes `b` on the left."""
+    names = formula.replace("->", ",").split(",")
+    names.append(names[-1][len(names[-1]) - len(views[-1][0]) :])
+    sizes: dict[str, int] = {}
+    a, b, out, bias = operands = [dict[str, int]() for _ in views]
+    for steps, axes, (shape, strides) in zip(operands, names, views, strict=True):
+        for axis, size, stride in zip(axes, shape, strides, strict=True):
+            if size > 1:
+                sizes[axis], steps[axis] = size, stride // _FLOAT
+
+    def layout(steps: dict[str, int], axes: list[str]) -> Axes:
+        return merged([(sizes[axis], steps.get(axis, 0)) for axis in axes])
+
+    def product(is_turned: bool) -> Product:
+        left, right = (b, a) if is_turned else (a, b)
+        depth = sorted([axis for axis in left if axis not in out], key=left.__getitem__)
+        rows, columns = (of_b, of_a) if is_turned else (of_a, of_b)
+        groups = [(rows, depth), (depth, columns), (rows, columns), (rows, columns)]
+        return Product(
+            *(
+                Stack(layout(steps, batch), layout(steps, down), layout(steps, across))
+                for steps, (down, across) in zip((left, right, out, bias), groups, strict=True)
+            )
+        )
+
+    def fitness(columns: list[str]) -> tuple[bool, int]:
+        """Vectors run along the columns, so best those are adjacent in the result, or else many."""
+        axes = layout(out, columns)
+        return gapless(axes) >= HALF, _count(axes)
+
+    batch = [axis for axis in reversed(out) if axis in a and axis in b]
+    of_a = sorted([axis for axis in a if axis not in b], key=a.__getitem__)
+    of_b = sorted([axis for axis in b if axis not in a], key=b.__getitem__)
+    is_turned = fitness(of_a) > fitness(of_b)
+    best = product(is_turned)
+    if not best.is_thin or accumulate:
+        return best.by_tiles(relu, accumulate), is_turned
+    is_turned ^= best.height < best.width
+    return product(is_turned).by_dots(relu), is_turned

@@ -15,7 +15,6 @@ from blobnet.ops.common import ZERO
 from blobnet.ops.linalg import simd
 from blobnet.ops.linalg.products import product_shape
 from blobnet.ops.linalg.simd import LANES, Pointer, address, least
-from blobnet.ops.linalg.tiles import ROWS
 from blobnet.runtime import (
     Elements,
     Error,
@@ -31,11 +30,13 @@ from blobnet.runtime import (
 
 Bytes: TypeAlias = Annotated[Tensor, Elements(np.uint8, np.int8)]
 
+# The rows of a tile.
+_ROWS = 6
 # A task's rows and columns, and the depth in words that it packs at once.
-_HEIGHT, _WIDTH, _DEPTH = 64 * ROWS, 8 * LANES, 256
+_HEIGHT, _WIDTH, _DEPTH = 64 * _ROWS, 8 * LANES, 256
 # The pitch staggers rows in the cache.
 _PITCH = _WIDTH + LANES
-_BLOCK, _TILE = _DEPTH * _PITCH, ROWS * LANES
+_BLOCK, _TILE = _DEPTH * _PITCH, _ROWS * LANES
 
 
 @operator("MatMulInteger")
@@ -67,7 +68,7 @@ def matmul_integer(
     words = halves.view(np.float32).reshape(math.prod(stack), height, -1)
     right = b.reshape(-1, depth, width), b_zeros.reshape(-1, width)
     tasks = len(pairs) * -(-height // _HEIGHT) * -(-width // _WIDTH)
-    cost = (min(height, _HEIGHT) + 2 * ROWS) * min(width, _WIDTH) * depth // (2 * LANES)
+    cost = (min(height, _HEIGHT) + 2 * _ROWS) * min(width, _WIDTH) * depth // (2 * LANES)
     yield _multiply.over(tasks, words, *right, pairs, out.reshape(-1, height, width), cost=cost)
 
 
@@ -121,8 +122,8 @@ def _multiply(
             _pack(b[pairs[n, 1]], zeros[pairs[n, 1]], k, length, left, columns, block)
             for j in range(0, columns, LANES):
                 lanes = least(LANES, columns - j)
-                for i in range(top, bottom, ROWS):
-                    rows = least(ROWS, bottom - i)
+                for i in range(top, bottom, _ROWS):
+                    rows = least(_ROWS, bottom - i)
                     corner = address(a, (pairs[n, 0] * height + i) * depth + k)
                     _multiply_tile(corner, depth, rows, address(block, j), length, sums)
                     target = address(out, (n * height + i) * width + left + j)
@@ -148,7 +149,7 @@ def _pack(
 def _multiply_tile(
     a: Pointer, pitch: int, height: int, panel: Pointer, length: int, sums: Pointer
 ) -> None:
-    """Set `sums` to `ROWS` rows times a panel. A tile that is short of rows repeats its last."""
+    """Set `sums` to `_ROWS` rows times a panel. A tile that is short of rows repeats its last."""
     last = (height - 1) * pitch
     a1, a2 = address(a, least(pitch, last)), address(a, least(2 * pitch, last))
     a3, a4 = address(a, least(3 * pitch, last)), address(a, least(4 * pitch, last))

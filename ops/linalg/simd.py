@@ -7,7 +7,8 @@ takes. These functions exist only inside kernels, and none of them checks bounds
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from blobnet.db.jit import Instruction, Site, instruction, kernel
+from blobnet.db import jit
+from blobnet.db.jit import Instruction, Site, kernel
 
 LANES = 16
 HALF = LANES // 2
@@ -16,11 +17,17 @@ HALF = LANES // 2
 Pointer: TypeAlias = Any
 
 
-class _Code(Site):
+class VectorSite(Site):
     """A site, with shorthands for vectors."""
 
     def floats(self, count: int = LANES) -> Any:
         return self.ir.VectorType(self.ir.FloatType(), count)
+
+    def integer(self, value: int) -> Any:
+        return self.ir.IntType(64)(value)
+
+    def least(self, a: Any, b: Any) -> Any:
+        return self.builder.select(self.builder.icmp_signed("<", a, b), a, b)
 
     def integers(self, values: Any) -> Any:
         return self.ir.VectorType(self.ir.IntType(32), len(values))(list(values))
@@ -31,6 +38,30 @@ class _Code(Site):
 
     def load(self, pointer: Any, offset: Any, count: int = LANES) -> Any:
         return self.builder.load(self.vector_at(pointer, offset, count), align=4)
+
+    def store(self, pointer: Any, offset: Any, vector: Any) -> None:
+        self.builder.store(vector, self.vector_at(pointer, offset), align=4)
+
+    def load_where(self, pointer: Any, offset: Any, wanted: Any) -> Any:
+        """Read the lanes that are `wanted`, and give 0 in the others."""
+        count = wanted.type.count
+        zeros, at = self.floats(count)(None), self.vector_at(pointer, offset, count)
+        how = self.ir.IntType(32)(4), wanted, zeros
+        return self.call(f"masked.load.v{count}f32.p0", zeros.type, at, *how)
+
+    def store_where(self, pointer: Any, offset: Any, vector: Any, wanted: Any) -> None:
+        count, alignment = wanted.type.count, self.ir.IntType(32)(4)
+        at = self.vector_at(pointer, offset, count)
+        self.call(f"masked.store.v{count}f32.p0", self.ir.VoidType(), vector, at, alignment, wanted)
+
+    def prefetch(self, pointer: Any, offset: Any) -> None:
+        word, element = self.ir.IntType(32), self.builder.gep(pointer, [offset])
+        for_reading, keep_close, as_data = word(0), word(3), word(1)
+        self.call("prefetch.p0", self.ir.VoidType(), element, for_reading, keep_close, as_data)
+
+    def add_scaled(self, total: Any, factor: Any, vector: Any) -> Any:
+        product = self.builder.fmul(self.splat(factor), vector, flags=["contract"])
+        return self.builder.fadd(total, product, flags=["contract"])
 
     def shuffle(self, a: Any, b: Any, lanes: Any) -> Any:
         return self.builder.shuffle_vector(a, b, self.integers(lanes))
@@ -52,6 +83,9 @@ class _Code(Site):
             "<", self.builder.add(first, self.integers(range(count))), end
         )
 
+    def lanes_between(self, first: Any, stop: Any) -> Any:
+        return self.lanes_within(self.builder.neg(first), self.builder.sub(stop, first), LANES)
+
     def call(self, intrinsic: str, result: Any, *values: Any) -> Any:
         kind = self.ir.FunctionType(result, [value.type for value in values])
         function = self.builder.module.declare_intrinsic(f"llvm.{intrinsic}", fnty=kind)
@@ -70,13 +104,13 @@ def _two_vectors(*_: Any) -> Any:
     return types.UniTuple(_vector(), 2)
 
 
-def _nothing(*_: Any) -> Any:
+def nothing(*_: Any) -> Any:
     from numba import types
 
     return types.none
 
 
-def _integer(*_: Any) -> Any:
+def an_integer(*_: Any) -> Any:
     from numba import types
 
     return types.int64
@@ -94,72 +128,95 @@ def _floats(*_: Any) -> Any:
     return types.CPointer(types.float32)
 
 
+def _integers(*_: Any) -> Any:
+    from numba import types
+
+    return types.CPointer(types.int64)
+
+
 def _bytes(*_: Any) -> Any:
     from numba import types
 
     return types.CPointer(types.uint8)
 
 
-def _instruction(gives: Callable[..., Any]) -> Callable[[Callable[..., Any]], Instruction]:
-    return instruction(gives, _Code)
+def instruction(gives: Callable[..., Any]) -> Callable[[Callable[..., Any]], Instruction]:
+    return jit.instruction(gives, VectorSite)
 
 
-@_instruction(_same_elements)
-def address(code: _Code, source: Any, offset: Any) -> Any:
+@instruction(_same_elements)
+def address(site: VectorSite, source: Any, offset: Any) -> Any:
     """Point to element `offset` of a contiguous array, or `offset` elements past a pointer."""
-    return code.builder.gep(source, [offset])
+    return site.builder.gep(source, [offset])
 
 
-@_instruction(_bytes)
-def bytes_of(code: _Code, array: Any) -> Any:
+@instruction(_bytes)
+def bytes_of(site: VectorSite, array: Any) -> Any:
     """Point to the first byte of an array."""
-    return code.builder.bitcast(array, code.ir.IntType(8).as_pointer())
+    return site.builder.bitcast(array, site.ir.IntType(8).as_pointer())
 
 
-@_instruction(_floats)
-def reserve(code: _Code, count: Any) -> Any:
+@instruction(_floats)
+def reserve(site: VectorSite, count: Any) -> Any:
     """Point to a constant number of floats on the stack, which start on a cache line."""
-    with code.builder.goto_entry_block():
-        memory = code.builder.alloca(code.ir.FloatType(), code.types[0].literal_value)
+    with site.builder.goto_entry_block():
+        memory = site.builder.alloca(site.ir.FloatType(), site.types[0].literal_value)
     memory.align = 64
     return memory
 
 
-@_instruction(_integer)
-def least(code: _Code, a: Any, b: Any) -> Any:
+@instruction(_integers)
+def reserve_offsets(site: VectorSite, count: Any) -> Any:
+    """Point to a constant number of int64s on the stack."""
+    with site.builder.goto_entry_block():
+        return site.builder.alloca(site.ir.IntType(64), site.types[0].literal_value)
+
+
+@instruction(an_integer)
+def quotient(site: VectorSite, a: Any, b: Any) -> Any:
+    """Divide int64s that are not negative, without the tests that `//` makes."""
+    return site.builder.udiv(a, b)
+
+
+@instruction(an_integer)
+def least(site: VectorSite, a: Any, b: Any) -> Any:
     """Give the smaller of two int64s. It compiles much sooner than `min` does."""
-    return code.builder.select(code.builder.icmp_signed("<", a, b), a, b)
+    return site.least(a, b)
 
 
-@_instruction(_nothing)
-def keep_loops_plain(code: _Code) -> None:
+@instruction(nothing)
+def keep_loops_plain(site: VectorSite) -> None:
     """Spare this function the unrolling that takes long to compile and slows short loops down."""
-    code.builder.function.attributes.add("optsize")
+    site.builder.function.attributes.add("optsize")
 
 
-@_instruction(_nothing)
-def prefetch(code: _Code, pointer: Any, offset: Any) -> None:
+@instruction(nothing)
+def never_inline(site: VectorSite) -> None:
+    """Have this function compiled once, rather than within each of its callers."""
+    site.builder.function.attributes.add("noinline")
+
+
+@instruction(nothing)
+def prefetch(site: VectorSite, pointer: Any, offset: Any) -> None:
     """Start to bring an element into the cache. It need not exist."""
-    word, element = code.ir.IntType(32), code.builder.gep(pointer, [offset])
-    for_reading, keep_close, as_data = word(0), word(3), word(1)
-    code.call("prefetch.p0", code.ir.VoidType(), element, for_reading, keep_close, as_data)
+    site.prefetch(pointer, offset)
 
 
-@_instruction(_vector)
-def splat(code: _Code, value: Any) -> Any:
+@instruction(_vector)
+def splat(site: VectorSite, value: Any) -> Any:
     """Give a vector with one float32 in every lane."""
-    return code.splat(value)
+    return site.splat(value)
 
 
-@_instruction(_vector)
-def load(code: _Code, pointer: Any, offset: Any) -> Any:
-    return code.load(pointer, offset)
+@instruction(_vector)
+def load(site: VectorSite, pointer: Any, offset: Any) -> Any:
+    return site.load(pointer, offset)
 
 
-@_instruction(_vector)
-def _load_alternate(code: _Code, pointer: Any, offset: Any) -> Any:
-    both = code.load(pointer, offset, 2 * LANES)
-    return code.shuffle(both, both, range(0, 2 * LANES, 2))
+@instruction(_vector)
+def _load_alternate(site: VectorSite, pointer: Any, offset: Any) -> Any:
+    both = site.load(pointer, offset, 2 * LANES)
+    return site.shuffle(both, both, range(0, 2 * LANES, 2))
 
 
 @kernel
@@ -168,119 +225,136 @@ def load_spaced(pointer: Pointer, offset: int, spacing: int) -> Any:
     return load(pointer, offset) if spacing == 1 else _load_alternate(pointer, offset)
 
 
-@_instruction(_nothing)
-def store(code: _Code, pointer: Any, offset: Any, vector: Any) -> None:
-    code.builder.store(vector, code.vector_at(pointer, offset), align=4)
+@instruction(nothing)
+def store(site: VectorSite, pointer: Any, offset: Any, vector: Any) -> None:
+    site.store(pointer, offset, vector)
 
 
-@_instruction(_nothing)
-def store_all(code: _Code, pointer: Any, *vectors: Any) -> None:
+@instruction(nothing)
+def store_all(site: VectorSite, pointer: Any, *vectors: Any) -> None:
     """Store vectors one after another."""
     for n, vector in enumerate(vectors):
-        offset = code.ir.IntType(64)(n * LANES)
-        code.builder.store(vector, code.vector_at(pointer, offset), align=4)
+        site.store(pointer, site.integer(n * LANES), vector)
 
 
-@_instruction(_vector)
-def load_half(code: _Code, pointer: Any, offset: Any) -> Any:
-    """Read `HALF` elements into each half of a vector."""
-    half = code.load(pointer, offset, HALF)
-    return code.shuffle(half, half, [*range(HALF)] * 2)
+@instruction(_vector)
+def load_lanes(site: VectorSite, pointer: Any, offset: Any, first: Any, stop: Any) -> Any:
+    """Read the lanes from `first` up to `stop`. The others are 0, unread."""
+    return site.load_where(pointer, offset, site.lanes_between(first, stop))
 
 
-@_instruction(_nothing)
-def store_half(code: _Code, pointer: Any, offset: Any, vector: Any) -> None:
-    half = code.shuffle(vector, vector, range(HALF))
-    code.builder.store(half, code.vector_at(pointer, offset, HALF), align=4)
+@instruction(_vector)
+def load_alternate_lanes(site: VectorSite, pointer: Any, offset: Any, first: Any, stop: Any) -> Any:
+    """Do as `load_lanes` does, with elements that lie 2 apart."""
+    builder, number = site.builder, site.integer
+    first, stop = builder.add(first, first), builder.sub(builder.add(stop, stop), number(1))
+    low, high = (
+        site.load_where(
+            pointer,
+            builder.add(offset, n),
+            site.lanes_between(builder.sub(first, n), builder.sub(stop, n)),
+        )
+        for n in (number(0), number(LANES))
+    )
+    return site.shuffle(low, high, range(0, 2 * LANES, 2))
 
 
-@_instruction(_two_vectors)
-def load_pairs(code: _Code, row: Any, first: Any, end: Any) -> Any:
+@instruction(nothing)
+def store_lanes(site: VectorSite, pointer: Any, offset: Any, vector: Any, count: Any) -> None:
+    """Store the first `count` lanes."""
+    site.store_where(pointer, offset, vector, site.lanes_before(count))
+
+
+@instruction(_two_vectors)
+def load_pairs(site: VectorSite, row: Any, first: Any, end: Any) -> Any:
     """Give the left and the right elements of pairs. Those outside `row[:end]` are 0, unread."""
-    builder, zeros, parts = code.builder, code.floats(HALF)(None), []
+    builder, parts = site.builder, []
     # By halves, since the compiler would keep a longer mask in a form that is slow to unpack.
     for start in (builder.add(first, first.type(n)) for n in range(0, 2 * LANES, HALF)):
-        how = code.ir.IntType(32)(4), code.lanes_within(start, end, HALF), zeros
-        at = code.vector_at(row, start, HALF)
-        parts.append(code.call(f"masked.load.v{HALF}f32.p0", zeros.type, at, *how))
-    low, high = (code.shuffle(a, b, range(LANES)) for a, b in (parts[:2], parts[2:]))
-    return [code.shuffle(low, high, range(side, 2 * LANES, 2)) for side in (0, 1)]
+        parts.append(site.load_where(row, start, site.lanes_within(start, end, HALF)))
+    low, high = (site.shuffle(a, b, range(LANES)) for a, b in (parts[:2], parts[2:]))
+    return [site.shuffle(low, high, range(side, 2 * LANES, 2)) for side in (0, 1)]
 
 
-@_instruction(_nothing)
-def store_pairs(code: _Code, pointer: Any, left: Any, right: Any, room: Any) -> None:
+@instruction(nothing)
+def store_pairs(site: VectorSite, pointer: Any, left: Any, right: Any, room: Any) -> None:
     """Store the lanes of two vectors in turn, but no more than `room` elements."""
-    builder, count = code.builder, 2 * LANES
-    both = code.shuffle(left, right, [n // 2 + n % 2 * LANES for n in range(count)])
-    at = code.vector_at(pointer, room.type(0), count)
+    builder, count = site.builder, 2 * LANES
+    both = site.shuffle(left, right, [n // 2 + n % 2 * LANES for n in range(count)])
+    at = site.vector_at(pointer, room.type(0), count)
     # Some processors are slow to store through a mask, even one that hides nothing.
     with builder.if_else(builder.icmp_signed(">=", room, room.type(count))) as (whole, partly):
         with whole:
             builder.store(both, at, align=4)
         with partly:
-            how = code.ir.IntType(32)(4), code.lanes_before(room, count)
-            code.call(f"masked.store.v{count}f32.p0", code.ir.VoidType(), both, at, *how)
+            site.store_where(pointer, room.type(0), both, site.lanes_before(room, count))
 
 
-@_instruction(_vector)
-def add(code: _Code, a: Any, b: Any) -> Any:
-    return code.builder.fadd(a, b)
+@instruction(_vector)
+def add(site: VectorSite, a: Any, b: Any) -> Any:
+    return site.builder.fadd(a, b)
 
 
-@_instruction(_vector)
-def subtract(code: _Code, a: Any, b: Any) -> Any:
-    return code.builder.fsub(a, b)
+@instruction(_vector)
+def subtract(site: VectorSite, a: Any, b: Any) -> Any:
+    return site.builder.fsub(a, b)
 
 
-@_instruction(_vector)
-def multiply(code: _Code, a: Any, b: Any) -> Any:
-    return code.builder.fmul(a, b)
+@instruction(_vector)
+def multiply(site: VectorSite, a: Any, b: Any) -> Any:
+    return site.builder.fmul(a, b)
 
 
-@_instruction(_vector)
-def add_scaled(code: _Code, total: Any, factor: Any, vector: Any) -> Any:
+@instruction(_vector)
+def add_scaled(site: VectorSite, total: Any, factor: Any, vector: Any) -> Any:
     """Give `total + factor * vector` for a float32 `factor`, fused where the machine can."""
-    product = code.builder.fmul(code.splat(factor), vector, flags=["contract"])
-    return code.builder.fadd(total, product, flags=["contract"])
+    return site.add_scaled(total, factor, vector)
 
 
-@_instruction(_vector)
-def add_pairs(code: _Code, total: Any, pair: Any, vector: Any) -> Any:
+@instruction(_vector)
+def add_pairs(site: VectorSite, total: Any, pair: Any, vector: Any) -> Any:
     """Add to each lane, as an int32, the dot product of two pairs of int16: its own and `pair`."""
-    builder, ir = code.builder, code.ir
+    builder, ir = site.builder, site.ir
     halves, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
-    a, b = (builder.sext(builder.bitcast(x, halves), wide) for x in (code.splat(pair), vector))
+    a, b = (builder.sext(builder.bitcast(x, halves), wide) for x in (site.splat(pair), vector))
     products = builder.mul(a, b)
-    even, odd = (code.shuffle(products, products, range(side, 2 * LANES, 2)) for side in (0, 1))
+    even, odd = (site.shuffle(products, products, range(side, 2 * LANES, 2)) for side in (0, 1))
     result = builder.add(builder.bitcast(total, even.type), builder.add(even, odd))
-    return builder.bitcast(result, code.floats())
+    return builder.bitcast(result, site.floats())
 
 
-@_instruction(_vector)
-def maximum(code: _Code, a: Any, b: Any) -> Any:
+@instruction(_vector)
+def maximum(site: VectorSite, a: Any, b: Any) -> Any:
     """Give the larger in each lane, or NaN where either is NaN."""
-    larger = code.builder.select(code.builder.fcmp_ordered(">", b, a), b, a)
-    return code.builder.select(code.builder.fcmp_unordered("uno", b, b), b, larger)
+    larger = site.builder.select(site.builder.fcmp_ordered(">", b, a), b, a)
+    return site.builder.select(site.builder.fcmp_unordered("uno", b, b), b, larger)
 
 
-@_instruction(_vector)
-def splice(code: _Code, a: Any, b: Any, lane: Any) -> Any:
+@instruction(_vector)
+def rectified(site: VectorSite, vector: Any) -> Any:
+    """Replace the negative lanes with zero."""
+    zeros = site.floats()(None)
+    return site.builder.select(site.builder.fcmp_ordered(">", zeros, vector), zeros, vector)
+
+
+@instruction(_vector)
+def splice(site: VectorSite, a: Any, b: Any, lane: Any) -> Any:
     """Give the lanes of `a` before `lane`, and those of `b` from there on."""
-    return code.builder.select(code.lanes_before(lane), a, b)
+    return site.builder.select(site.lanes_before(lane), a, b)
 
 
-@_instruction(_nothing)
-def transpose(code: _Code, source: Any, offsets: Any, target: Any, pitch: Any) -> None:
+@instruction(nothing)
+def transpose(site: VectorSite, source: Any, offsets: Any, target: Any, pitch: Any) -> None:
     """Set `target[k * pitch + j]` to `source[offsets[j] + k]`, for `j` and `k` below `HALF`."""
-    builder, index, side = code.builder, code.ir.IntType(64), range(HALF)
-    rows = [code.load(source, builder.load(builder.gep(offsets, [index(j)])), HALF) for j in side]
+    builder, index, side = site.builder, site.ir.IntType(64), range(HALF)
+    rows = [site.load(source, builder.load(builder.gep(offsets, [index(j)])), HALF) for j in side]
     # Exchange the off-diagonal blocks of ever smaller squares.
     for block in (4, 2, 1):
         upper = [HALF + j - block if j & block else j for j in side]
         lower = [HALF + j if j & block else j + block for j in side]
         rows = [
-            code.shuffle(rows[k & ~block], rows[k | block], lower if k & block else upper)
+            site.shuffle(rows[k & ~block], rows[k | block], lower if k & block else upper)
             for k in side
         ]
     for k, row in enumerate(rows):
-        builder.store(row, code.vector_at(target, builder.mul(index(k), pitch), HALF), align=4)
+        builder.store(row, site.vector_at(target, builder.mul(index(k), pitch), HALF), align=4)

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from blobnet.ops.common import offsets
-from blobnet.runtime import Launch, Shape, Tensor, kernel
+from blobnet.runtime import Launch, Operator, Shape, Tensor, kernel
+from blobnet.runtime.schemas.schema import own_operators
 
 # Elements travel as words, so that one compiled kernel serves every type of four bytes or more.
 _WORD = np.dtype(np.uint32)
@@ -56,7 +57,12 @@ def box_of(x: Tensor, cuts: Sequence[slice] | None) -> Tensor:
 
 
 def write_sizes(sizes: Sequence[int], target: Tensor) -> Launch:
-    return copy_view(np.array(sizes, target.dtype), target)
+    return _copy_sizes.bind(np.array(sizes, np.int64), target.ravel())
+
+
+def tells_sizes(declared: Operator, *outputs: int) -> None:
+    """Declare outputs that follow from shapes, so that later operators need not wait for them."""
+    own_operators[declared.name].size_outputs = outputs
 
 
 def _scattered_axes(view: Tensor) -> int:
@@ -78,6 +84,12 @@ def _words(view: Tensor) -> Tensor:
     """Give the memory from the view's first element to its last."""
     last = sum((size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True))
     return as_strided(view, (last // view.itemsize + 1,), (view.itemsize,)).view(_WORD)
+
+
+@kernel
+def _copy_sizes(sizes: Tensor, target: Tensor) -> None:
+    for n in range(len(sizes)):
+        target[n] = sizes[n]
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 
 from blobnet.ops.common import axis_index, check_same_type
 from blobnet.ops.shapes.channels import Order
-from blobnet.ops.shapes.copying import copy_view, write_sizes
+from blobnet.ops.shapes.copying import copy_view, tells_sizes, write_sizes
 from blobnet.ops.shapes.sizes import sizes_from
 from blobnet.runtime import (
     MANY,
@@ -62,6 +62,9 @@ def _(
     values = [value for x in parts for value in x.values or ()] if is_known else None
     whole = TensorSpec(_resized(shapes[0], axis, sum(sizes)), parts[0].dtype, values)
     return whole, TensorSpec([len(sizes)], np.int32, sizes)
+
+
+tells_sizes(concat, 1)
 
 
 @concat.gradient

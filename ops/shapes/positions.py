@@ -3,18 +3,20 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Annotated, TypeAlias
 
 import numpy as np
 
 from blobnet.ops.common import axis_index, check_same_type
+from blobnet.ops.shapes.copying import copy_view
 from blobnet.ops.shapes.sizes import number_from
 from blobnet.runtime import (
     BlobReference,
+    Elements,
     Error,
     Launches,
     Longs,
     Net,
-    Numbers,
     Sizes,
     Tensor,
     TensorSpec,
@@ -22,14 +24,17 @@ from blobnet.runtime import (
     operator,
 )
 
+_Bound: TypeAlias = Annotated[
+    Tensor, Elements(np.float32, np.float64, np.int32, np.int64, decide_shapes=True)
+]
+
 
 @operator("Range")
-def count_range(start: Numbers, limit: Numbers, step: Numbers) -> Tensor:
+def count_range(start: _Bound, limit: _Bound, step: _Bound, *, out: Tensor) -> Launches:
     """Count from `start` towards `limit`, which is left out. Each input holds one number."""
     check_same_type(start, limit, step)
-    _check_single(start, limit, step)
-    count = _count(start.item(), limit.item(), step.item())
-    return np.asarray(start.item() + np.arange(count) * step.item(), start.dtype)
+    numbers = np.asarray(start.item() + np.arange(len(out)) * step.item(), start.dtype)
+    yield copy_view(numbers, out)
 
 
 @count_range.infer

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from blobnet.ops.common import axis_index, copy_elements, matrix_shape
-from blobnet.ops.shapes.copying import write_sizes
+from blobnet.ops.shapes.copying import tells_sizes, write_sizes
 from blobnet.ops.shapes.sizes import sizes_from
 from blobnet.runtime import (
     BlobReference,
@@ -215,7 +215,7 @@ def _sizes_of(shape: Shape, axes: Sequence[int]) -> Shape:
 @operator("Size")
 def size_of(x: Tensor, *, out: Tensor) -> Launches:
     """Give the number of elements in `x`, as an int64 scalar."""
-    yield write_sizes([x.size], out.reshape(1))
+    yield write_sizes([x.size], out)
 
 
 @size_of.infer
@@ -225,3 +225,6 @@ def _(x: TensorSpec) -> TensorSpec:
 
 shape_of.gradient(no_gradient)
 size_of.gradient(no_gradient)
+tells_sizes(shape_of, 0)
+tells_sizes(size_of, 0)
+tells_sizes(reshape, 1)

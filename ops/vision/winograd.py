@@ -14,10 +14,9 @@ from typing import Any
 import numpy as np
 
 from blobnet.ops.common import ZERO
-from blobnet.ops.linalg import simd
+from blobnet.ops.linalg import simd, tile
 from blobnet.ops.linalg.contraction import contract
 from blobnet.ops.linalg.simd import LANES, Pointer, address, least
-from blobnet.ops.linalg.tiles import ROWS, multiply_tile
 from blobnet.ops.vision.window import Window
 from blobnet.runtime import Launches, Tensor, allocate, kernel
 
@@ -35,7 +34,7 @@ _MOST_CHANNELS = 256
 
 # One spare vector for each term staggers them in the cache.
 _PANELS_SIZE = _TERMS * (_MOST_CHANNELS + 1) * LANES
-_TILE = ROWS * LANES
+_TILE = tile.SUMS
 _SUMS_SIZE = _TERMS * _TILE
 # How many channels ahead to fetch, since the processor cannot foresee jumps between planes.
 _AHEAD = 4
@@ -57,7 +56,10 @@ def convolve(x: Tensor, window: Window, y: Tensor, w: Tensor, b: Tensor, *, relu
     filters, channels = w.shape[:2]
     terms = allocate((filters, _TERMS, channels), np.float32)
     yield from contract("tk,mck->mtc", _FILTER_TRANSFORM, w.reshape(filters, channels, -1), terms)
-    rows, corner = np.arange(ROWS) * terms[0].size, tuple(axis.start for axis in window.axes)
+    rows, corner = (
+        np.arange(tile.shape()[0]) * terms[0].size,
+        tuple(axis.start for axis in window.axes),
+    )
     count, cost = len(x) * _strips(*window.counts), terms.size
     yield _convolve_strips.over(count, x, corner, terms, rows, b, relu, y, cost=cost)
 
@@ -88,16 +90,24 @@ def _convolve_strips(
         n, top, left = strip // across // down, strip // across % down * 2, strip % across
         left *= _STRIP_WIDTH
         _transform_patches(x, n, top + corner[0], left + corner[1], panels, pitch)
-        for first in range(0, filters, ROWS):
-            count = least(ROWS, filters - first)
+        for first in range(0, filters, tile.rows()):
+            count = least(tile.rows(), filters - first)
             for term in range(_TERMS):
                 weights = address(terms, (first * _TERMS + term) * channels)
-                panel, tile = address(panels, term * pitch), address(sums, term * _TILE)
-                multiply_tile(weights, address(rows, 0), count, panel, channels, tile)
+                panel, sizes = address(panels, term * pitch), (count, channels, LANES)
+                tile.multiply(
+                    (weights, address(rows, 0), 1),
+                    (panel, LANES),
+                    sizes,
+                    panel,
+                    address(sums, term * _TILE),
+                )
             for m in range(first, first + count):
                 target = address(y, ((n * filters + m) * height + top) * width + left)
                 room = height - top, width - left
-                _store_tiles(address(sums, (m - first) * LANES), bias[m], relu, target, width, room)
+                _store_tiles(
+                    address(sums, (m - first) * tile.columns()), bias[m], relu, target, width, room
+                )
 
 
 @kernel

@@ -20,7 +20,7 @@ from blobnet.runtime.building.definitions import blame, refuse_unknown_operators
 from blobnet.runtime.cells import cells_of
 from blobnet.runtime.execution.context import Context
 from blobnet.runtime.execution.replay import StepError, run_steps, stretches
-from blobnet.runtime.execution.steps import CallStep, LaunchStep, Step
+from blobnet.runtime.execution.steps import CallStep, LaunchStep, Shared, Step
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.schema import schema_of
 
@@ -46,6 +46,7 @@ class BoundNet:
         self.steps: list[Step] = []
         self.outlines: list[OperatorDef] = []
         self._defined: set[str] = set()
+        self._shared = Shared()
         # Its launches have scratch memory, so threads take turns.
         self._running = threading.RLock()
         _alive.add(self)
@@ -82,7 +83,11 @@ class BoundNet:
                 raise MissingBlobError(f"input {name!r} does not exist.{advice}")
         seed = device.random_seed if device.HasField("random_seed") else None
         context = Context(op, self.workspace, seed, key and f"{key}-{seed}")
-        step = (LaunchStep if schema.takes_buffers else CallStep)(op, schema, context)
+        step = (
+            LaunchStep(op, schema, context, self._shared)
+            if schema.takes_buffers
+            else CallStep(op, schema, context)
+        )
         schema.warn_of_ignored(op, step.arguments)
         self.steps.append(step)
         self._defined.update(written([op]))

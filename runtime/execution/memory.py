@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Collection
 
-from blobnet.runtime.blob import Room
+from blobnet.runtime.blob import VIEW, Room
 from blobnet.runtime.building import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.schemas.schema import schema_of
@@ -18,12 +18,19 @@ def plan_rooms(net: NetDef, keep: Collection[str]) -> dict[str, Room]:
     # Such an operator may skip an output, read its old value, or write it from a nested net.
     unruly = [op for op in net.op if not schema_of(op).is_pure]
     lasting = {*keep, *dataflow.read_before_written(net.op), *dataflow.written(unruly)}
+    # By each blob that only gives another a new shape, the one whose memory it is.
+    bases: dict[str, str] = {}
+    writes = collections.Counter(name for op in net.op for name in dataflow.written([op]))
+    for op in (op for op in net.op if schema_of(op).reshapes and schema_of(op).is_ours):
+        old, new = op.input[0], op.output[0]
+        if new not in lasting and writes[new] == 1 and writes[old] <= (old not in lasting):
+            bases[new] = bases.get(old, old)
     last_use = {
-        name: position
+        bases.get(name, name): position
         for position, op in enumerate(net.op)
         for name in (*dataflow.read_by(op), *op.output)
     }
-    rooms: dict[str, Room] = {}
+    rooms = dict.fromkeys(bases, VIEW)
     free: list[Room] = []
     freed_after: dict[int, list[Room]] = collections.defaultdict(list)
     for position, op in enumerate(net.op):

@@ -1,15 +1,18 @@
-"""Repeats a steady stretch of a net without going through its steps."""
+"""Runs a stretch of a net: plans all its steps, and then makes their launches in native calls."""
 
 import operator
 from collections.abc import Iterator, Sequence
 
 from blobnet.db.jit import KernelLaunch
-from blobnet.runtime.blob import value_of
+from blobnet.runtime.blob import Blob, value_of
 from blobnet.runtime.execution.steps import LaunchStep, Step
-from blobnet.runtime.types import Launch
+from blobnet.runtime.types import Launch, Tensor
 
 # Simple operations in one native call: about a fifth of a second, for which Ctrl-C has to wait.
-_MOST_WORK_AT_ONCE = 1 << 29
+_MOST_WORK_AT_ONCE = 1 << 30
+
+# What to call, each with the step of every launch that it stands for.
+Tape = list[tuple[Launch, list[LaunchStep]]]
 
 
 class StepError(Exception):
@@ -27,86 +30,138 @@ def run_steps(steps: Sequence[Step]) -> None:
             raise StepError(step) from error
 
 
-def stretches(steps: Sequence[Step]) -> Iterator["Stretch"]:
-    """Cut before and after each step that Python must look at on every run."""
-    start = 0
-    for position, step in enumerate(steps):
-        if not isinstance(step, LaunchStep) or step.reads_sizes:
-            if start < position:
-                yield Stretch(steps[start:position])
-            yield Stretch([step])
-            start = position + 1
-    if start < len(steps):
-        yield Stretch(steps[start:])
+def stretches(steps: Sequence[Step]) -> Iterator["Stretch | Calls"]:
+    """Cut before each step that cannot be planned until the steps before it have run."""
+    stretch: list[LaunchStep] = []
+    computed: set[Blob] = set()
+    for step in steps:
+        # A user's function may look at its inputs while it plans.
+        can_wait = isinstance(step, LaunchStep) and step.schema.is_ours
+        if stretch and not (can_wait and computed.isdisjoint(step.size_inputs)):
+            yield Stretch(stretch)
+            stretch, computed = [], set()
+        if isinstance(step, LaunchStep):
+            stretch.append(step)
+            computed.update(step.outputs)
+            computed.difference_update(step.size_outputs)
+        else:
+            yield Calls([step])
+    if stretch:
+        yield Stretch(stretch)
 
 
-class Stretch:
-    """Steps that run in turn, until a run changes no plan and leaves each blob with its array.
-
-    From then on, and for as long as the blobs keep those arrays, the launches are all there is to
-    do, and each unbroken run of kernels among them is one native call.
-    """
+class Calls:
+    """Steps that need Python on every run."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self._steps = steps
-        self._planners = [
-            step for step in steps if isinstance(step, LaunchStep) and not step.reads_sizes
-        ]
-        self._blobs = list({blob: None for step in steps for blob in (*step.inputs, *step.outputs)})
-        self._steady: list[object] = []
-        self._tape: list[tuple[Launch, list[Step]]] = []
 
     def run(self) -> None:
-        if not self._planners:
-            run_steps(self._steps)
-        elif self._steady and all(map(operator.is_, map(value_of, self._blobs), self._steady)):
-            self._replay()
-        else:
-            self._run_and_watch()
-
-    def _run_and_watch(self) -> None:
-        self._steady, self._tape = [], []
-        before = list(map(value_of, self._blobs))
-        plans = [step.launches for step in self._planners]
         run_steps(self._steps)
-        after = [*map(value_of, self._blobs), *(step.launches for step in self._planners)]
-        if all(map(operator.is_, [*before, *plans], after)):
-            self._steady, self._tape = before, list(_record(self._planners))
 
-    def _replay(self) -> None:
-        # Put back only at the end, since a tape that fails or is interrupted must not run again.
+
+class Stretch:
+    """Steps that can all be planned before the first of them runs.
+
+    Once a run has changed no plan and left each blob with its array, the stretch is *steady*. For
+    as long as the blobs keep those arrays, and sizes their values, its tape is all there is to do.
+    """
+
+    def __init__(self, steps: Sequence[LaunchStep]) -> None:
+        self._steps = steps
+        self._blobs = list({blob: None for step in steps for blob in (*step.inputs, *step.outputs)})
+        self._size_blobs, written = set[Blob](), set[Blob]()
+        for step in steps:
+            self._size_blobs.update(blob for blob in step.size_inputs if blob not in written)
+            written.update(step.outputs)
+        self._has_run = False
+        self._steady: list[object] = []
+        self._sizes: list[tuple[Tensor, bytes]] = []
+        self._plans: list[Sequence[Launch]] = []
+        self._tape: Tape = []
+
+    def run(self) -> None:
+        if not self._has_run:
+            # Many nets run only once, and so need not wait for a tape.
+            self._has_run = True
+            run_steps(self._steps)
+            return
+        before = list(map(value_of, self._blobs))
         steady, self._steady = self._steady, []
+        is_steady = steady and all(map(operator.is_, before, steady))
+        if is_steady and all(now.tobytes() == then for now, then in self._sizes):
+            self._play(before)
+            # Put back only now, since a tape that fails or is interrupted must not run again.
+            self._steady = steady
+        else:
+            self._plan_and_play(before)
+
+    def _plan_and_play(self, before: list[object]) -> None:
+        told: dict[Blob, Tensor] = {}
+        try:
+            for step in self._steps:
+                step.plan(told)
+                step.publish()
+            plans = [step.launches for step in self._steps]
+            is_same = bool(self._plans) and all(map(operator.is_, plans, self._plans))
+            if not is_same:
+                self._plans, self._tape = plans, list(_record(self._steps))
+        except BaseException as error:
+            self._take_back(before, self._steps[0])
+            if not isinstance(error, Exception):
+                raise
+            # One by one, the steps before the culprit take effect, and then it fails again.
+            run_steps(self._steps)
+            return
+        is_settled = is_same and all(map(operator.is_, before, map(value_of, self._blobs)))
+        sizes = [(x, x.tobytes()) for x in map(value_of, self._size_blobs)] if is_settled else []
+        self._play(before)
+        if is_settled:
+            self._steady, self._sizes = before, sizes
+
+    def _play(self, before: list[object]) -> None:
         for launch, steps in self._tape:
             try:
                 launch()
-            except Exception as error:
-                raise StepError(steps[getattr(launch, "failed", 0)]) from error
-        self._steady = steady
+            except BaseException as error:
+                step = steps[getattr(launch, "failed", 0)]
+                self._take_back(before, step)
+                if isinstance(error, Exception):
+                    raise StepError(step) from error
+                raise
+
+    def _take_back(self, before: list[object], first_undone: LaunchStep) -> None:
+        """Leave no blob with an array that a step was to fill, and did not."""
+        self._plans, self._tape = [], []
+        written = {blob for step in self._steps for blob in step.outputs}
+        for blob, value in zip(self._blobs, before, strict=True):
+            if blob in written:
+                blob.value = value
+        for step in self._steps[: self._steps.index(first_undone)]:
+            step.publish()
 
 
-def _record(steps: Sequence[LaunchStep]) -> Iterator[tuple[Launch, list[Step]]]:
-    """Give what to call, with the step of each launch that it stands for."""
-    launches: list[tuple[Launch, Step]] = [
-        (launch, step) for step in steps for launch in step.launches
-    ]
+def _record(steps: Sequence[LaunchStep]) -> Iterator[tuple[Launch, list[LaunchStep]]]:
+    launches = [(launch, step) for step in steps for launch in step.launches]
     if not any(isinstance(launch, KernelLaunch) for launch, _ in launches):
         yield from ((launch, [step]) for launch, step in launches)
         return
-    from blobnet.runtime.native.programs import Call, Program, as_call
+    from blobnet.runtime.native.programs import Program, is_native
 
-    calls: list[Call] = []
-    owners: list[Step] = []
+    kernels: list[KernelLaunch] = []
+    owners: list[LaunchStep] = []
     work = 0
     for launch, step in launches:
-        call = as_call(launch)
-        if calls and (call is None or work > _MOST_WORK_AT_ONCE):
-            yield Program(calls), owners
-            calls, owners, work = [], [], 0
-        if call is None:
-            yield launch, [step]
-        else:
-            calls.append(call)
+        if is_native(launch):
+            kernels.append(launch)
             owners.append(step)
-            work += call.launch.work
-    if calls:
-        yield Program(calls), owners
+            work += launch.work
+            if work <= _MOST_WORK_AT_ONCE:
+                continue
+        if kernels:
+            yield Program(kernels), owners
+            kernels, owners, work = [], [], 0
+        if not is_native(launch):
+            yield launch, [step]
+    if kernels:
+        yield Program(kernels), owners

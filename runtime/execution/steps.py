@@ -3,22 +3,47 @@
 import abc
 import functools
 import inspect
-import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from operator import is_
+from typing import Any, cast
 
 import numpy as np
 
 from blobnet.db.errors import Error
-from blobnet.runtime.blob import Blob, allocate, value_of
+from blobnet.runtime.blob import VIEW, Blob, allocate, value_of
 from blobnet.runtime.cells import cells_of
 from blobnet.runtime.execution.context import Context
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.schema import Schema
+from blobnet.runtime.scratch import Scratch
 from blobnet.runtime.types import Launch, Tensor, TensorSpec
+
+_INFERENCES_KEPT = 64
+
+
+class Shared:
+    """What the steps of one net have in common."""
+
+    def __init__(self) -> None:
+        self.scratch = Scratch()
+        self._inferences: dict[object, dict[object, list[TensorSpec]]] = {}
+
+    def inferences_of(
+        self, op: OperatorDef, schema: Schema
+    ) -> dict[object, list[TensorSpec]] | None:
+        """Give the outputs that were inferred lately, by the inputs, for operators like this one.
+
+        A model's layers are alike, so for a new shape only the first needs to be checked.
+        """
+        if not (schema.is_ours and schema.is_pure and op.input):
+            return None
+        arguments = tuple(argument.SerializeToString() for argument in op.arg)
+        return self._inferences.setdefault((schema, op.op_version, len(op.output), arguments), {})
 
 
 class Step(abc.ABC):
+    size_inputs: Sequence[Blob] = ()
+
     def __init__(self, op: OperatorDef, schema: Schema, context: Context) -> None:
         self.schema = schema
         cells = cells_of(context.workspace)
@@ -34,9 +59,13 @@ class Step(abc.ABC):
     @abc.abstractmethod
     def run(self) -> None: ...
 
-    def _take_inputs(self) -> list[Any]:
-        inputs = zip(self._declared, self.inputs, self.context.inputs, strict=True)
-        return [declared.take(blob, name) for declared, blob, name in inputs]
+    def _checked(self, values: Iterable[object]) -> list[Any]:
+        """Give what the function gets for the inputs, which have these values."""
+        inputs = zip(self._declared, self.inputs, values, self.context.inputs, strict=True)
+        return [
+            blob if declared.kind is Blob else declared.checked(value, name)
+            for declared, blob, value, name in inputs
+        ]
 
 
 class CallStep(Step):
@@ -46,7 +75,8 @@ class CallStep(Step):
     """
 
     def run(self) -> None:
-        returned = self.schema.function(*self._take_inputs(), **self._keywords)
+        inputs = self._checked(map(value_of, self.inputs))
+        returned = self.schema.function(*inputs, **self._keywords)
         if returned is None:
             if self.schema.is_pure:
                 raise Error("its function gave None. Return the result")
@@ -88,51 +118,89 @@ class LaunchStep(Step):
     """Serves a function that takes `out`, and yields the launches that fill it.
 
     The function is called only when an input has moved to another array, which feeding values of
-    the same shape does not cause. Other runs just repeat the launches.
+    the same shape does not cause, or when sizes have changed. Other runs just repeat the launches.
+
+    Attributes:
+        size_inputs: The blobs whose values decide shapes.
+        size_outputs: The blobs whose values follow from shapes, and so are known with the plan.
     """
 
-    def __init__(self, op: OperatorDef, schema: Schema, context: Context) -> None:
+    def __init__(self, op: OperatorDef, schema: Schema, context: Context, shared: Shared) -> None:
         super().__init__(op, schema, context)
         self.launches: Sequence[Launch] = ()
-        self.reads_sizes = any(declared.decides_shapes for declared in self._declared)
+        self._size_positions = [n for n, x in enumerate(self._declared) if x.decides_shapes]
+        self.size_inputs = [self.inputs[n] for n in self._size_positions]
+        self.size_outputs = [self.outputs[n] for n in schema.size_outputs if n < len(op.output)]
+        self._scratch, self._inferred = shared.scratch, shared.inferences_of(op, schema)
+        self._function = functools.partial(schema.function, **self._keywords)
+        self._yields = inspect.isgeneratorfunction(schema.function)
         self._planned_for: list[Any] | None = None
-        self._sizes: list[tuple[Tensor, bytes]] = []
+        self._sizes: list[bytes] = []
         self._buffers: list[Tensor] = []
+        self._tells: dict[Blob, Tensor] = {}
 
     def run(self) -> None:
-        if not self._plan_holds():
-            self._plan()
+        self.plan({})
         for launch in self.launches:
             launch()
+        self.publish()
+
+    def plan(self, told: dict[Blob, Tensor]) -> None:
+        """Bring the launches up to date. `told` has the sizes that earlier steps are to write."""
+        # Read once, since another thread may replace an input meanwhile.
+        inputs = given = list(map(value_of, self.inputs))
+        sizes = self._sizes
+        if self._size_positions:
+            inputs = given.copy()
+            for position, blob in zip(self._size_positions, self.size_inputs, strict=True):
+                inputs[position] = told.get(blob, given[position])
+            sizes = [_content(inputs[position]) for position in self._size_positions]
+        planned_for = self._planned_for
+        if planned_for is None or sizes != self._sizes or not all(map(is_, given, planned_for)):
+            self._planned_for = None
+            self._plan(inputs, sizes)
+            self._planned_for, self._sizes = given, sizes
+        if self._tells:
+            told.update(self._tells)
+
+    def publish(self) -> None:
         for blob, buffer in zip(self.outputs, self._buffers, strict=True):
             blob.value = buffer
 
-    def _plan_holds(self) -> bool:
-        return (
-            self._planned_for is not None
-            and all(map(operator.is_, map(value_of, self.inputs), self._planned_for))
-            and (not self._sizes or all(now.tobytes() == then for now, then in self._sizes))
-        )
-
-    def _plan(self) -> None:
-        self._planned_for = None
-        # Noted first, since another thread may replace an input while this one plans.
-        planned_for = list(map(value_of, self.inputs))
-        inputs = self._take_inputs()
-        given = list(zip(self._declared, inputs, strict=True))
-        self._sizes = [(x, x.tobytes()) for declared, x in given if declared.decides_shapes]
-        known = [declared.spec(x) for declared, x in given]
-        specs = self.schema.infer_outputs(known, self.arguments, len(self.outputs))
+    def _plan(self, inputs: list[Any], sizes: list[bytes]) -> None:
+        if self._inferred is None:
+            inputs = self._checked(inputs)
+            specs = self._infer(inputs)
+        else:
+            key = *[(x.shape, x.dtype) if type(x) is np.ndarray else None for x in inputs], *sizes
+            if (specs := self._inferred.get(key, [])) == []:
+                if len(self._inferred) >= _INFERENCES_KEPT:
+                    self._inferred.clear()
+                specs = self._inferred[key] = self._infer(self._checked(inputs))
         self._buffers = [self._buffer(*pair) for pair in zip(self.outputs, specs, strict=True)]
+        if self.size_outputs:
+            known = (specs[n] for n in self.schema.size_outputs)
+            self._tells = {
+                blob: np.array(spec.values, spec.dtype).reshape(spec.shape)
+                for blob, spec in zip(self.size_outputs, known, strict=False)
+            }
         out = self._buffers if self.schema.signature.out_is_list else self._buffers[0]
-        call = functools.partial(self.schema.function, *inputs, out=out, **self._keywords)
-        self.launches = list(call()) if inspect.isgeneratorfunction(call.func) else [call]
-        self._planned_for = planned_for
+        if self._yields:
+            self.launches = self._scratch.lent_to(self._function(*inputs, out=out))
+        else:
+            self.launches = [functools.partial(self._function, *inputs, out=out)]
 
-    def _buffer(self, blob: Blob, spec: TensorSpec | None) -> Tensor:
-        if spec is None:
+    def _infer(self, inputs: list[Any]) -> list[TensorSpec]:
+        known = [declared.spec(x) for declared, x in zip(self._declared, inputs, strict=True)]
+        specs = self.schema.infer_outputs(known, self.arguments, len(self.outputs))
+        if any(spec is None for spec in specs):
             raise Error("its function takes `out`, so its `infer` rule must give every output")
+        return cast(list[TensorSpec], specs)
+
+    def _buffer(self, blob: Blob, spec: TensorSpec) -> Tensor:
         current: Tensor = blob.value
+        if blob.room is VIEW:
+            return cast(Tensor, self.inputs[0].value.reshape(spec.shape))
         if blob.holds(spec.shape, spec.dtype):
             return current
         if blob not in self.inputs:
@@ -147,3 +215,8 @@ class LaunchStep(Step):
                 return current.reshape(spec.shape)
         # Not in the blob's room, which holds the input.
         return allocate(spec.shape, spec.dtype)
+
+
+def _content(sizes: object) -> bytes:
+    """What is no tensor is refused when the step is planned."""
+    return sizes.tobytes() if isinstance(sizes, np.ndarray) else b""

@@ -4,10 +4,11 @@ A numba function takes its arguments flattened into machine words. A small adapt
 each list of word types, reads them from a table and makes the call.
 """
 
+import array
+import ctypes
 import functools
 import itertools
 import struct
-from collections.abc import Iterator
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -15,61 +16,60 @@ import numpy as np
 from llvmlite import ir
 
 from blobnet.db.jit import Kernel, compiler
+from blobnet.db.jit.kernels import Layout
 
 _WORD, _STATUS, _POINTER = ir.IntType(64), ir.IntType(32), ir.IntType(8).as_pointer()
 # adapter(function, words, start, stop) gives the function's status, which is 0 unless it raised.
 _ADAPTER = ir.FunctionType(_STATUS, [_WORD] * 4)
 _RESULT_WORDS = 8
 
+# Where NumPy's C interface has an array's address. `array.ctypes.data` takes six times as long.
+_DATA_AT = object.__basicsize__
+_word_at = ctypes.c_int64.from_address
+
 _numbers = itertools.count()
+# By kernel and types, the addresses of the adapter and of the function.
+_entries: dict[tuple[Kernel, bytes], tuple[int, int]] = {}
 
 
-def lay_out(
-    kernel: Kernel, args: tuple[Any, ...], ranged: bool
-) -> tuple[int, int, list[int]] | None:
+def lay_out(kernel: Kernel, args: tuple[Any, ...], ranged: bool) -> "Layout | None":
     """Give the adapter, the function and the words; or None if only Python can make this call.
 
     The words hold addresses, so the caller must keep `args` alive.
     """
+    words: list[int] = []
     try:
-        words = list(_words(args))
-    except TypeError:
+        _add_words(args, words)
+        key = kernel, compiler.types_of(args)
+    except (TypeError, ValueError):
         return None
-    function = compiler.native_function(kernel, (0, 0, *args) if ranged else args)
-    if function is None or len(function.parameters) != len(words) + 2 * ranged:
-        return None
-    return _adapter_for(function, ranged), function.address, words
+    if key not in _entries:
+        function = compiler.native_function(kernel, (0, 0, *args) if ranged else args)
+        if function is None or len(function.parameters) != len(words) + 2 * ranged:
+            return None
+        kinds = (_POINTER if isinstance(x, ir.PointerType) else x for x in function.parameters)
+        _entries[key] = _adapter(tuple(kinds), ranged), function.address
+    return *_entries[key], array.array("q", words)
 
 
-def _words(value: Any) -> Iterator[int]:
-    if isinstance(value, np.ndarray):
-        # With no owner, the kernel also counts no references, over which threads would contend.
-        yield from (
-            0,
-            0,
-            value.size,
-            value.itemsize,
-            value.ctypes.data,
-            *value.shape,
-            *value.strides,
-        )
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _words(item)
-    elif isinstance(value, float):
-        yield struct.unpack("=q", struct.pack("=d", value))[0]
-    elif isinstance(value, np.float32):
-        yield int(value.view(np.uint32))
-    elif isinstance(value, int | np.integer | np.bool_):
-        yield (int(value) + 2**63) % 2**64 - 2**63
-    else:
-        raise TypeError(type(value))
-
-
-@functools.cache
-def _adapter_for(function: compiler.NativeFunction, ranged: bool) -> int:
-    kinds = (_POINTER if isinstance(kind, ir.PointerType) else kind for kind in function.parameters)
-    return _adapter(tuple(kinds), ranged)
+def _add_words(values: tuple[Any, ...], words: list[int]) -> None:
+    for value in values:
+        if type(value) is np.ndarray:
+            address = _word_at(id(value) + _DATA_AT).value
+            # With no owner, the kernel also counts no references, over which threads would contend.
+            words += 0, 0, value.size, value.itemsize, address, *value.shape, *value.strides
+        elif isinstance(value, int):
+            words.append(value)
+        elif isinstance(value, tuple):
+            _add_words(value, words)
+        elif isinstance(value, float):
+            words.append(struct.unpack("=q", struct.pack("=d", value))[0])
+        elif isinstance(value, np.float32):
+            words.append(struct.unpack("=i", struct.pack("=f", value))[0])
+        elif isinstance(value, np.integer | np.bool_):
+            words.append((int(value) + 2**63) % 2**64 - 2**63)
+        else:
+            raise TypeError(type(value))
 
 
 @functools.cache

@@ -1,8 +1,9 @@
 """A run of kernel launches, as tables that `crew.work` follows."""
 
+import array
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TypeGuard
 
 import numpy as np
 
@@ -15,50 +16,37 @@ _WORTH_A_HELPER = 1 << 18
 _WORDS_PER_CACHE_LINE = 8
 
 
-class Call(NamedTuple):
-    launch: KernelLaunch
-    adapter: int
-    function: int
-    words: list[int]
-
-
-def as_call(launch: object) -> Call | None:
-    """Give a launch in the form that a program takes, if it has one."""
+def is_native(launch: object) -> TypeGuard[KernelLaunch]:
+    """Lay a launch out for programs, and tell whether that can be done."""
     if not isinstance(launch, KernelLaunch):
-        return None
-    found = calls.lay_out(launch.kernel, launch.args, launch.count is not None)
-    return None if found is None else Call(launch, *found)
-
-
-def _for_threads(call: Call, count: int) -> Call:
-    launch = call.launch.for_threads(count)
-    return call if launch.args is call.launch.args else as_call(launch) or call
+        return False
+    if launch.layout is None:
+        launch.layout = calls.lay_out(launch.kernel, launch.args, launch.count is not None)
+    return launch.layout is not None
 
 
 class Program:
     """One thread at a time may run it. After any exception, it must not run again."""
 
-    def __init__(self, given: Sequence[Call]) -> None:
-        self._given = given
+    def __init__(self, launches: Sequence[KernelLaunch]) -> None:
+        self._launches = launches
         self._divide(threads.available())
         # Which launch raised, if one did.
         self.failed = 0
 
     def _divide(self, available: int) -> None:
         """Make the tables for that many threads. They are new, as a late helper reads the old."""
-        given = [_for_threads(call, available) for call in self._given]
-        self._launches = [call.launch for call in given]
         shared = sum(launch.work for launch in self._launches if launch.most_parts > 1)
         useful = max(launch.most_parts for launch in self._launches)
         self._crew = min(useful, available) if shared > _WORTH_A_HELPER else 1
-        self._words = np.array([word for call in given for word in call.words], np.int64)
-        rows, words_at, state_at = [], self._words.ctypes.data, _WORDS_PER_CACHE_LINE
-        for launch, adapter, function, words in given:
-            parts = min(launch.most_parts, self._crew)
-            rows.append((adapter, function, words_at, launch.count or 0, parts, state_at))
-            words_at += self._words.itemsize * len(words)
-            state_at += max(1 + parts, _WORDS_PER_CACHE_LINE)
-        self._table, state = np.array(rows, np.int64), np.zeros(state_at, np.int64)
+        rows, pitch = array.array("q"), _WORDS_PER_CACHE_LINE + self._crew
+        for number, launch in enumerate(self._launches, 1):
+            assert launch.layout is not None
+            adapter, function, words = launch.layout
+            parts, at = min(launch.most_parts, self._crew), words.buffer_info()[0]
+            rows.extend((adapter, function, at, launch.count or 0, parts, number * pitch))
+        self._table = np.frombuffer(rows, np.int64).reshape(len(self._launches), -1)
+        state = np.zeros((1 + len(self._launches)) * pitch, np.int64)
         self._work = functools.partial(crew.work.compiled, self._table, state)
         self._runs, self._divided_for = 0, available
 

@@ -81,6 +81,8 @@ class Schema:
         self.min_output, self.max_output = (outputs,) * 2 if isinstance(outputs, int) else outputs
         self.in_place = [(0, 0)] if in_place is True else in_place or ()
         self.reshapes = reshapes
+        # The positions of the outputs whose values `infer` gives, from the inputs' shapes alone.
+        self.size_outputs: tuple[int, ...] = ()
         # Whether the nets among its arguments run in a workspace of their own.
         self.isolates = False
         self.version = OpVersion()

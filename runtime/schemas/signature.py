@@ -10,7 +10,7 @@ import numpy as np
 
 from blobnet.db import dtypes
 from blobnet.db.errors import Error
-from blobnet.runtime.blob import Blob, Empty
+from blobnet.runtime.blob import Empty
 from blobnet.runtime.schemas.arguments import alternatives
 from blobnet.runtime.types import Elements, TensorSpec
 
@@ -38,11 +38,8 @@ class Input:
             return None
         return TensorSpec(value.shape, value.dtype, value.flat if self.decides_shapes else None)
 
-    def take(self, blob: Blob, blob_name: str) -> Any:
-        """Give what the function gets for this input, or say why the blob does not fit."""
-        if self.kind is Blob:
-            return blob
-        value = blob.value
+    def checked(self, value: object, blob_name: str) -> Any:
+        """Give a blob's value, or say why it does not fit this input."""
         if isinstance(value, Empty):
             raise Error(f"input {blob_name!r} {value.value}. Feed it, or run the net that makes it")
         if not isinstance(value, self.kind):
