@@ -1,17 +1,18 @@
 """Memory that an operator needs only while it runs, and which the next one may then use."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from blobnet.db.dtypes import DType
 from blobnet.runtime.blob import Room, allocate
-from blobnet.runtime.types import Launch, Launches, Shape, Tensor
+from blobnet.runtime.types import Launch, Launches, Shape, Tensor, TensorSpec
 
 
 class _Planning(threading.local):
-    rooms: Iterator[Room] | None = None
+    take: Callable[[Shape, DType], Tensor] | None = None
 
 
 _planning = _Planning()
@@ -19,8 +20,7 @@ _planning = _Planning()
 
 def scratch(shape: Shape, dtype: DTypeLike = np.float32) -> Tensor:
     """Give a tensor that holds anything at the start of each run of the operator that plans."""
-    rooms = _planning.rooms
-    return (allocate if rooms is None else next(rooms).take)(shape, np.dtype(dtype))
+    return (_planning.take or allocate)(shape, np.dtype(dtype))
 
 
 class Scratch:
@@ -29,16 +29,22 @@ class Scratch:
     def __init__(self) -> None:
         self._rooms: list[Room] = []
 
-    def lent_to(self, planner: Launches) -> list[Launch]:
-        """Give the launches of an operator, whose calls of `scratch` get these rooms."""
-        outer, _planning.rooms = _planning.rooms, self._in_turn()
-        try:
-            return list(planner)
-        finally:
-            _planning.rooms = outer
+    def lent_to(self, planning: Launches) -> tuple[list[Launch], list[Tensor]]:
+        """Give the launches of an operator, and what its calls of `scratch` got."""
+        taken: list[Tensor] = []
 
-    def _in_turn(self) -> Iterator[Room]:
-        yield from self._rooms
-        while True:
-            self._rooms.append(room := Room())
-            yield room
+        def take(shape: Shape, dtype: DType) -> Tensor:
+            if len(taken) == len(self._rooms):
+                self._rooms.append(Room())
+            taken.append(self._rooms[len(taken)].take(shape, dtype))
+            return taken[-1]
+
+        outer, _planning.take = _planning.take, take
+        try:
+            return list(planning), taken
+        finally:
+            _planning.take = outer
+
+    def take(self, specs: Sequence[TensorSpec]) -> list[Tensor]:
+        """Give again what an operator once got."""
+        return [room.take(x.shape, x.dtype) for room, x in zip(self._rooms, specs, strict=False)]

@@ -57,6 +57,14 @@ def _passes_for(options: Options) -> list[Pass]:
 
 def _optimized(model: Model, options: Options, optimize: bool | None) -> Model:
     chosen = _passes_for(options) if optimize is None else built_in() if optimize else []
+    inputs = {}
+    if model.has_binding_sizes:
+        tensor_ports = (x for x in model.inputs if not (x.is_sequence or x.is_optional))
+        # That an input declares no axes binds nobody.
+        inputs = {x.name: {"dtype": x.dtype, "shape": x.shape or None} for x in tensor_ports}
+    else:
+        # Programs `fetch` the values of Caffe2's and Paddle's models, and count their operators.
+        chosen = [found for found in chosen if found.is_basic]
     if not chosen:
         return model
     tensors = {name: x for name, x in model.parameters.items() if isinstance(x, np.ndarray)}
@@ -64,7 +72,7 @@ def _optimized(model: Model, options: Options, optimize: bool | None) -> Model:
     for position, op in enumerate(model.net.op):
         op.debug_info = op.debug_info or f"position {position} of the model's net"
     try:
-        net, constants = passes.optimize(model.net, tensors, model.results, chosen)
+        net, constants = passes.optimize(model.net, tensors, model.results, chosen, inputs)
     except Error as error:
         raise Error(f"Cannot load {model.source}.\n{error}") from error.__cause__
     others = {name: blob for name, blob in model.parameters.items() if name not in tensors}

@@ -129,6 +129,18 @@ def _normal_cdf(x: np.float32) -> np.float32:
 
 
 @kernel
+def gelu_of(x: np.float32) -> np.float32:
+    share: np.float32 = _normal_cdf(x)
+    return x * share
+
+
+@kernel
+def tanh_gelu_of(x: np.float32) -> np.float32:
+    gate: np.float32 = logistic(x * (np.float32(_LINEAR) + np.float32(_CUBIC) * x * x))
+    return x * gate
+
+
+@kernel
 def _erf(start: int, stop: int, xy: Ends) -> None:
     x, y = span(xy, start, stop)
     for i in range(len(y)):
@@ -143,7 +155,7 @@ def _erf(start: int, stop: int, xy: Ends) -> None:
 def _gelu(start: int, stop: int, xy: Ends) -> None:
     x, y = span(xy, start, stop)
     for i in range(len(y)):
-        y[i] = x[i] * _normal_cdf(x[i])
+        y[i] = gelu_of(x[i])
 
 
 @kernel
@@ -158,7 +170,7 @@ def _gelu_slope(start: int, stop: int, xy: Ends) -> None:
 def _tanh_gelu(start: int, stop: int, xy: Ends) -> None:
     x, y = span(xy, start, stop)
     for i in range(len(y)):
-        y[i] = x[i] * logistic(x[i] * (np.float32(_LINEAR) + np.float32(_CUBIC) * x[i] * x[i]))
+        y[i] = tanh_gelu_of(x[i])
 
 
 @kernel

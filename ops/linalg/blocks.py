@@ -8,19 +8,18 @@ rows and columns are split among threads changes no bit.
 
 from blobnet.ops.common import ZERO
 from blobnet.ops.linalg import simd, tile
+from blobnet.ops.linalg.bands import MAX_DEPTH, Band, multiply_band
 from blobnet.ops.linalg.layouts import Matrix, list_offsets, matrix_at, offset_of, rest_of_run
-from blobnet.ops.linalg.packing import Block, copy_rows, pack_panels
+from blobnet.ops.linalg.packing import copy_rows, pack_panels
 from blobnet.ops.linalg.simd import LANES, Pointer, address, least, quotient
-from blobnet.ops.linalg.tile import SUMS
 from blobnet.runtime import Tensor, kernel
 
 # The order of the stacks in a table of layouts.
 A, B, OUT, BIAS = range(4)
 
-# The limits of a packed block: its elements (384 KiB), its columns and its depth.
+# The limits of a packed block: its elements (384 KiB) and its columns.
 BLOCK = 3 << 15
 MAX_COLUMNS = 768
-MAX_DEPTH = 512
 
 _BAND = 48
 # Rows that cannot be read in place are copied, either way round. The pitches have room for a
@@ -37,10 +36,11 @@ def multiply_blocks(
     b: Tensor,
     out: Tensor,
     bias: Tensor,
+    addend: Tensor,
     layouts: Tensor,
     sizes: tuple[int, int, int],
     blocking: tuple[int, int, int],
-    options: tuple[bool, bool, bool],
+    options: tuple[bool, bool, bool, bool],
 ) -> None:
     """Compute part of `a @ b + bias`, whose height, depth and width are `sizes`.
 
@@ -50,12 +50,13 @@ def multiply_blocks(
     Args:
         blocking: The depth and the columns of a block, and the length of the runs of adjacent
             columns in `out`, and in `bias` unless its columns are all one.
-        options: Whether to read `b` where it lies, to apply Relu, and to add to `out` in place of
-            `bias`. In the last case an item is a whole product, as its entries may overlap.
+        options: Whether to read `b` where it lies; to add `addend`, which lies as `out` does; to
+            apply Relu; and to add to `out` in place of `bias`. In the last case an item is a whole
+            product, as its entries may overlap.
     """
     simd.keep_loops_plain()
     (height, depth, width), (depth_block, column_block, out_run) = sizes, blocking
-    in_place, relu, accumulate = options
+    in_place, adds, relu, accumulate = options
     panels, band = simd.reserve(BLOCK), simd.reserve(_BAND_SIZE)
     a_rows, a_depth = simd.reserve_offsets(_BAND), simd.reserve_offsets(MAX_DEPTH)
     b_depth, b_columns = simd.reserve_offsets(MAX_DEPTH), simd.reserve_offsets(MAX_COLUMNS)
@@ -72,7 +73,7 @@ def multiply_blocks(
         bottom = least(quotient(least(start, stop) - first, columns) * tile.rows(), height)
 
         x, w = matrix_at(a, layouts, A, n), matrix_at(b, layouts, B, n)
-        y = matrix_at(out, layouts, OUT, n)
+        y, more = matrix_at(out, layouts, OUT, n), matrix_at(addend, layouts, OUT, n)[0]
         added = matrix_at(bias, layouts, BIAS, n)
         list_offsets(w[2], left, columns, b_columns)
         list_offsets(y[2], left, columns, out_columns)
@@ -96,8 +97,12 @@ def multiply_blocks(
                 if not (k or accumulate):
                     list_offsets(added[1], i, count, bias_rows)
                     old, varies = (added[0], bias_rows, bias_columns), added[2][1] != 0
-                finish = rest_of_run(out_run, left), out_run, varies, relu and k + length == depth
-                _multiply_band(rows, right, (count, length, columns), old, new, finish)
+                is_last, out_runs = k + length == depth, (rest_of_run(out_run, left), out_run)
+                finish, shape = (
+                    (varies, adds and is_last, relu and is_last),
+                    (count, length, columns),
+                )
+                multiply_band(rows, right, shape, old, more, new, out_runs, finish)
 
 
 @kernel
@@ -110,7 +115,7 @@ def _band_of(
     rows: Pointer,
     depth: Pointer,
     copy: Pointer,
-) -> tuple[Pointer, Pointer, int]:
+) -> Band:
     """Give a band as tiles take it. `rows`, `depth` and `copy` are scratch."""
     simd.keep_loops_plain()
     source, row_axes, depth_axes = a
@@ -131,85 +136,6 @@ def _band_of(
     return copy, rows, depth_step
 
 
-@kernel
-def _multiply_band(
-    a: tuple[Pointer, Pointer, int],
-    b: tuple[Pointer, Pointer, int, bool],
-    sizes: tuple[int, int, int],
-    old: Block,
-    new: Block,
-    finish: tuple[int, int, bool, bool],
-) -> None:
-    """Set `new` to `old + a @ b`, a tile at a time.
-
-    Args:
-        b: Its elements, the offsets of its columns, its step along the depth, and whether it lies
-            at those offsets rather than in panels.
-        finish: The lengths of the first and of the later runs of adjacent columns; whether `old`
-            differs from column to column; and whether to apply Relu.
-    """
-    simd.keep_loops_plain()
-    (height, length, width), (source, columns, step, in_place) = sizes, b
-    (end, run, varies, relu), sums = finish, simd.reserve(SUMS)
-    for j in range(0, width, tile.columns()):
-        panel = address(source, columns[j] if in_place else j * length)
-        stop, upcoming = least(j + tile.columns(), width), address(panel, length * step)
-        if in_place and stop < width:
-            upcoming = address(source, columns[stop])
-        while end <= j:
-            end += run
-        for i in range(0, height, tile.rows()):
-            count = least(tile.rows(), height - i)
-            for column in range(j, stop, LANES):
-                for row in range(i, i + count):
-                    simd.prefetch(new[0], new[1][row] + new[2][column])
-            # The first strips each fetch a share of the next panel.
-            share = least(quotient(i, tile.rows()) * LANES, tile.columns() - LANES)
-            strip, ahead = (a[0], address(a[1], i), a[2]), address(upcoming, share * length)
-            tile.multiply(strip, (panel, step), (count, length, stop - j), ahead, sums)
-            column, edge = j, end
-            while column < stop:
-                lanes = least(least(edge, stop) - column, LANES)
-                before = address(old[0], old[2][column]), address(old[1], i)
-                after = address(new[0], new[2][column]), address(new[1], i)
-                _store(address(sums, column - j), count, lanes, before, after, varies, relu)
-                column += lanes
-                edge += run if edge == column else 0
-
-
-@kernel
-def _store(
-    sums: Pointer,
-    height: int,
-    lanes: int,
-    old: tuple[Pointer, Pointer],
-    new: tuple[Pointer, Pointer],
-    old_varies: bool,
-    relu: bool,
-) -> None:
-    """Finish up to one vector of each row. `old` and `new` come with the offsets of their rows."""
-    simd.keep_loops_plain()
-    if lanes == 1:
-        for row in range(height):
-            value = old[0][old[1][row]] + sums[row * tile.columns()]
-            new[0][new[1][row]] = ZERO if relu and value < 0 else value
-        return
-    for row in range(height):
-        if not old_varies:
-            total = simd.splat(old[0][old[1][row]])
-        elif lanes == LANES:
-            total = simd.load(old[0], old[1][row])
-        else:
-            total = simd.load_lanes(old[0], old[1][row], 0, lanes)
-        total = simd.add(total, simd.load(sums, row * tile.columns()))
-        if relu:
-            total = simd.rectified(total)
-        if lanes == LANES:
-            simd.store(new[0], new[1][row], total)
-        else:
-            simd.store_lanes(new[0], new[1][row], total, lanes)
-
-
 @kernel(reorder=True)
 def multiply_by_dots(
     start: int,
@@ -218,6 +144,7 @@ def multiply_by_dots(
     b: Tensor,
     out: Tensor,
     bias: Tensor,
+    _addend: Tensor,
     layouts: Tensor,
     sizes: tuple[int, int, int],
     relu: bool,

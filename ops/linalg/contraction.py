@@ -12,16 +12,16 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from blobnet.db.jit import Kernel
 from blobnet.ops.linalg import blocks, tile
-from blobnet.ops.linalg.layouts import Axes, first_element, gapless, merged, table_of
+from blobnet.ops.linalg.bands import MAX_DEPTH
+from blobnet.ops.linalg.layouts import Axes, Plan, first_element, gapless, merged, table_of
 from blobnet.ops.linalg.simd import HALF, LANES
-from blobnet.runtime import Launch, Launches, Shape, Tensor
+from blobnet.runtime import Launches, Shape, Tensor
 
 # With no more rows or columns than this, packing the other operand costs more than it saves.
 _THIN = 3
@@ -40,16 +40,18 @@ def contract(
     out: Tensor,
     *,
     bias: Tensor | None = None,
+    addend: Tensor | None = None,
     relu: bool = False,
     accumulate: bool = False,
 ) -> Launches:
     """Set `out` to `np.einsum(formula, a, b)`.
 
-    Every axis belongs to at least two of the three, and no stride is negative. Types other than
-    float32 are left to NumPy's own loops, and take none of the options.
+    Every axis belongs to at least two of the three. Types other than float32 are left
+    to NumPy's own loops, and take none of the options.
 
     Args:
         bias: Added to the result, against which it is broadcast.
+        addend: Added too. It has the shape and the strides of `out`.
         relu: Whether to replace negative results with zero.
         accumulate: Whether to add to `out` instead, with no bias. `out` may then overlap itself,
             except along the axes that all three operands have, by which alone the work is split.
@@ -57,7 +59,7 @@ def contract(
     if out.size == 0:
         return
     if out.dtype != np.float32:
-        assert not any([bias is not None, relu, accumulate])
+        assert not any([bias is not None, addend is not None, relu, accumulate])
         yield functools.partial(np.einsum, formula, a, b, out=out)
         return
     if a.size == 0:
@@ -65,8 +67,10 @@ def contract(
         a, b = (np.zeros([max(size, 1) for size in x.shape], np.float32) for x in (a, b))
     bias = _NO_BIAS if bias is None else bias
     views = (a.shape, a.strides), (b.shape, b.strides), (out.shape, out.strides)
-    plan, is_turned = _plan(formula, (*views, (bias.shape, bias.strides)), relu, accumulate)
-    yield plan.launch(b, a, out, bias) if is_turned else plan.launch(a, b, out, bias)
+    options = Options(addend is not None, relu, accumulate)
+    plan, is_turned = _plan(formula, (*views, (bias.shape, bias.strides)), options)
+    operands = *((b, a) if is_turned else (a, b)), out, bias, out if addend is None else addend
+    yield plan.launch(*map(first_element, operands))
 
 
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
@@ -74,17 +78,10 @@ def broadcast(x: Tensor, shape: Shape) -> Tensor:
     return as_strided(x, shape, np.broadcast_to(x, shape).strides)
 
 
-class Plan(NamedTuple):
-    """A kernel with all but its operands."""
-
-    kernel: Kernel
-    items: int
-    cost: float
-    settings: tuple[Any, ...]
-
-    def launch(self, *operands: Tensor) -> Launch:
-        firsts = map(first_element, operands)
-        return self.kernel.over(self.items, *firsts, *self.settings, cost=self.cost)
+class Options(NamedTuple):
+    adds: bool = False
+    relu: bool = False
+    accumulate: bool = False
 
 
 class Stack(NamedTuple):
@@ -117,23 +114,23 @@ class Product:
         cost = self.width * (self._depth // 4 + 8)
         return Plan(blocks.multiply_by_dots, self._batches * self.height, cost, settings)
 
-    def by_tiles(self, relu: bool, accumulate: bool = False) -> Plan:
+    def by_tiles(self, options: Options) -> Plan:
         rows, panel = tile.shape()
         strips, (_, pitch) = -(-self.height // rows), self._right.rows[0]
         is_compact = pitch <= panel or self._depth * pitch <= _SMALL
         in_place = self._has_whole_vectors() and (is_compact or strips <= 2)
         # Where the sums are cut decides how they round, so the threads have no say in it.
-        depth = _evenly(self._depth, _STREAMS if in_place and not is_compact else blocks.MAX_DEPTH)
+        depth = _evenly(self._depth, _STREAMS if in_place and not is_compact else MAX_DEPTH)
         panels = min(blocks.MAX_COLUMNS, blocks.BLOCK // depth) // panel
         if gapless(self._left.columns) == self._depth:
             # With nothing to copy for each block, narrow ones divide better among threads.
             panels = min(panels, max(strips, 1 if is_compact else 12 * LANES // panel))
         columns = _evenly(-(-self.width // panel), panels) * panel
         sizes, blocking = (self.height, self._depth, self.width), (depth, columns, self._run())
-        settings = table_of(self._stacks), sizes, blocking, (in_place, relu, accumulate)
+        settings = table_of(self._stacks), sizes, blocking, (in_place, *options)
         items = strips * self.width
         cost = (min(self.height, rows) + rows / strips) * (self._depth + LANES) / LANES
-        if accumulate:
+        if options.accumulate:
             items, cost = 1, cost * items
         return Plan(blocks.multiply_blocks, self._batches * items, cost, settings)
 
@@ -160,7 +157,7 @@ def _evenly(size: int, most: int) -> int:
 
 @functools.lru_cache(maxsize=512)
 def _plan(
-    formula: str, views: tuple[tuple[Shape, Shape], ...], relu: bool, accumulate: bool
+    formula: str, views: tuple[tuple[Shape, Shape], ...], options: Options
 ) -> tuple[Plan, bool]:
     """Give a plan for views of these shapes and strides, and whether it takes `b` on the left."""
     names = formula.replace("->", ",").split(",")
@@ -197,7 +194,7 @@ def _plan(
     of_b = sorted([axis for axis in b if axis not in a], key=b.__getitem__)
     is_turned = fitness(of_a) > fitness(of_b)
     best = product(is_turned)
-    if not best.is_thin or accumulate:
-        return best.by_tiles(relu, accumulate), is_turned
+    if not best.is_thin or options.accumulate or options.adds:
+        return best.by_tiles(options), is_turned
     is_turned ^= best.height < best.width
-    return product(is_turned).by_dots(relu), is_turned
+    return product(is_turned).by_dots(options.relu), is_turned

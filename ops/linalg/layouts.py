@@ -6,17 +6,32 @@ transposed matrix, or all the windows of an image, as easily as a plain one.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from blobnet.db.jit import Kernel, KernelLaunch
 from blobnet.ops.linalg import simd
 from blobnet.ops.linalg.simd import Pointer, address, least
-from blobnet.runtime import Tensor, kernel
+from blobnet.runtime import Launch, Tensor, kernel
 
 Axes: TypeAlias = list[tuple[int, int]]
 # In a kernel: the elements of one matrix, and the axes of its rows and of its columns.
 Matrix: TypeAlias = tuple[Pointer, Pointer, Pointer]
+
+
+class Plan(NamedTuple):
+    """A kernel with all but its operands."""
+
+    kernel: Kernel
+    items: int
+    cost: float
+    settings: tuple[Any, ...]
+
+    def launch(self, *operands: Tensor) -> Launch:
+        return KernelLaunch(
+            self.kernel, operands + self.settings, self.items, int(self.items * self.cost)
+        )
 
 
 def merged(axes: Iterable[tuple[int, int]]) -> Axes:
@@ -39,12 +54,12 @@ def gapless(axes: Axes) -> int:
     return size if step == 1 else 1
 
 
-def table_of(stacks: Sequence[tuple[Axes, Axes, Axes]]) -> Tensor:
+def table_of(stacks: Sequence[Sequence[Axes]]) -> Tensor:
     """Give the axes of several stacks as one array, for `matrix_at`."""
     most = max(len(axes) for stack in stacks for axes in stack)
     padded = (axes + [(1, 0)] * (most - len(axes)) for stack in stacks for axes in stack)
     numbers = [number for axes in padded for axis in axes for number in axis]
-    return np.array(numbers, np.int64).reshape(len(stacks), 3, 2 * most)
+    return np.array(numbers, np.int64).reshape(len(stacks), -1, 2 * most)
 
 
 def first_element(view: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ A vector has `LANES` elements on every machine, and LLVM spreads it over as many
 takes. These functions exist only inside kernels, and none of them checks bounds.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -15,6 +16,14 @@ HALF = LANES // 2
 
 # Indexed as a 1-D array is, but without a length, and without keeping its memory alive.
 Pointer: TypeAlias = Any
+
+
+@functools.cache
+def has_wide_registers() -> bool:
+    """Whether kernels are compiled for AVX-512, with which a vector is one register."""
+    from blobnet.db.jit import compiler
+
+    return compiler.target_has("avx512f")
 
 
 class VectorSite(Site):
@@ -86,6 +95,13 @@ class VectorSite(Site):
     def lanes_between(self, first: Any, stop: Any) -> Any:
         return self.lanes_within(self.builder.neg(first), self.builder.sub(stop, first), LANES)
 
+    def across_lanes(self, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
+        """Combine halves, in the same order on every machine."""
+        while (half := vector.type.count // 2) > 0:
+            low, high = (self.shuffle(vector, vector, range(n, n + half)) for n in (0, half))
+            vector = combine(low, high)
+        return self.builder.extract_element(vector, self.ir.IntType(32)(0))
+
     def call(self, intrinsic: str, result: Any, *values: Any) -> Any:
         kind = self.ir.FunctionType(result, [value.type for value in values])
         function = self.builder.module.declare_intrinsic(f"llvm.{intrinsic}", fnty=kind)
@@ -116,6 +132,12 @@ def an_integer(*_: Any) -> Any:
     return types.int64
 
 
+def _a_float(*_: Any) -> Any:
+    from numba import types
+
+    return types.float32
+
+
 def _same_elements(source: Any, *_: Any) -> Any:
     from numba import types
 
@@ -132,6 +154,12 @@ def _integers(*_: Any) -> Any:
     from numba import types
 
     return types.CPointer(types.int64)
+
+
+def _pointers(*_: Any) -> Any:
+    from numba import types
+
+    return types.CPointer(_floats())
 
 
 def _bytes(*_: Any) -> Any:
@@ -157,6 +185,20 @@ def bytes_of(site: VectorSite, array: Any) -> Any:
 
 
 @instruction(_floats)
+def floats_at(site: VectorSite, memory: Any, offset: Any) -> Any:
+    """Point to the floats that start `offset` bytes into an array of bytes."""
+    return site.builder.bitcast(
+        site.builder.gep(memory, [offset]), site.ir.FloatType().as_pointer()
+    )
+
+
+@instruction(nothing)
+def copy_bytes(site: VectorSite, source: Any, target: Any, count: Any) -> None:
+    is_volatile = site.ir.IntType(1)(0)
+    site.call("memcpy.p0.p0.i64", site.ir.VoidType(), target, source, count, is_volatile)
+
+
+@instruction(_floats)
 def reserve(site: VectorSite, count: Any) -> Any:
     """Point to a constant number of floats on the stack, which start on a cache line."""
     with site.builder.goto_entry_block():
@@ -170,6 +212,13 @@ def reserve_offsets(site: VectorSite, count: Any) -> Any:
     """Point to a constant number of int64s on the stack."""
     with site.builder.goto_entry_block():
         return site.builder.alloca(site.ir.IntType(64), site.types[0].literal_value)
+
+
+@instruction(_pointers)
+def reserve_pointers(site: VectorSite, count: Any) -> Any:
+    """Point to a constant number of pointers to floats, on the stack."""
+    with site.builder.goto_entry_block():
+        return site.builder.alloca(site.ir.FloatType().as_pointer(), site.types[0].literal_value)
 
 
 @instruction(an_integer)
@@ -188,6 +237,19 @@ def least(site: VectorSite, a: Any, b: Any) -> Any:
 def keep_loops_plain(site: VectorSite) -> None:
     """Spare this function the unrolling that takes long to compile and slows short loops down."""
     site.builder.function.attributes.add("optsize")
+
+
+@instruction(nothing)
+def prefer_wide_vectors(site: VectorSite) -> None:
+    """Have this function's plain loops use all of AVX-512, which on Intel's LLVM would not."""
+    # llvmlite refuses the attributes that it does not know.
+    set.add(site.builder.function.attributes, '"prefer-vector-width"="512"')
+
+
+@instruction(nothing)
+def always_inline(site: VectorSite) -> None:
+    """Have this function compiled within its callers, so that its vectors stay in registers."""
+    site.builder.function.attributes.add("alwaysinline")
 
 
 @instruction(nothing)
@@ -269,11 +331,13 @@ def store_lanes(site: VectorSite, pointer: Any, offset: Any, vector: Any, count:
 def load_pairs(site: VectorSite, row: Any, first: Any, end: Any) -> Any:
     """Give the left and the right elements of pairs. Those outside `row[:end]` are 0, unread."""
     builder, parts = site.builder, []
-    # By halves, since the compiler would keep a longer mask in a form that is slow to unpack.
-    for start in (builder.add(first, first.type(n)) for n in range(0, 2 * LANES, HALF)):
-        parts.append(site.load_where(row, start, site.lanes_within(start, end, HALF)))
-    low, high = (site.shuffle(a, b, range(LANES)) for a, b in (parts[:2], parts[2:]))
-    return [site.shuffle(low, high, range(side, 2 * LANES, 2)) for side in (0, 1)]
+    # Without AVX-512, the compiler would keep a mask of a whole vector in a form slow to unpack.
+    count = LANES if has_wide_registers() else HALF
+    for start in (builder.add(first, first.type(n)) for n in range(0, 2 * LANES, count)):
+        parts.append(site.load_where(row, start, site.lanes_within(start, end, count)))
+    if count == HALF:
+        parts = [site.shuffle(a, b, range(LANES)) for a, b in (parts[:2], parts[2:])]
+    return [site.shuffle(parts[0], parts[1], range(side, 2 * LANES, 2)) for side in (0, 1)]
 
 
 @instruction(nothing)
@@ -335,6 +399,26 @@ def rectified(site: VectorSite, vector: Any) -> Any:
     """Replace the negative lanes with zero."""
     zeros = site.floats()(None)
     return site.builder.select(site.builder.fcmp_ordered(">", zeros, vector), zeros, vector)
+
+
+@instruction(_vector)
+def unless_zero(site: VectorSite, a: Any, b: Any) -> Any:
+    """Give the lanes of `a`, and those of `b` where they are 0."""
+    return site.builder.select(site.builder.fcmp_ordered("==", a, a.type(None)), b, a)
+
+
+@instruction(_a_float)
+def sum_of_lanes(site: VectorSite, vector: Any) -> Any:
+    return site.across_lanes(vector, site.builder.fadd)
+
+
+@instruction(_a_float)
+def largest_lane(site: VectorSite, vector: Any) -> Any:
+    """Where a lane is NaN, the result may be any lane."""
+    builder = site.builder
+    return site.across_lanes(
+        vector, lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b)
+    )
 
 
 @instruction(_vector)

@@ -1,6 +1,5 @@
 """The tile of a product that is held in registers, whose shape suits the processor."""
 
-import functools
 from typing import Any
 
 from blobnet.ops.linalg import simd
@@ -14,12 +13,9 @@ _WIDE, _NARROW = (8, 3 * LANES), (6, LANES)
 SUMS = _WIDE[0] * _WIDE[1]
 
 
-@functools.cache
 def shape() -> tuple[int, int]:
     """Give the rows and columns for the processor that kernels are compiled for."""
-    from blobnet.db.jit import compiler
-
-    return _WIDE if compiler.target_has("avx512f") else _NARROW
+    return _WIDE if simd.has_wide_registers() else _NARROW
 
 
 @simd.instruction(simd.an_integer)
@@ -37,7 +33,7 @@ def multiply(
     a: tuple[Pointer, Pointer, int],
     b: tuple[Pointer, int],
     sizes: tuple[int, int, int],
-    upcoming: Pointer,
+    upcoming: tuple[Pointer, int, int],
     sums: Pointer,
 ) -> None:
     """Set `sums`, whose rows are `columns()` long, to `a @ b`. Each is summed in order of depth.
@@ -46,10 +42,11 @@ def multiply(
         a: Its elements, the offset of each row, and the step along the depth.
         b: Its elements, and the step along the depth. Rows are read as whole vectors.
         sizes: The height, the depth and the width, none of them 0.
-        upcoming: Memory to bring into the cache meanwhile: one vector for each step of the depth.
+        upcoming: Memory to bring into the cache meanwhile, taken as eight rows that are visited in
+            turn: where it starts, the step from row to row, and that for each step of the depth.
     """
     simd.never_inline()
-    _multiply(a[0], a[1], a[2], b[0], b[1], sizes[0], sizes[1], sizes[2], upcoming, sums)
+    _multiply(*(a + b + sizes + upcoming), sums)
 
 
 @simd.instruction(simd.nothing)
@@ -69,7 +66,7 @@ def _multiply(site: VectorSite, *given: Any) -> None:
 
 
 def _write_loop(site: VectorSite, tile_rows: int, tile_columns: int, *given: Any) -> None:
-    a, starts, a_step, b, b_step, height, depth, _, upcoming, sums = given
+    a, starts, a_step, b, b_step, height, depth, _, upcoming, row_step, depth_step, sums = given
     builder, number, lanes = site.builder, site.integer, range(0, tile_columns, LANES)
     # A tile that is short of rows repeats its last.
     last = builder.sub(height, number(1))
@@ -81,7 +78,8 @@ def _write_loop(site: VectorSite, tile_rows: int, tile_columns: int, *given: Any
     builder.position_at_end(loop)
     k = builder.phi(depth.type)
     totals = {(i, j): builder.phi(site.floats()) for i in range(tile_rows) for j in lanes}
-    site.prefetch(upcoming, builder.mul(k, number(LANES)))
+    turn = builder.mul(builder.and_(k, number(7)), row_step)
+    site.prefetch(upcoming, builder.add(turn, builder.mul(k, depth_step)))
     b_row = builder.gep(b, [builder.mul(k, b_step)])
     vectors, results = {j: site.load(b_row, number(j)) for j in lanes}, {}
     for i, row in enumerate(a_rows):

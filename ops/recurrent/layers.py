@@ -7,8 +7,10 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
 
+from blobnet.ops.common import ZERO
 from blobnet.ops.recurrent.activations import functions_of
 from blobnet.ops.recurrent.cells import Cell, Gru, Lstm, Rnn, Weights
+from blobnet.ops.shapes.copying import copy_view
 from blobnet.runtime import (
     BlobReference,
     Error,
@@ -20,6 +22,7 @@ from blobnet.runtime import (
     Tensor,
     TensorSpec,
     operator,
+    scratch,
 )
 
 _CELLS: dict[str, type[Cell]] = {"RNN": Rnn, "GRU": Gru, "LSTM": Lstm}
@@ -117,20 +120,29 @@ def lstm(
     yield from _Layer("LSTM", [x, w, r, b, lengths, h, c, peepholes], how).forward(*out)
 
 
-@operator("RecurrentGradient", inputs=(5, 11))
+@operator("RecurrentGradient", inputs=(5, 11), outputs=(1, len(_INPUTS)))
 def recurrent_gradient(
     *given: Tensor,
     cell: Literal["RNN", "GRU", "LSTM"],
+    out: Sequence[Tensor],
     **how: Unpack[AnyRecurrence],
-) -> tuple[Tensor, ...]:
+) -> Launches:
     """Give a gradient for each input of `cell`, from those of its outputs and then its inputs."""
     count = 1 + _CELLS[cell].parts
-    return _Layer(cell, given[count:], how).backward(*given[:count])
+    yield from _Layer(cell, given[count:], how).backward(given[:count], out)
 
 
 @recurrent_gradient.infer
 def _(*given: TensorSpec, cell: str, **how: Any) -> Sequence[TensorSpec]:
-    return given[1 + _CELLS[cell].parts :]
+    count = 1 + _CELLS[cell].parts
+    above, inputs = list(given[:count]), given[count:]
+    if len(inputs) < 3 or above != _outputs(cell, inputs, how):
+        raise Error(f"it needs the gradients of the outputs of {cell}, and then its inputs")
+    if any(
+        x.dtype != np.float32 for name, x in zip(_INPUTS, inputs, strict=False) if name != "lengths"
+    ):
+        raise Error("its inputs must be float32, but for the lengths")
+    return inputs
 
 
 def _declare_rules(layer: Operator) -> None:
@@ -196,7 +208,6 @@ class _Layer:
 
     def __init__(self, kind: str, inputs: Sequence[Tensor], how: Mapping[str, Any]) -> None:
         self._inputs, self._kind = inputs, _CELLS[kind]
-        self._outputs = _outputs(kind, list(map(TensorSpec.of, inputs)), how)
         self._x, _, _, _, self._lengths, *self._first, _ = _padded(inputs)
         self._live = np.ones(self._x.shape[:2], np.bool_)
         variant = bool(how.get("linear_before_reset") or how.get("input_forget"))
@@ -239,24 +250,29 @@ class _Layer:
         for d, cell in enumerate(self._cells):
             yield from cell.forward(self._x, y[:, d])
             for part, out in zip(cell.state, last, strict=True):
-                yield functools.partial(np.copyto, out[d], part)
+                yield copy_view(part, out[d])
 
-    def backward(self, *above: Tensor) -> tuple[Tensor, ...]:
-        if list(map(TensorSpec.of, above)) != self._outputs:
-            raise Error(f"the outputs' gradients must be {self._outputs}")
-        if any(x.dtype != np.float32 for x in self._inputs if x is not self._lengths):
-            raise Error("its inputs must be float32, but for the lengths")
-        self._start()
-        (dy, *dlast), below = above, tuple(map(np.zeros_like, self._inputs))
-        dx, _, _, _, _, *dfirst, _ = _padded(below)
+    def backward(self, above: Sequence[Tensor], out: Sequence[Tensor]) -> Launches:
+        unwanted = (scratch(x.shape, x.dtype) for x in self._inputs[len(out) :])
+        (dy, *dlast), below = above, [*out, *unwanted]
+        x, (dx, _, _, _, dlengths, *dfirst, _) = self._x, _padded(below)
+        yield self._start
+        if self._lengths.size:
+            x = scratch(x.shape)
+            yield functools.partial(dlengths.fill, 0)
+            # Padding may hold anything, and NaN would survive a product with zero.
+            yield lambda: np.copyto(x, np.where(self._live[..., None], self._x, ZERO))
+        so_far = None
         for d, (cell, found) in enumerate(zip(self._cells, self._weights(below), strict=True)):
-            dstate = np.stack([part[d] for part in dlast])
-            dx += cell.backward(self._x, dy[:, d], dstate, found)
-            self._clear_empty(dstate)
-            for part, out in zip(dstate, dfirst, strict=False):
-                if out.size:
-                    out[d] = part
-        return below
+            dstate = scratch(cell.state.shape)
+            yield from (copy_view(last[d], part) for last, part in zip(dlast, dstate, strict=True))
+            total = dx if cell is self._cells[-1] else scratch(dx.shape)
+            yield from cell.backward(x, dy[:, d], dstate, found, total, so_far)
+            so_far = total
+            if self._lengths.size:
+                yield functools.partial(self._clear_empty, dstate)
+            firsts = zip(dstate, dfirst, strict=False)
+            yield from (copy_view(part, first[d]) for part, first in firsts if first.size)
 
 
 def _padded(inputs: Sequence[Tensor]) -> list[Tensor]:

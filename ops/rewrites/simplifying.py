@@ -29,11 +29,16 @@ def drop_repeated_relu(node: Node) -> Node | None:
 
 
 def fold_constants(node: Node) -> Node | None:
-    schema = schema_of(node.op) if node.op else own_operators[node.type]
-    if not schema.is_pure or any(given.value is None for given in node.inputs):
+    if any(given.value is None for given in node.inputs):
         return None
+    if not (schema := schema_of(node.op) if node.op else own_operators[node.type]).is_pure:
+        return None
+    # Large weights are not copied more often than they must be.
+    is_swap = node.type == "Transpose" and list(node.arguments["axes"]) == [1, 0]
+    if is_swap and (x := node.inputs[0].value) is not None and x.ndim == 2:
+        return Node.constant(x.T)
     workspace, net = Workspace({f"x{n}": x.value for n, x in enumerate(node.inputs)}), Net("fold")
-    outputs = [f"y{n}" for n in range(len(node.op.output) if node.op else 1)]
+    outputs = [f"y{n}" for n in range(len(node.op.output) if node.op else schema.min_output)]
     reads, writes = map(BlobReference, workspace), map(BlobReference, outputs)
     net.add(schema.name, reads, writes, **node.arguments)
     if schema.is_ours:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from blobnet.ops.common import axis_index, check_same_type
-from blobnet.ops.shapes.copying import box_of, copy_view
+from blobnet.ops.shapes.copying import box_of, copy_view, copy_within
 from blobnet.ops.shapes.sizes import sizes_from, with_values
 from blobnet.runtime import (
     BlobReference,
@@ -60,12 +60,13 @@ def pad(
     layout = _known_layout(x.shape, pads, axes, mode)
     if mode == "constant" and value is not None:
         check_same_type(x, value)
-        yield functools.partial(np.copyto, out, value.reshape(()))
-    elif mode == "constant":
-        yield functools.partial(out.fill, 0)
+    if mode == "constant":
+        border = np.zeros((), x.dtype) if value is None else value.reshape(())
+        yield from copy_within(_kept(x, layout), out, [axis.before for axis in layout], border)
+        return
     yield copy_view(_kept(x, layout), _inside(out, layout))
     for position, axis in enumerate(layout):
-        if mode != "constant" and (axis.before or axis.after):
+        if axis.before or axis.after:
             yield functools.partial(_repeat, out.swapaxes(0, position), *axis.borders(mode))
 
 

@@ -4,17 +4,18 @@ A convolution ties together three tensors: images, weights, and one response for
 filter. Any one of them follows from the other two, and each operator here is some of those three.
 """
 
-import functools
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, Unpack
 
 import numpy as np
 
+from blobnet.ops.common import same_shapes
 from blobnet.ops.linalg.bias import bias_gradient
 from blobnet.ops.linalg.contraction import broadcast, contract
 from blobnet.ops.shapes.channels import is_channels_last
+from blobnet.ops.shapes.copying import copy_view, copy_within
 from blobnet.ops.vision import planes, winograd
-from blobnet.ops.vision.window import Window, WindowArguments
+from blobnet.ops.vision.window import Axis, Window, WindowArguments
 from blobnet.runtime import (
     BlobReference,
     Error,
@@ -26,9 +27,11 @@ from blobnet.runtime import (
     Shape,
     Tensor,
     TensorSpec,
-    allocate,
     operator,
+    scratch,
 )
+
+_ZERO = np.zeros((), np.float32)
 
 
 class ConvArguments(WindowArguments, total=False):
@@ -71,47 +74,86 @@ class _Convolution:
         b = np.zeros(self.filters, np.float32) if b is None else b
         if depthwise and y.size and not window.channels_last:
             yield planes.weighted_sums(x, window.axes, y, w, b, relu=relu)
-        elif self.groups == 1 and winograd.pays(window, self.channels, self.filters):
+        elif self.groups == 1 and winograd.pays(window, len(x), self.channels, self.filters):
             yield from winograd.convolve(x, window, y, w, b, relu=relu)
         else:
-            windows = yield from self._windows_of(x)
-            formula = f"{self._weights},{self._windows}->{self._responses}"
-            w, y = self._filters(w), self._grouped(y)
-            yield from contract(formula, w, windows, y, bias=self._bias(b, y), relu=relu)
+            yield from self.by_windows(x, w, b, y, None, relu=relu)
+
+    def by_windows(
+        self, x: Tensor, w: Tensor, b: Tensor, y: Tensor, addend: Tensor | None, *, relu: bool
+    ) -> Launches:
+        """Do as `responses` does, in the way that suits any convolution, and add `addend`."""
+        windows = yield from self._windows_of(x, self.window)
+        formula = f"{self._weights},{self._windows}->{self._responses}"
+        w, y = self._filters(w), self._grouped(y)
+        yield from contract(formula, w, windows, y, bias=self._bias(b, y), addend=addend, relu=relu)
 
     def weights(self, x: Tensor, y: Tensor, w: Tensor) -> Launches:
         """Fill `w`, by summing the windows of `x`, each times its response."""
-        windows = yield from self._windows_of(x)
+        windows = yield from self._windows_of(x, self.window)
         formula = f"{self._responses},{self._windows}->{self._weights}"
         yield from contract(formula, self._grouped(y), windows, self._filters(w))
 
     def images(self, y: Tensor, w: Tensor, b: Tensor | None, x: Tensor) -> Launches:
         """Fill `x`, by adding to each window the filters, each times its response."""
-        window, w, y = self.window, self._filters(w), self._grouped(y)
+        window, is_tiled = self.window, all(axis.is_tiled for axis in self.window.axes)
+        has_phases = all(
+            a.dilation == 1 < a.stride and a.kernel % a.stride == 0 for a in window.axes
+        )
+        if has_phases and not is_tiled and x.size and y.size:
+            yield from self._by_phases(y, w, b, x)
+            return
+        w, y = self._filters(w), self._grouped(y)
         formula = f"{self._weights},{self._responses}->{self._windows}"
-        if all(axis.is_tiled for axis in window.axes):
+        if is_tiled:
             windows = window.view(self._grouped(x))
             yield from contract(formula, w, y, windows, bias=self._bias(b, windows))
             return
         padded = x
         if window.padded != window.sizes:
-            padded = allocate(window.shape(len(x), self.channels, window.padded), np.float32)
+            padded = scratch(window.shape(len(x), self.channels, window.padded))
         total = self._grouped(padded)
         start = self._bias(b, total)
-        yield functools.partial(np.copyto, total, 0 if start is None else start)
+        yield copy_view(_ZERO if start is None else start, total)
         # Each image gets the weights to itself, since only images and groups never overlap.
         w = broadcast(w, (len(x), *w.shape))
         yield from contract(f"n{formula}", w, y, window.view(total), accumulate=True)
         if padded is not x:
-            yield functools.partial(np.copyto, self._grouped(x), window.interior(total))
+            yield copy_view(window.interior(total), self._grouped(x))
 
-    def _windows_of(self, x: Tensor) -> Generator[Launch, None, Tensor]:
-        """Give a view of all windows, after yielding the launch that pads `x`, if one must."""
-        window = self.window
+    def _by_phases(self, y: Tensor, w: Tensor, b: Tensor | None, x: Tensor) -> Launches:
+        """Do as `images` does where strides divide the kernel, with no two sums in one place.
+
+        Pixels that are equally far into a stride meet the same taps, so each such phase is a plain
+        convolution of `y`.
+        """
+        axes, phased, crops = [], [], []
+        for axis in self.window.axes:
+            taps, (first, skipped) = axis.kernel // axis.stride, divmod(-axis.start, axis.stride)
+            count = -(-(skipped + axis.size) // axis.stride)
+            axes.append(Axis(axis.count, count, first - taps + 1, taps))
+            phased.append((count, axis.stride))
+            crops.append(slice(skipped, skipped + axis.size))
+        windows = yield from self._windows_of(y, Window(tuple(axes), self.window.channels_last))
+        x, w = self._grouped(x), self._filters(w)
+        whole = scratch((*x.shape[:3], *(count * stride for count, stride in phased)))
+        w = w.reshape(
+            *w.shape[:3], *(n for a in self.window.axes for n in (a.kernel // a.stride, a.stride))
+        )
+        w, out = np.flip(w, range(3, w.ndim, 2)), whole.reshape(*x.shape[:3], *np.ravel(phased))
+        taps, places = "ijk"[: len(axes)], "dhw"[: len(axes)]
+        of_w, of_out = ("".join(map("".join, zip(x, "pqr", strict=False))) for x in (taps, places))
+        formula = f"gmc{of_w},ngm{taps}{places}->ngc{of_out}"
+        yield from contract(formula, w, windows, out, bias=self._bias(b, out))
+        yield copy_view(whole[:, :, :, *crops], x)
+
+    def _windows_of(self, x: Tensor, window: Window) -> Generator[Launch, None, Tensor]:
+        """Give a view of all windows, after yielding the launches that pad `x`, if any must."""
         if window.padded != window.sizes:
-            padded, launch = planes.pad(x, *window.planes(x.shape))
-            yield launch
-            x = padded.reshape(window.shape(len(x), self.channels, window.padded))
+            padded = scratch(window.shape(len(x), x.shape[window.channel_axis], window.padded))
+            corner = window.shape(0, 0, tuple(axis.before for axis in window.axes))
+            yield from copy_within(x, padded, corner, _ZERO)
+            x = padded
         return window.view(self._grouped(x))
 
     def _grouped(self, x: Tensor) -> Tensor:
@@ -170,6 +212,24 @@ def conv_relu(
     yield from _direct(x.shape, w.shape, how).responses(x, w, b, out, relu=True)
 
 
+@operator("ConvAdd")
+def conv_add(
+    x: Floats,
+    w: Floats,
+    b: Floats,
+    addend: Floats,
+    *,
+    relu: bool = False,
+    out: Tensor,
+    **how: Unpack[ConvArguments],
+) -> Launches:
+    """Compute Conv, add a tensor of the result's shape, and with `relu` apply Relu, in one pass.
+
+    Rewrite passes make it.
+    """
+    yield from _direct(x.shape, w.shape, how).by_windows(x, w, b, out, addend, relu=relu)
+
+
 @operator("ConvTranspose")
 def conv_transpose(
     x: Floats, w: Floats, b: Floats | None = None, *, out: Tensor, **how: Unpack[TransposeArguments]
@@ -217,6 +277,11 @@ def _convolved(
 ) -> TensorSpec:
     made = _direct(x.shape, w.shape, how)
     return _output(x, b, made.window, made.channels, made.filters, made.window.counts)
+
+
+@conv_add.infer
+def _(x: TensorSpec, w: TensorSpec, b: TensorSpec, addend: TensorSpec, **how: Any) -> TensorSpec:
+    return same_shapes(_convolved(x, w, b, **how), addend)
 
 
 @conv_transpose.infer

@@ -1,4 +1,4 @@
-"""Kernels that treat each plane of an image alone: padding, pooling and depthwise convolution.
+"""Kernels that treat each plane of an image alone: pooling and depthwise convolution.
 
 A plane is first staged: copied with its padding into a buffer that stays in cache. Where windows
 are strided, each row is dealt out into one run for each phase of the stride. Then every element of
@@ -28,14 +28,6 @@ _RESULTS = _ABREAST * LANES
 
 # The staged plane, where in it each vector starts, the offsets within a window, and their number.
 _Windows: TypeAlias = tuple[Pointer, Pointer, Pointer, int]
-
-
-def pad(x: Tensor, planes: int, axes: Sequence[Axis]) -> tuple[Tensor, Launch]:
-    """Give a row for each plane, and a launch that copies the planes there between zeros."""
-    staging = _Staging(axes, phases=1)
-    padded = np.zeros((planes, staging.size + LANES), np.float32)
-    launch = _pad.over(planes, by_plane(x, planes), staging.runs, padded, cost=staging.cost)
-    return padded[:, : staging.size], launch
 
 
 def maxima(x: Tensor, planes: int, axes: Sequence[Axis], y: Tensor) -> Launch:
@@ -121,12 +113,6 @@ def _sliding(
     x, y = by_plane(x, planes), by_plane(y, planes)
     cost = staging.cost + len(starts) * (2 * len(taps) + 4)
     return _slide.over(planes, x, y, layout, weights, bias, scales, relu, cost=cost)
-
-
-@kernel
-def _pad(start: int, stop: int, x: Tensor, runs: Tensor, padded: Tensor) -> None:
-    for plane in range(start, stop):
-        _stage(x, plane, 1, runs, ZERO, address(padded, plane * padded.shape[1]))
 
 
 @kernel

@@ -2,164 +2,201 @@
 
 The output is cut into tiles of 2 by 2, each of which depends on a patch of 4 by 4 pixels. Patches
 and filters are transformed into 16 *terms*. For each term, a product of matrices sums over the
-channels, and a tile follows from its 16 sums. A vector holds a *strip*: `LANES` tiles side by side.
-A strip goes through all three stages while it is in the cache, and its padding is never stored.
+channels, and a tile follows from its 16 sums. Rows of tiles go through all three stages a few at a
+time, so that their terms stay in the cache. The padding is never stored.
 
 Terms are differences of pixels, so an infinite pixel may give NaN where the definition is infinite.
 """
 
-import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from blobnet.ops.common import ZERO
-from blobnet.ops.linalg import simd, tile
+from blobnet.ops.linalg import simd
 from blobnet.ops.linalg.contraction import contract
-from blobnet.ops.linalg.simd import LANES, Pointer, address, least
+from blobnet.ops.linalg.simd import LANES, Pointer, address, quotient
 from blobnet.ops.vision.window import Window
-from blobnet.runtime import Launches, Tensor, allocate, kernel
+from blobnet.runtime import (
+    Error,
+    Floats,
+    Launches,
+    Tensor,
+    TensorSpec,
+    kernel,
+    operator,
+    scratch,
+)
 
 _TERMS = 16
-_STRIP_WIDTH = 2 * LANES
 _ALONG_ONE_AXIS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
 _FILTER_TRANSFORM = np.kron(_ALONG_ONE_AXIS, _ALONG_ONE_AXIS)
 
-# With fewer channels, filters or strips, or emptier strips, the transforms cost what is saved.
-_LEAST_CHANNELS = 16
-_LEAST_STRIPS = 12
-_LEAST_FILLED = 0.6
-# A strip's terms must stay in the second-level cache.
-_MOST_CHANNELS = 256
+# With fewer channels or filters, the transforms cost what is saved.
+LEAST_CHANNELS = 32
+# The same for that of the filters, with fewer tiles.
+_LEAST_TILES = 12 * LANES
+# The terms and sums of the tiles that go together (2 MiB), unless that would be too few tiles.
+_AT_ONCE = 1 << 19
 
-# One spare vector for each term staggers them in the cache.
-_PANELS_SIZE = _TERMS * (_MOST_CHANNELS + 1) * LANES
-_TILE = tile.SUMS
-_SUMS_SIZE = _TERMS * _TILE
-# How many channels ahead to fetch, since the processor cannot foresee jumps between planes.
-_AHEAD = 4
+_Four: TypeAlias = tuple[Any, Any, Any, Any]
 
 
-def pays(window: Window, channels: int, filters: int) -> bool:
+def pays(window: Window, images: int, channels: int, filters: int) -> bool:
     """Tell whether an ungrouped convolution can be done this way, and would be faster for it."""
     steps = [(axis.kernel, axis.stride, axis.dilation) for axis in window.axes]
     if window.channels_last or steps != [(3, 1, 1)] * 2:
         return False
-    strips = _strips(*window.counts)
-    filled = math.prod(window.counts) / (strips * 2 * _STRIP_WIDTH)
-    deep = min(channels, filters) >= _LEAST_CHANNELS and channels <= _MOST_CHANNELS
-    return deep and strips >= _LEAST_STRIPS and filled >= _LEAST_FILLED
+    tiles = images * window.counts[0] * window.counts[1] // 4
+    return min(channels, filters) >= LEAST_CHANNELS and tiles >= _LEAST_TILES
+
+
+def terms_of(w: Tensor) -> Tensor:
+    """Transform filters into `[term, filter, channel]`."""
+    terms: Tensor = np.einsum(
+        "tk,mck->tmc", _FILTER_TRANSFORM, w.reshape(*w.shape[:2], -1), order="C"
+    )
+    return terms
 
 
 def convolve(x: Tensor, window: Window, y: Tensor, w: Tensor, b: Tensor, *, relu: bool) -> Launches:
     """Fill `y`. The filters are transformed at every run, since training changes them in place."""
-    filters, channels = w.shape[:2]
-    terms = allocate((filters, _TERMS, channels), np.float32)
-    yield from contract("tk,mck->mtc", _FILTER_TRANSFORM, w.reshape(filters, channels, -1), terms)
-    rows, corner = (
-        np.arange(tile.shape()[0]) * terms[0].size,
-        tuple(axis.start for axis in window.axes),
-    )
-    count, cost = len(x) * _strips(*window.counts), terms.size
-    yield _convolve_strips.over(count, x, corner, terms, rows, b, relu, y, cost=cost)
+    terms = scratch((_TERMS, *w.shape[:2]))
+    yield from contract("tk,mck->tmc", _FILTER_TRANSFORM, w.reshape(*w.shape[:2], -1), terms)
+    yield from _by_terms(x, window, y, terms, b, relu)
 
 
-def _strips(height: int, width: int) -> int:
-    return math.ceil(height / 2) * math.ceil(width / _STRIP_WIDTH)
+@operator("PackedConv")
+def packed_conv(
+    x: Floats, terms: Floats, b: Floats, *, pads: Sequence[int], relu: bool = False, out: Tensor
+) -> Launches:
+    """Compute Conv of NCHW images with 3 by 3 filters, and with `relu` Relu too.
+
+    Rewrite passes make it. `terms` is the filters after Winograd's transform: `[16, M, C]`.
+    """
+    if out.size:
+        yield from _by_terms(
+            x, Window.sliding(x.shape, {"kernel": 3, "pads": pads}), out, terms, b, relu
+        )
+
+
+@packed_conv.infer
+def _(x: TensorSpec, terms: TensorSpec, b: TensorSpec, *, pads: Sequence[int]) -> TensorSpec:
+    if x.ndim != 4 or terms.shape != (_TERMS, b.size, x.shape[1]):
+        raise Error(f"it needs NCHW images with the {terms.shape[-1]} channels of the weights")
+    window = Window.sliding(x.shape, {"kernel": 3, "pads": pads})
+    return TensorSpec(window.shape(x.shape[0], b.size, window.counts))
+
+
+def _by_terms(
+    x: Tensor, window: Window, y: Tensor, terms: Tensor, b: Tensor, relu: bool
+) -> Launches:
+    (_, filters, channels), corner = terms.shape, tuple(axis.start for axis in window.axes)
+    down, across = (-(-count // 2) for count in window.counts)
+    most = -(-max(_AT_ONCE // (_TERMS * (channels + filters)), _LEAST_TILES) // across)
+    count = -(-len(x) * down // -(-len(x) * down // most))
+    # A row's last vector runs over, and an odd number of vectors staggers the rows in the cache.
+    pitch = (-(-count * across // LANES) + 1 | 1) * LANES
+    patches, sums = (scratch((rows, _TERMS, pitch)) for rows in (channels, filters))
+    for first in range(0, len(x) * down, count):
+        rows = first, min(first + count, len(x) * down), down, across
+        tiles, cost = (rows[1] - first) * across, (rows[1] - first) * (across + LANES) * 4
+        yield _transform_patches.over(channels, x, corner, rows, patches, cost=cost)
+        yield from contract("tmc,ctn->mtn", terms, patches[..., :tiles], sums[..., :tiles])
+        yield _finish_tiles.over(filters, sums, rows, b, relu, y, cost=cost)
 
 
 @kernel
-def _convolve_strips(
-    start: int,
-    stop: int,
-    x: Tensor,
-    corner: tuple[int, int],
-    terms: Tensor,
-    rows: Tensor,
-    bias: Tensor,
-    relu: bool,
-    y: Tensor,
+def _transform_patches(
+    start: int, stop: int, x: Tensor, corner: tuple[int, int], rows: _Four, terms: Tensor
 ) -> None:
-    """`corner` is where the first window starts, and `rows` where filters do within `terms`."""
-    simd.keep_loops_plain()
-    panels, sums = simd.reserve(_PANELS_SIZE), simd.reserve(_SUMS_SIZE)
-    channels, (_, filters, height, width) = x.shape[1], y.shape
-    down, across = (height + 1) // 2, (width + _STRIP_WIDTH - 1) // _STRIP_WIDTH
-    pitch = (channels + 1) * LANES
-    for strip in range(start, stop):
-        n, top, left = strip // across // down, strip // across % down * 2, strip % across
-        left *= _STRIP_WIDTH
-        _transform_patches(x, n, top + corner[0], left + corner[1], panels, pitch)
-        for first in range(0, filters, tile.rows()):
-            count = least(tile.rows(), filters - first)
-            for term in range(_TERMS):
-                weights = address(terms, (first * _TERMS + term) * channels)
-                panel, sizes = address(panels, term * pitch), (count, channels, LANES)
-                tile.multiply(
-                    (weights, address(rows, 0), 1),
-                    (panel, LANES),
-                    sizes,
-                    panel,
-                    address(sums, term * _TILE),
-                )
-            for m in range(first, first + count):
-                target = address(y, ((n * filters + m) * height + top) * width + left)
-                room = height - top, width - left
-                _store_tiles(
-                    address(sums, (m - first) * tile.columns()), bias[m], relu, target, width, room
-                )
+    """`corner` is where the first window starts.
+
+    `rows` gives the first and the end of the rows of tiles, counted through all images; how many an
+    image has; and how many tiles a row has.
+    """
+    (_, channels, height, width), (first, end, down, across) = x.shape, rows
+    pitch = terms.shape[2]
+    for channel in range(start, stop):
+        for row in range(first, end):
+            n = quotient(row, down)
+            plane = address(x, (n * channels + channel) * height * width)
+            top = 2 * (row - n * down) + corner[0]
+            for column in range(0, across, LANES):
+                left = 2 * column + corner[1]
+                a = _row_of_patches(plane, top, left, height, width)
+                b = _row_of_patches(plane, top + 1, left, height, width)
+                c = _row_of_patches(plane, top + 2, left, height, width)
+                d = _row_of_patches(plane, top + 3, left, height, width)
+                at = address(terms, channel * _TERMS * pitch + (row - first) * across + column)
+                _store_column(_spread(a[0], b[0], c[0], d[0]), at, 0, pitch)
+                _store_column(_spread(a[1], b[1], c[1], d[1]), at, 1, pitch)
+                _store_column(_spread(a[2], b[2], c[2], d[2]), at, 2, pitch)
+                _store_column(_spread(a[3], b[3], c[3], d[3]), at, 3, pitch)
 
 
 @kernel
-def _transform_patches(x: Tensor, n: int, top: int, left: int, panels: Pointer, pitch: int) -> None:
-    """Lay the terms of a strip of image `n` out as `[term, channel, lane]`."""
-    simd.keep_loops_plain()
-    _, channels, height, width = x.shape
-    for channel in range(channels):
-        plane = address(x, (n * channels + channel) * height * width)
-        for i in range(4):
-            row, end = address(plane, (top + i) * width), width if 0 <= top + i < height else 0
-            for column in range(0, _STRIP_WIDTH + 1, LANES):
-                simd.prefetch(row, _AHEAD * height * width + left + column + 1)
-            d0, d1 = simd.load_pairs(row, left, end)
-            d2, d3 = simd.load_pairs(row, left + 2, end)
-            _spread(d0, d1, d2, d3, address(panels, 4 * i * pitch + channel * LANES), pitch)
-        for j in range(4):
-            at, step = address(panels, j * pitch + channel * LANES), 4 * pitch
-            d0, d1 = simd.load(at, 0), simd.load(at, step)
-            _spread(d0, d1, simd.load(at, 2 * step), simd.load(at, 3 * step), at, step)
+def _row_of_patches(plane: Pointer, i: int, left: int, height: int, width: int) -> _Four:
+    simd.always_inline()
+    row, end = address(plane, i * width), width if 0 <= i < height else 0
+    d0, d1 = simd.load_pairs(row, left, end)
+    d2, d3 = simd.load_pairs(row, left + 2, end)
+    return _spread(d0, d1, d2, d3)  # type: ignore[no-any-return]
 
 
 @kernel
-def _spread(d0: Any, d1: Any, d2: Any, d3: Any, terms: Pointer, step: int) -> None:
+def _spread(d0: Any, d1: Any, d2: Any, d3: Any) -> _Four:
     """Transform four pixels along one axis."""
-    simd.store(terms, 0, simd.subtract(d0, d2))
-    simd.store(terms, step, simd.add(d1, d2))
-    simd.store(terms, 2 * step, simd.subtract(d2, d1))
-    simd.store(terms, 3 * step, simd.subtract(d3, d1))
+    return simd.subtract(d0, d2), simd.add(d1, d2), simd.subtract(d2, d1), simd.subtract(d3, d1)
 
 
 @kernel
-def _gather(sums: Pointer, step: int) -> tuple[Any, Any]:
+def _store_column(column: _Four, terms: Pointer, j: int, pitch: int) -> None:
+    simd.store(terms, j * pitch, column[0])
+    simd.store(terms, (4 + j) * pitch, column[1])
+    simd.store(terms, (8 + j) * pitch, column[2])
+    simd.store(terms, (12 + j) * pitch, column[3])
+
+
+@kernel
+def _finish_tiles(
+    start: int, stop: int, sums: Tensor, rows: _Four, bias: Tensor, relu: bool, y: Tensor
+) -> None:
+    (_, filters, height, width), (first, end, down, across) = y.shape, rows
+    pitch = sums.shape[2]
+    for m in range(start, stop):
+        for row in range(first, end):
+            n = quotient(row, down)
+            top = 2 * (row - n * down)
+            for column in range(0, across, LANES):
+                at = address(sums, m * _TERMS * pitch + (row - first) * across + column)
+                a, b = _column_of_sums(at, 0, pitch), _column_of_sums(at, 1, pitch)
+                c, d = _column_of_sums(at, 2, pitch), _column_of_sums(at, 3, pitch)
+                target = address(y, ((n * filters + m) * height + top) * width + 2 * column)
+                room = width - 2 * column
+                _store_row(_gather(a[0], b[0], c[0], d[0]), bias[m], relu, target, room)
+                if top + 1 < height:
+                    target = address(target, width)
+                    _store_row(_gather(a[1], b[1], c[1], d[1]), bias[m], relu, target, room)
+
+
+@kernel
+def _column_of_sums(sums: Pointer, j: int, pitch: int) -> tuple[Any, Any]:
+    s0, s1 = simd.load(sums, j * pitch), simd.load(sums, (4 + j) * pitch)
+    s2, s3 = simd.load(sums, (8 + j) * pitch), simd.load(sums, (12 + j) * pitch)
+    return _gather(s0, s1, s2, s3)  # type: ignore[no-any-return]
+
+
+@kernel
+def _gather(s0: Any, s1: Any, s2: Any, s3: Any) -> tuple[Any, Any]:
     """Give the two outputs that four sums along one axis stand for."""
-    s0, s1 = simd.load(sums, 0), simd.load(sums, step)
-    s2, s3 = simd.load(sums, 2 * step), simd.load(sums, 3 * step)
     return simd.add(s0, simd.add(s1, s2)), simd.add(simd.subtract(s1, s2), s3)
 
 
 @kernel
-def _store_tiles(
-    sums: Pointer, bias: float, relu: bool, target: Pointer, width: int, room: tuple[int, int]
-) -> None:
-    """Finish one filter's strip, as far as there is `room` downward and across. Spoils `sums`."""
-    simd.keep_loops_plain()
-    for j in range(4):
-        upper, lower = _gather(address(sums, j * _TILE), 4 * _TILE)
-        simd.store(sums, j * _TILE, upper)
-        simd.store(sums, (4 + j) * _TILE, lower)
-    for i in range(least(2, room[0])):
-        even, odd = _gather(address(sums, 4 * i * _TILE), _TILE)
-        even, odd = simd.add(even, simd.splat(bias)), simd.add(odd, simd.splat(bias))
-        if relu:
-            even, odd = simd.maximum(simd.splat(ZERO), even), simd.maximum(simd.splat(ZERO), odd)
-        simd.store_pairs(address(target, i * width), even, odd, room[1])
+def _store_row(pair: tuple[Any, Any], bias: float, relu: bool, target: Pointer, room: int) -> None:
+    simd.always_inline()
+    even, odd = simd.add(pair[0], simd.splat(bias)), simd.add(pair[1], simd.splat(bias))
+    if relu:
+        even, odd = simd.rectified(even), simd.rectified(odd)
+    simd.store_pairs(target, even, odd, room)

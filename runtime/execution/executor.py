@@ -19,8 +19,9 @@ from blobnet.runtime.building.dataflow import read_before_written, written
 from blobnet.runtime.building.definitions import blame, refuse_unknown_operators
 from blobnet.runtime.cells import cells_of
 from blobnet.runtime.execution.context import Context
+from blobnet.runtime.execution.planner import Shared
 from blobnet.runtime.execution.replay import StepError, run_steps, stretches
-from blobnet.runtime.execution.steps import CallStep, LaunchStep, Shared, Step
+from blobnet.runtime.execution.steps import CallStep, LaunchStep, Step
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.schema import schema_of
 

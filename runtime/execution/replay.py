@@ -36,11 +36,11 @@ def stretches(steps: Sequence[Step]) -> Iterator["Stretch | Calls"]:
     computed: set[Blob] = set()
     for step in steps:
         # A user's function may look at its inputs while it plans.
-        can_wait = isinstance(step, LaunchStep) and step.schema.is_ours
+        can_wait = isinstance(step, LaunchStep) and step.schema.is_ours and not step.needs_its_turn
         if stretch and not (can_wait and computed.isdisjoint(step.size_inputs)):
             yield Stretch(stretch)
             stretch, computed = [], set()
-        if isinstance(step, LaunchStep):
+        if isinstance(step, LaunchStep) and not step.needs_its_turn:
             stretch.append(step)
             computed.update(step.outputs)
             computed.difference_update(step.size_outputs)
@@ -102,7 +102,7 @@ class Stretch:
             for step in self._steps:
                 step.plan(told)
                 step.publish()
-            plans = [step.launches for step in self._steps]
+            plans = [step.planner.launches for step in self._steps]
             is_same = bool(self._plans) and all(map(operator.is_, plans, self._plans))
             if not is_same:
                 self._plans, self._tape = plans, list(_record(self._steps))
@@ -142,11 +142,12 @@ class Stretch:
 
 
 def _record(steps: Sequence[LaunchStep]) -> Iterator[tuple[Launch, list[LaunchStep]]]:
-    launches = [(launch, step) for step in steps for launch in step.launches]
+    launches = [(launch, step) for step in steps for launch in step.planner.launches]
     if not any(isinstance(launch, KernelLaunch) for launch, _ in launches):
         yield from ((launch, [step]) for launch, step in launches)
         return
-    from blobnet.runtime.native.programs import Program, is_native
+    from blobnet.runtime.native.calls import is_native
+    from blobnet.runtime.native.programs import Program
 
     kernels: list[KernelLaunch] = []
     owners: list[LaunchStep] = []

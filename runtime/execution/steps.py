@@ -1,8 +1,6 @@
 """One operator, bound to its blobs."""
 
 import abc
-import functools
-import inspect
 from collections.abc import Iterable, Sequence
 from operator import is_
 from typing import Any, cast
@@ -10,35 +8,13 @@ from typing import Any, cast
 import numpy as np
 
 from blobnet.db.errors import Error
-from blobnet.runtime.blob import VIEW, Blob, allocate, value_of
+from blobnet.runtime.blob import Blob, value_of
 from blobnet.runtime.cells import cells_of
 from blobnet.runtime.execution.context import Context
+from blobnet.runtime.execution.planner import Planner, Shared
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.schema import Schema
-from blobnet.runtime.scratch import Scratch
-from blobnet.runtime.types import Launch, Tensor, TensorSpec
-
-_INFERENCES_KEPT = 64
-
-
-class Shared:
-    """What the steps of one net have in common."""
-
-    def __init__(self) -> None:
-        self.scratch = Scratch()
-        self._inferences: dict[object, dict[object, list[TensorSpec]]] = {}
-
-    def inferences_of(
-        self, op: OperatorDef, schema: Schema
-    ) -> dict[object, list[TensorSpec]] | None:
-        """Give the outputs that were inferred lately, by the inputs, for operators like this one.
-
-        A model's layers are alike, so for a new shape only the first needs to be checked.
-        """
-        if not (schema.is_ours and schema.is_pure and op.input):
-            return None
-        arguments = tuple(argument.SerializeToString() for argument in op.arg)
-        return self._inferences.setdefault((schema, op.op_version, len(op.output), arguments), {})
+from blobnet.runtime.types import Tensor, TensorSpec
 
 
 class Step(abc.ABC):
@@ -123,98 +99,57 @@ class LaunchStep(Step):
     Attributes:
         size_inputs: The blobs whose values decide shapes.
         size_outputs: The blobs whose values follow from shapes, and so are known with the plan.
+        needs_its_turn: Whether it may read its output's old value, which a tape would replace.
     """
 
     def __init__(self, op: OperatorDef, schema: Schema, context: Context, shared: Shared) -> None:
         super().__init__(op, schema, context)
-        self.launches: Sequence[Launch] = ()
         self._size_positions = [n for n, x in enumerate(self._declared) if x.decides_shapes]
         self.size_inputs = [self.inputs[n] for n in self._size_positions]
         self.size_outputs = [self.outputs[n] for n in schema.size_outputs if n < len(op.output)]
-        self._scratch, self._inferred = shared.scratch, shared.inferences_of(op, schema)
-        self._function = functools.partial(schema.function, **self._keywords)
-        self._yields = inspect.isgeneratorfunction(schema.function)
+        self.planner = Planner(op, schema, (self.inputs, self.outputs), self._keywords, shared)
+        self.needs_its_turn = not (schema.is_pure or op.input)
         self._planned_for: list[Any] | None = None
         self._sizes: list[bytes] = []
-        self._buffers: list[Tensor] = []
-        self._tells: dict[Blob, Tensor] = {}
 
     def run(self) -> None:
-        self.plan({})
-        for launch in self.launches:
+        self.plan(None)
+        for launch in self.planner.launches:
             launch()
         self.publish()
 
-    def plan(self, told: dict[Blob, Tensor]) -> None:
-        """Bring the launches up to date. `told` has the sizes that earlier steps are to write."""
+    def plan(self, told: dict[Blob, Tensor] | None) -> None:
+        """Bring the launches up to date.
+
+        For a tape, `told` has the sizes that earlier steps are yet to write, and gets this one's.
+        """
         # Read once, since another thread may replace an input meanwhile.
         inputs = given = list(map(value_of, self.inputs))
         sizes = self._sizes
         if self._size_positions:
             inputs = given.copy()
-            for position, blob in zip(self._size_positions, self.size_inputs, strict=True):
-                inputs[position] = told.get(blob, given[position])
+            for position in self._size_positions:
+                inputs[position] = (told or {}).get(self.inputs[position], given[position])
             sizes = [_content(inputs[position]) for position in self._size_positions]
         planned_for = self._planned_for
         if planned_for is None or sizes != self._sizes or not all(map(is_, given, planned_for)):
             self._planned_for = None
-            self._plan(inputs, sizes)
+            self.planner.plan(inputs, sizes, self._infer, is_native=told is not None)
             self._planned_for, self._sizes = given, sizes
-        if self._tells:
-            told.update(self._tells)
+        if self.size_outputs and told is not None:
+            told.update(zip(self.size_outputs, self.planner.sizes, strict=True))
 
     def publish(self) -> None:
-        for blob, buffer in zip(self.outputs, self._buffers, strict=True):
+        for blob, buffer in zip(self.outputs, self.planner.buffers, strict=True):
             blob.value = buffer
 
-    def _plan(self, inputs: list[Any], sizes: list[bytes]) -> None:
-        if self._inferred is None:
-            inputs = self._checked(inputs)
-            specs = self._infer(inputs)
-        else:
-            key = *[(x.shape, x.dtype) if type(x) is np.ndarray else None for x in inputs], *sizes
-            if (specs := self._inferred.get(key, [])) == []:
-                if len(self._inferred) >= _INFERENCES_KEPT:
-                    self._inferred.clear()
-                specs = self._inferred[key] = self._infer(self._checked(inputs))
-        self._buffers = [self._buffer(*pair) for pair in zip(self.outputs, specs, strict=True)]
-        if self.size_outputs:
-            known = (specs[n] for n in self.schema.size_outputs)
-            self._tells = {
-                blob: np.array(spec.values, spec.dtype).reshape(spec.shape)
-                for blob, spec in zip(self.size_outputs, known, strict=False)
-            }
-        out = self._buffers if self.schema.signature.out_is_list else self._buffers[0]
-        if self._yields:
-            self.launches = self._scratch.lent_to(self._function(*inputs, out=out))
-        else:
-            self.launches = [functools.partial(self._function, *inputs, out=out)]
-
-    def _infer(self, inputs: list[Any]) -> list[TensorSpec]:
+    def _infer(self, values: list[Any]) -> tuple[list[Any], list[TensorSpec]]:
+        inputs = self._checked(values)
         known = [declared.spec(x) for declared, x in zip(self._declared, inputs, strict=True)]
         specs = self.schema.infer_outputs(known, self.arguments, len(self.outputs))
         if any(spec is None for spec in specs):
             raise Error("its function takes `out`, so its `infer` rule must give every output")
-        return cast(list[TensorSpec], specs)
-
-    def _buffer(self, blob: Blob, spec: TensorSpec) -> Tensor:
-        current: Tensor = blob.value
-        if blob.room is VIEW:
-            return cast(Tensor, self.inputs[0].value.reshape(spec.shape))
-        if blob.holds(spec.shape, spec.dtype):
-            return current
-        if blob not in self.inputs:
-            return blob.allocate(spec.shape, spec.dtype)
-        if isinstance(current, np.ndarray) and current.dtype == spec.dtype:
-            if not self.schema.reshapes:
-                raise Error(
-                    f"it cannot run in place, since the result is {spec}. "
-                    "Give the output another name"
-                )
-            if current.size == spec.size:
-                return current.reshape(spec.shape)
-        # Not in the blob's room, which holds the input.
-        return allocate(spec.shape, spec.dtype)
+        return inputs, cast(list[TensorSpec], specs)
 
 
 def _content(sizes: object) -> bytes:

@@ -9,19 +9,22 @@ import ctypes
 import functools
 import itertools
 import struct
-from typing import Any
+from typing import Any, TypeGuard
 
 import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
-from blobnet.db.jit import Kernel, compiler
+from blobnet.db.dtypes import Tensor
+from blobnet.db.jit import Kernel, KernelLaunch, compiler
 from blobnet.db.jit.kernels import Layout
 
 _WORD, _STATUS, _POINTER = ir.IntType(64), ir.IntType(32), ir.IntType(8).as_pointer()
 # adapter(function, words, start, stop) gives the function's status, which is 0 unless it raised.
 _ADAPTER = ir.FunctionType(_STATUS, [_WORD] * 4)
 _RESULT_WORDS = 8
+# Where among the words of an array its address stands.
+ADDRESS_AT = 4
 
 # Where NumPy's C interface has an array's address. `array.ctypes.data` takes six times as long.
 _DATA_AT = object.__basicsize__
@@ -32,7 +35,26 @@ _numbers = itertools.count()
 _entries: dict[tuple[Kernel, bytes], tuple[int, int]] = {}
 
 
-def lay_out(kernel: Kernel, args: tuple[Any, ...], ranged: bool) -> "Layout | None":
+def is_native(launch: object) -> TypeGuard[KernelLaunch]:
+    """Lay a launch out for programs, and tell whether that can be done."""
+    if not isinstance(launch, KernelLaunch):
+        return False
+    if launch.layout is None:
+        launch.layout = _lay_out(launch.kernel, launch.args, launch.count is not None)
+    return launch.layout is not None
+
+
+def address_of(x: Tensor) -> int:
+    return _word_at(id(x) + _DATA_AT).value
+
+
+def count_words(value: object) -> int:
+    if isinstance(value, tuple):
+        return sum(map(count_words, value))
+    return ADDRESS_AT + 1 + 2 * value.ndim if isinstance(value, np.ndarray) else 1
+
+
+def _lay_out(kernel: Kernel, args: tuple[Any, ...], ranged: bool) -> "Layout | None":
     """Give the adapter, the function and the words; or None if only Python can make this call.
 
     The words hold addresses, so the caller must keep `args` alive.
@@ -55,7 +77,7 @@ def lay_out(kernel: Kernel, args: tuple[Any, ...], ranged: bool) -> "Layout | No
 def _add_words(values: tuple[Any, ...], words: list[int]) -> None:
     for value in values:
         if type(value) is np.ndarray:
-            address = _word_at(id(value) + _DATA_AT).value
+            address = address_of(value)
             # With no owner, the kernel also counts no references, over which threads would contend.
             words += 0, 0, value.size, value.itemsize, address, *value.shape, *value.strides
         elif isinstance(value, int):

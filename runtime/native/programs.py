@@ -3,26 +3,16 @@
 import array
 import functools
 from collections.abc import Sequence
-from typing import TypeGuard
 
 import numpy as np
 
 from blobnet.db import threads
 from blobnet.db.jit import KernelLaunch
-from blobnet.runtime.native import calls, crew
+from blobnet.runtime.native import crew
 
 # Waking a helper costs the caller about as much as this many simple operations.
 _WORTH_A_HELPER = 1 << 18
 _WORDS_PER_CACHE_LINE = 8
-
-
-def is_native(launch: object) -> TypeGuard[KernelLaunch]:
-    """Lay a launch out for programs, and tell whether that can be done."""
-    if not isinstance(launch, KernelLaunch):
-        return False
-    if launch.layout is None:
-        launch.layout = calls.lay_out(launch.kernel, launch.args, launch.count is not None)
-    return launch.layout is not None
 
 
 class Program:

@@ -16,7 +16,7 @@ from blobnet.runtime.building.references import BlobReference
 from blobnet.runtime.net import Net
 from blobnet.runtime.passes.nodes import INPUT, LATER_OUTPUT, Node
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
-from blobnet.runtime.schemas.schema import mark_as_ours
+from blobnet.runtime.schemas.schema import mark_as_ours, own_operators
 from blobnet.runtime.types import Tensor
 
 
@@ -96,8 +96,12 @@ class Emitter:
         self._uses.subtract(node.inputs)
         line = self._line_of.get(node)
         names: list[str] = []
-        for position, output in enumerate(line.outputs if line else [node]):
-            old_name = line.names[position] if line else None
+        outputs = list(line.outputs if line else [node])
+        if node.op is None:
+            unread = range(len(outputs), own_operators[node.type].min_output)
+            outputs += (Node(LATER_OUTPUT, (node,)) for _ in unread)
+        for position, output in enumerate(outputs):
+            old_name = line.names[position] if line and position < len(line.names) else None
             name = self._wanted.get(output, old_name)
             if name is None or not self._is_free(name, node, position, inputs):
                 name = self._fresh(old_name or at.names[0])

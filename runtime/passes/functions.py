@@ -2,8 +2,9 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import numpy as np
 import xxhash
 
 from blobnet.runtime.building import dataflow
@@ -12,8 +13,12 @@ from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.arguments import make_argument
 from blobnet.runtime.types import Tensor
 
-# From a net and the constants that it may read, to a better net and the constants that it needs.
-Optimizer: TypeAlias = Callable[[NetDef, Mapping[str, Tensor]], tuple[NetDef, dict[str, Tensor]]]
+# From a net, the constants that it may read and the arguments of its other inputs' nodes, to a
+# better net and the constants that it needs.
+Optimizer: TypeAlias = Callable[
+    [NetDef, Mapping[str, Tensor], Mapping[str, Mapping[str, Any]]],
+    tuple[NetDef, dict[str, Tensor]],
+]
 
 
 def with_optimized_nets(node: Node, source: OperatorDef, optimize: Optimizer) -> Node:
@@ -22,10 +27,11 @@ def with_optimized_nets(node: Node, source: OperatorDef, optimize: Optimizer) ->
     own = node.inputs[: len(node.inputs) - len(captured)]
     values = dict(zip(captured, node.inputs[len(own) :], strict=False))
     constants = {name: x.value for name, x in values.items() if x.value is not None}
+    inputs = {name: {"captured": x} for name, x in values.items()}
     op, needed = OperatorDef(), dict[str, Node]()
     op.CopyFrom(source)
     for net in dataflow.nested_nets(op):
-        better, arrays = optimize(net, constants)
+        better, arrays = optimize(net, constants, inputs)
         # Named for their content, so that what two branches both derive from a weight is held once.
         made = {name: _name_of(x) for name, x in arrays.items() if x is not constants.get(name)}
         values |= {new: Node.constant(arrays[old]) for old, new in made.items()}
@@ -43,5 +49,5 @@ def with_optimized_nets(node: Node, source: OperatorDef, optimize: Optimizer) ->
 
 def _name_of(array: Tensor) -> str:
     digest = xxhash.xxh3_128(f"{array.dtype}{array.shape}".encode())
-    digest.update(array.tobytes())
+    digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return f"~{digest.hexdigest()}"

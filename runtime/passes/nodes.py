@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.types import Tensor
 
-INPUT, CONSTANT, LATER_OUTPUT = "Input", "Constant", "LaterOutput"
+# The types of the nodes that are no operators. No operator's name has a space.
+INPUT, CONSTANT, LATER_OUTPUT, ALL_OUTPUTS = "an input", "a constant", "an output", "all outputs"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Node:
     """An operator's first output, an input of the net, or a constant.
 
-    An operator's other outputs are nodes of type "LaterOutput". Rules are offered an operator only
-    if nothing reads those.
+    An operator's other outputs are nodes of type `LATER_OUTPUT`, with their `position` as an
+    argument. If any of those is read, rules are offered the operator within a node of type
+    `ALL_OUTPUTS`, and answer with another, whose inputs are the new outputs.
+
+    The arguments of an input are its `dtype` and `shape`, where they are known; or, in a nested
+    net, the node that it has `captured`.
     """
 
     type: str
@@ -29,6 +35,10 @@ class Node:
     shared: bool = False
     # The operator as it stood in the net, unless a rule made the node.
     op: OperatorDef | None = dataclasses.field(default=None, repr=False)
+    # What rules have found out about its value.
+    facts: Any = dataclasses.field(default=None, init=False, repr=False)
+    # Sorts nodes by age, which unlike their addresses is the same in every process.
+    order: int = dataclasses.field(default_factory=itertools.count().__next__, repr=False)
 
     @classmethod
     def constant(cls, value: Tensor) -> Node:

@@ -35,13 +35,22 @@ class Pass:
 
     Each of `written_for` maps operator types to bounds. The pass runs if all the bounds of any one
     of them hold for today's operators, or if there are none.
+
+    The passes of one `stage` share a walk over the net, and see what those of earlier stages left.
     """
 
-    def __init__(self, name: str, rules: Sequence[Rewrite], *written_for: Mapping[str, Bound]):
+    def __init__(
+        self, name: str, rules: Sequence[Rewrite], *written_for: Mapping[str, Bound], stage: int = 0
+    ) -> None:
         if name in passes.known():
             raise Error(f"There is already a pass {name!r}. Choose another name.")
         self.name, self.rules, self.written_for = name, rules, written_for
+        self.stage = stage
         passes.add(name, self)
+
+    @property
+    def is_basic(self) -> bool:
+        return self.stage == 0
 
     def objection(self) -> str | None:
         """Say why the pass may not run, if it may not."""

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import blobnet
-from blobnet.ops.recurrent.activations import functions_of, values_and_slopes
+from blobnet.ops.recurrent.activations import differentiate, functions_of
 from support.onnx_models import (
     assert_node_as_in_runtime,
     model_of_node,
@@ -22,6 +22,12 @@ ACTIVATIONS = {
     **dict.fromkeys(["Affine", "ScaledTanh", "HardSigmoid"], ([0.3], [0.6])),
 }
 each_layer = pytest.mark.parametrize("kind", GATES)
+
+
+def values_and_slopes(x, function):
+    values, slopes = np.empty_like(x), np.empty_like(x)
+    differentiate(x, values, slopes, function)
+    return values, slopes
 
 
 def inputs_of(kind, steps=5, batch=3, directions=1, hidden=6, seed=0):

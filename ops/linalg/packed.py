@@ -1,0 +1,110 @@
+"""Products with a matrix that is packed beforehand, since many products will read it."""
+
+import functools
+
+import numpy as np
+
+from blobnet.ops.common import same_shapes
+from blobnet.ops.linalg import tile
+from blobnet.ops.linalg.contraction import Options, Product, Stack
+from blobnet.ops.linalg.layouts import Plan, first_element, merged
+from blobnet.ops.shapes.copying import copy_view
+from blobnet.runtime import (
+    Error,
+    Floats,
+    Launch,
+    Launches,
+    Shape,
+    Tensor,
+    TensorSpec,
+    allocate,
+    operator,
+)
+
+
+def shape_of_panels(matrix: Shape) -> Shape:
+    (depth, width), (_, columns) = matrix, tile.shape()
+    return -(-width // columns), depth, columns
+
+
+def _pieces(matrix: Tensor, panels: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """Give the parts of `panels`, each with what belongs there."""
+    (depth, width), columns = matrix.shape, panels.shape[2]
+    whole, rest = divmod(width, columns)
+    pieces = [
+        (matrix[:, : width - rest].reshape(depth, whole, columns).swapaxes(0, 1), panels[:whole])
+    ]
+    if rest:
+        padding = np.zeros((depth, columns - rest), np.float32)
+        pieces += (matrix[:, -rest:], panels[-1, :, :rest]), (padding, panels[-1, :, rest:])
+    return pieces
+
+
+def panels_of(matrix: Tensor) -> Tensor:
+    panels = allocate(shape_of_panels(matrix.shape), np.float32)
+    for source, target in _pieces(matrix, panels):
+        target[...] = source
+    return panels
+
+
+def pack(matrix: Tensor, panels: Tensor) -> Launches:
+    """Do as `panels_of` does on each run, for a matrix that changes between runs."""
+    return (copy_view(*piece) for piece in _pieces(matrix, panels))
+
+
+def multiply(
+    x: Tensor,
+    panels: Tensor,
+    bias: Tensor,
+    out: Tensor,
+    addend: Tensor | None = None,
+    *,
+    relu: bool = False,
+) -> Launch:
+    """Set `out` to `x @ matrix + bias + addend`. No row has gaps. `addend` lies as `out` does."""
+    pitches = x.strides[0] // x.itemsize, out.strides[0] // out.itemsize
+    plan = _plan(out.shape, panels.shape, *pitches, Options(addend is not None, relu))
+    return plan.launch(
+        *map(first_element, (x, panels, out, bias, out if addend is None else addend))
+    )
+
+
+@functools.lru_cache(maxsize=512)
+def _plan(shape: Shape, panels: Shape, x_pitch: int, out_pitch: int, options: Options) -> Plan:
+    (height, width), (count, depth, columns), one = shape, panels, merged([])
+    return Product(
+        Stack(one, [(height, x_pitch)], [(depth, 1)]),
+        Stack(one, [(depth, columns)], merged([(columns, 1), (count, depth * columns)])),
+        Stack(one, [(height, out_pitch)], [(width, 1)]),
+        Stack(one, [(height, 0)], [(width, 1)]),
+    ).by_tiles(options)
+
+
+@operator("PackedFC")
+def packed_fc(
+    x: Floats,
+    panels: Floats,
+    b: Floats,
+    addend: Floats | None = None,
+    *,
+    relu: bool = False,
+    out: Tensor,
+) -> Launches:
+    """Compute `x @ w + b + addend` along the last axis, and with `relu` Relu too.
+
+    Rewrite passes make it. `panels` is `w`, cut into strips of equally many columns, of which the
+    last is padded: `[strips, features, columns]`. `addend` has the shape of the result.
+    """
+    if out.size:
+        rows = x.reshape(-1, x.shape[-1])
+        yield multiply(rows, panels, b, out.reshape(-1, len(b)), addend, relu=relu)
+
+
+@packed_fc.infer
+def _(x: TensorSpec, panels: TensorSpec, b: TensorSpec, addend: TensorSpec | None) -> TensorSpec:
+    if panels.ndim != 3 or b.ndim != 1 or not 0 < b.size * panels.shape[1] <= panels.size:
+        raise Error("it needs panels of three axes, and a bias for each of their columns")
+    if x.shape[-1:] != panels.shape[1:2]:
+        raise Error(f"the input's last axis must have the weights' {panels.shape[1]} features")
+    y = TensorSpec((*x.shape[:-1], b.size), x.dtype)
+    return same_shapes(y, addend or y)
