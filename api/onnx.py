@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from blobnet import _files
-from blobnet._onnx import files, translation
+from blobnet._onnx import files, outlines, translation
 from blobnet._onnx.literals import literals_of
 from blobnet._serving import exporting
 from blobnet._serving.sources import ModelSource, ParametersSource
@@ -35,7 +35,7 @@ def load(path: str | os.PathLike[str]) -> tuple[Net, dict[str, Tensor]]:
         CorruptDBError: The file is damaged.
     """
     file = Path(locations.checked(path))
-    data = _files.read(file)
+    data = outlines.read(file)
     _files.refuse_other_formats(Specimen(str(file)), table.ONNX)
     model = translation.translate(proto := files.parse(data, str(file)), str(file), file)
     record_names(model.net, LITERALS_ARGUMENT, literals_of(proto.graph))

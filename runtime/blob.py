@@ -2,6 +2,7 @@
 
 import enum
 import math
+import mmap
 import operator
 from typing import Any
 
@@ -12,6 +13,7 @@ from blobnet.db.dtypes import DType, Tensor
 from blobnet.db.host_arrays import host_array
 
 _CACHE_LINE = 64
+_WORTH_PAGES, _MOST_SPARE = 1 << 17, 1 << 24
 
 
 class Empty(enum.Enum):
@@ -28,9 +30,20 @@ class Room:
     def take(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
         size = math.prod(shape) * dtype.itemsize
         if size > len(self._memory):
-            # Those who took the smaller memory keep it. Sizes that creep up move seldom.
-            self._memory = allocate((max(size, len(self._memory) * 5 // 4),), np.uint8)
+            # Those who took the smaller memory keep it.
+            self._memory = _memory_to_grow_in(size)
         return np.ndarray(shape, dtype, self._memory)
+
+
+def _memory_to_grow_in(size: int) -> Tensor:
+    """Pages cost nothing until they are touched, and unlike the heap's are sure to be given back."""
+    if size < _WORTH_PAGES:
+        return allocate((size * 5 // 4,), np.uint8)
+    size += min(7 * size, _MOST_SPARE + size // 4)
+    try:
+        return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
+    except (OSError, OverflowError):
+        raise MemoryError(f"Unable to allocate {size:,} bytes") from None
 
 
 # The room of a blob that is its operator's first input in another shape, and needs no memory.

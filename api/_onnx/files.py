@@ -9,6 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from blobnet import _files
+from blobnet._onnx import outlines
 from blobnet.db import dtypes
 from blobnet.db.dtypes import DType, Tensor
 from blobnet.db.errors import CorruptDBError, Error
@@ -103,7 +104,13 @@ class Tensors:
         offset = int(facts.get("offset", 0))
         length = int(facts.get("length", 0)) or (self.size_of(tensor) * bits + 7) // 8
         try:
-            with _files.opened(path := self._beside(str(facts.get("location", "")))) as file:
+            stamp = self._path and facts.get(outlines.OWN_FILE)
+            path = (
+                self._path if self._path and stamp else self._beside(str(facts.get("location", "")))
+            )
+            with _files.opened(path) as file:
+                if stamp and stamp != outlines.stamp_of(file):
+                    raise Error(f"{path} changed while it was being read. Load it again.")
                 if 0 <= offset <= offset + length <= file.seek(0, os.SEEK_END):
                     file.seek(offset)
                     return np.fromfile(file, np.uint8, length)

@@ -76,6 +76,9 @@ def _optimized(model: Model, options: Options, optimize: bool | None) -> Model:
     except Error as error:
         raise Error(f"Cannot load {model.source}.\n{error}") from error.__cause__
     others = {name: blob for name, blob in model.parameters.items() if name not in tensors}
+    del tensors
+    model.parameters.clear()
+    passes.precompute(net, constants, model.results)
     return dataclasses.replace(
         model, net=net, parameters=others | constants, starts=None, is_optimized=True
     )

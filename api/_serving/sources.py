@@ -146,6 +146,10 @@ def _part(given: object, name: str) -> Part:
         if is_named_onnx and table.by_content(specimen) is table.TEXT:
             raise refusals.refusal(str(path), table.TEXT)
         _files.refuse_other_formats(specimen, *_SERVED)
+        if table.by_content(specimen) is table.ONNX:
+            from blobnet._onnx import outlines
+
+            return Part(str(path), outlines.read(path), path)
     return Part(str(path), _files.read(path), path)
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from blobnet.ops.common import ONE, ZERO
+from blobnet.ops.linalg.simd import multiply_add
 from blobnet.runtime import kernel
 
 # What `exp_of_negative` costs, in simple operations.
@@ -32,7 +33,7 @@ def polynomial(coefficients: tuple[np.float32, ...], x: np.float32) -> np.float3
     """The coefficients start with that of the highest power."""
     total = coefficients[0]
     for n in range(1, len(coefficients)):
-        total = total * x + coefficients[n]
+        total = multiply_add(total, x, coefficients[n])
     return total
 
 
@@ -42,7 +43,7 @@ def exp_of_negative(x: np.float32) -> np.float32:
     bounded = _UNDERFLOW if x < _UNDERFLOW else x
     shifted = np.float32(bounded * _LOG2_E + _ROUNDER)
     exponent = shifted - _ROUNDER
-    rest = bounded - exponent * _LN2_HIGH - exponent * _LN2_LOW
+    rest = multiply_add(exponent, -_LN2_LOW, multiply_add(exponent, -_LN2_HIGH, bounded))
     series: np.float32 = polynomial(_TAYLOR, rest)
     power_of_two = np.int32((shifted.view(np.int32) + 127) << 23).view(np.float32)
     return ZERO if x < _UNDERFLOW else series * power_of_two

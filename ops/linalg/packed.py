@@ -17,9 +17,9 @@ from blobnet.runtime import (
     Shape,
     Tensor,
     TensorSpec,
-    allocate,
     operator,
 )
+from blobnet.runtime.schemas.schema import own_operators
 
 
 def shape_of_panels(matrix: Shape) -> Shape:
@@ -40,15 +40,7 @@ def _pieces(matrix: Tensor, panels: Tensor) -> list[tuple[Tensor, Tensor]]:
     return pieces
 
 
-def panels_of(matrix: Tensor) -> Tensor:
-    panels = allocate(shape_of_panels(matrix.shape), np.float32)
-    for source, target in _pieces(matrix, panels):
-        target[...] = source
-    return panels
-
-
 def pack(matrix: Tensor, panels: Tensor) -> Launches:
-    """Do as `panels_of` does on each run, for a matrix that changes between runs."""
     return (copy_view(*piece) for piece in _pieces(matrix, panels))
 
 
@@ -78,6 +70,23 @@ def _plan(shape: Shape, panels: Shape, x_pitch: int, out_pitch: int, options: Op
         Stack(one, [(height, out_pitch)], [(width, 1)]),
         Stack(one, [(height, 0)], [(width, 1)]),
     ).by_tiles(options)
+
+
+@operator("PackMatrix")
+def pack_matrix(w: Floats, *, transposed: bool = False, out: Tensor) -> None:
+    """Give a matrix, or its transpose, as the panels of PackedFC. Rewrite passes make it."""
+    for source, target in _pieces(w.T if transposed else w, out):
+        target[...] = source
+
+
+@pack_matrix.infer
+def _(w: TensorSpec, *, transposed: bool) -> TensorSpec:
+    if w.ndim != 2:
+        raise Error("it needs a matrix")
+    return TensorSpec(shape_of_panels(w.shape[:: -1 if transposed else 1]))
+
+
+own_operators["PackMatrix"].prepares_constants = True
 
 
 @operator("PackedFC")

@@ -375,6 +375,12 @@ def add_scaled(site: VectorSite, total: Any, factor: Any, vector: Any) -> Any:
     return site.add_scaled(total, factor, vector)
 
 
+@instruction(_a_float)
+def multiply_add(site: VectorSite, a: Any, b: Any, c: Any) -> Any:
+    """Give `a * b + c` for float32s, fused where the machine can, in vectorized loops and out."""
+    return site.call("fmuladd.f32", a.type, a, b, c)
+
+
 @instruction(_vector)
 def add_pairs(site: VectorSite, total: Any, pair: Any, vector: Any) -> Any:
     """Add to each lane, as an int32, the dot product of two pairs of int16: its own and `pair`."""

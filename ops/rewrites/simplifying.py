@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from blobnet.ops.constants import tensor_from
 from blobnet.runtime import BlobReference, Error, Net
 from blobnet.runtime.passes import EQ, Node, Pass
 from blobnet.runtime.schemas.schema import mark_as_ours, own_operators, schema_of
@@ -31,8 +32,11 @@ def drop_repeated_relu(node: Node) -> Node | None:
 def fold_constants(node: Node) -> Node | None:
     if any(given.value is None for given in node.inputs):
         return None
-    if not (schema := schema_of(node.op) if node.op else own_operators[node.type]).is_pure:
+    schema = schema_of(node.op) if node.op else own_operators[node.type]
+    if not schema.is_pure or schema.prepares_constants:
         return None
+    if node.type == "Constant":
+        return Node.constant(tensor_from(**node.arguments).copy())
     # Large weights are not copied more often than they must be.
     is_swap = node.type == "Transpose" and list(node.arguments["axes"]) == [1, 0]
     if is_swap and (x := node.inputs[0].value) is not None and x.ndim == 2:

@@ -4,7 +4,6 @@ import weakref
 
 import numpy as np
 
-from blobnet.ops.linalg.packed import panels_of
 from blobnet.ops.linalg.simd import LANES
 from blobnet.ops.rewrites.facts import USUAL_WINDOW, facts_of
 from blobnet.ops.rewrites.formulas import either_way, row_in
@@ -12,8 +11,13 @@ from blobnet.ops.rewrites.shapes import reshaped, unshaped
 from blobnet.ops.vision import winograd
 from blobnet.runtime.passes import Node, Pass
 
-# By weights and by whether they are transposed, since some models' layers all share theirs.
-_packed: weakref.WeakKeyDictionary[Node, dict[bool, Node]] = weakref.WeakKeyDictionary()
+# The constants from which rows are looked up.
+_tables: weakref.WeakSet[Node] = weakref.WeakSet()
+
+
+def note_table(node: Node) -> None:
+    if node.type == "Gather" and node.inputs[0].value is not None:
+        _tables.add(node.inputs[0])
 
 
 def _layer(x: Node, w: Node, b: Node | None, *, transposed: bool, relu: bool) -> Node | None:
@@ -21,12 +25,19 @@ def _layer(x: Node, w: Node, b: Node | None, *, transposed: bool, relu: bool) ->
         return None
     matrix = w.value.T if transposed else w.value
     depth, units = matrix.shape
-    b = b or Node.constant(np.zeros(units, np.float32))
-    if not depth or units < LANES or facts_of(b).shape != (units,):
+    bias = b or Node.constant(np.zeros(units, np.float32))
+    if not depth or units < LANES or facts_of(bias).shape != (units,):
         return None
-    if transposed not in (known := _packed.setdefault(w, {})):
-        known[transposed] = Node.constant(panels_of(matrix))
-    return Node("PackedFC", (x, known[transposed], b), {"relu": relu})
+    # A language model's last layer may be its table of embeddings, too large to hold twice.
+    for table in list(_tables):
+        if (
+            table.value is not None
+            and table.value.__array_interface__ == matrix.T.__array_interface__
+        ):
+            return None if b else Node("FC", (x, table, bias), {"axis": -1, "axis_w": 1})
+    return Node(
+        "PackedFC", (x, Node("PackMatrix", (w,), {"transposed": transposed}), bias), {"relu": relu}
+    )
 
 
 def pack_weights(node: Node) -> Node | None:
@@ -54,7 +65,7 @@ def transform_filters(node: Node) -> Node | None:
         return None
     b = bias[0] if bias else Node.constant(np.zeros(len(w), np.float32))
     arguments = {"pads": how.get("pads") or [0] * 4, "relu": node.type == "ConvRelu"}
-    return Node("PackedConv", (x, Node.constant(winograd.terms_of(w)), b), arguments)
+    return Node("PackedConv", (x, Node("PackFilters", node.inputs[1:2]), b), arguments)
 
 
 def _is_open(layer: Node, *op_types: str) -> bool:
@@ -98,6 +109,6 @@ def reshape_before_layer(node: Node) -> Node | None:
 
 Pass(
     "pack_weights",
-    [pack_weights, transform_filters, fold_into_layer, reshape_before_layer],
+    [note_table, pack_weights, transform_filters, fold_into_layer, reshape_before_layer],
     stage=2,
 )

@@ -27,6 +27,7 @@ from blobnet.runtime import (
     operator,
     scratch,
 )
+from blobnet.runtime.schemas.schema import own_operators
 
 _TERMS = 16
 _ALONG_ONE_AXIS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
@@ -51,19 +52,27 @@ def pays(window: Window, images: int, channels: int, filters: int) -> bool:
     return min(channels, filters) >= LEAST_CHANNELS and tiles >= _LEAST_TILES
 
 
-def terms_of(w: Tensor) -> Tensor:
-    """Transform filters into `[term, filter, channel]`."""
-    terms: Tensor = np.einsum(
-        "tk,mck->tmc", _FILTER_TRANSFORM, w.reshape(*w.shape[:2], -1), order="C"
-    )
-    return terms
-
-
 def convolve(x: Tensor, window: Window, y: Tensor, w: Tensor, b: Tensor, *, relu: bool) -> Launches:
     """Fill `y`. The filters are transformed at every run, since training changes them in place."""
     terms = scratch((_TERMS, *w.shape[:2]))
     yield from contract("tk,mck->tmc", _FILTER_TRANSFORM, w.reshape(*w.shape[:2], -1), terms)
     yield from _by_terms(x, window, y, terms, b, relu)
+
+
+@operator("PackFilters")
+def pack_filters(w: Floats, *, out: Tensor) -> None:
+    """Give filters of shape `[M, C, 3, 3]` as the terms of PackedConv. Rewrite passes make it."""
+    np.einsum("tk,mck->tmc", _FILTER_TRANSFORM, w.reshape(*w.shape[:2], 9), out=out)
+
+
+@pack_filters.infer
+def _(w: TensorSpec) -> TensorSpec:
+    if w.shape[2:] != (3, 3):
+        raise Error("it needs filters of 3 by 3")
+    return TensorSpec((_TERMS, *w.shape[:2]))
+
+
+own_operators["PackFilters"].prepares_constants = True
 
 
 @operator("PackedConv")

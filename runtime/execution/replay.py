@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterator, Sequence
 
 from blobnet.db.jit import KernelLaunch
-from blobnet.runtime.blob import Blob, value_of
+from blobnet.runtime.blob import Blob, Empty, value_of
 from blobnet.runtime.execution.steps import LaunchStep, Step
 from blobnet.runtime.types import Launch, Tensor
 
@@ -74,6 +74,7 @@ class Stretch:
         for step in steps:
             self._size_blobs.update(blob for blob in step.size_inputs if blob not in written)
             written.update(step.outputs)
+        self._in_rooms = [n for n, blob in enumerate(self._blobs) if blob.room and blob in written]
         self._has_run = False
         self._steady: list[object] = []
         self._sizes: list[tuple[Tensor, bytes]] = []
@@ -94,6 +95,7 @@ class Stretch:
             # Put back only now, since a tape that fails or is interrupted must not run again.
             self._steady = steady
         else:
+            steady.clear()
             self._plan_and_play(before)
 
     def _plan_and_play(self, before: list[object]) -> None:
@@ -115,6 +117,9 @@ class Stretch:
             return
         is_settled = is_same and all(map(operator.is_, before, map(value_of, self._blobs)))
         sizes = [(x, x.tobytes()) for x in map(value_of, self._size_blobs)] if is_settled else []
+        # A room that has grown is to lose its old memory before the new is touched.
+        for position in () if is_settled else self._in_rooms:
+            before[position] = Empty.UNSET
         self._play(before)
         if is_settled:
             self._steady, self._sizes = before, sizes

@@ -1,6 +1,7 @@
 """Passes: lists of rewrite rules, which one walker applies to a net."""
 
 from blobnet.runtime.passes.nodes import ALL_OUTPUTS, CONSTANT, INPUT, LATER_OUTPUT, Node
+from blobnet.runtime.passes.precomputation import precompute
 from blobnet.runtime.passes.registry import EQ, GE, LE, NE, Pass
 from blobnet.runtime.passes.walker import optimize
 
@@ -16,4 +17,5 @@ __all__ = [
     "Node",
     "Pass",
     "optimize",
+    "precompute",
 ]

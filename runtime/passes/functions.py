@@ -9,6 +9,7 @@ import xxhash
 
 from blobnet.runtime.building import dataflow
 from blobnet.runtime.passes.nodes import Node
+from blobnet.runtime.passes.precomputation import precompute
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.arguments import make_argument
 from blobnet.runtime.types import Tensor
@@ -32,6 +33,7 @@ def with_optimized_nets(node: Node, source: OperatorDef, optimize: Optimizer) ->
     op.CopyFrom(source)
     for net in dataflow.nested_nets(op):
         better, arrays = optimize(net, constants, inputs)
+        precompute(better, arrays, net.external_output)
         # Named for their content, so that what two branches both derive from a weight is held once.
         made = {name: _name_of(x) for name, x in arrays.items() if x is not constants.get(name)}
         values |= {new: Node.constant(arrays[old]) for old, new in made.items()}

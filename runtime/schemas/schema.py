@@ -83,6 +83,8 @@ class Schema:
         self.reshapes = reshapes
         # The positions of the outputs whose values `infer` gives, from the inputs' shapes alone.
         self.size_outputs: tuple[int, ...] = ()
+        # Whether rules put it on a constant, which it gives another form, to be run only once.
+        self.prepares_constants = False
         # Whether the nets among its arguments run in a workspace of their own.
         self.isolates = False
         self.version = OpVersion()
