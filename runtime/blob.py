@@ -1,5 +1,6 @@
 """A blob: the cell behind a name, which bound nets hold so that they never look a name up."""
 
+import contextlib
 import enum
 import math
 import mmap
@@ -13,7 +14,7 @@ from blobnet.db.dtypes import DType, Tensor
 from blobnet.db.host_arrays import host_array
 
 _CACHE_LINE = 64
-_WORTH_PAGES, _MOST_SPARE = 1 << 17, 1 << 24
+_WORTH_PAGES, _HUGE_PAGE, _MOST_SPARE = 1 << 17, 1 << 21, 1 << 24
 
 
 class Empty(enum.Enum):
@@ -39,15 +40,21 @@ def _memory_to_grow_in(size: int) -> Tensor:
     """Pages cost nothing until they are touched, and unlike the heap's are sure to be given back."""
     if size < _WORTH_PAGES:
         return allocate((size * 5 // 4,), np.uint8)
-    size += min(7 * size, _MOST_SPARE + size // 4)
     try:
-        return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
+        pages = mmap.mmap(-1, size + min(7 * size, _MOST_SPARE + size // 4), mmap.MAP_PRIVATE)
     except (OSError, OverflowError):
         raise MemoryError(f"Unable to allocate {size:,} bytes") from None
+    if size >= _HUGE_PAGE:
+        # Only Linux has them, and not every Linux.
+        with contextlib.suppress(AttributeError, OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE, 0, size - size % _HUGE_PAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 # The room of a blob that is its operator's first input in another shape, and needs no memory.
 VIEW = Room()
+# That of sizes which nothing reads. They get an empty tensor, and need not be written.
+UNREAD = Room()
 
 
 class Blob:

@@ -169,15 +169,19 @@ class Interface:
             array = array if dims is None else array.reshape(dims)
         except (TypeError, ValueError) as error:
             raise Error(f"Cannot use what was given as input {name!r}: {error}.") from error
-        found = f"Input {name!r} of {self._source} is {dtypes.describe(array)}"
+
+        def refusal(demand: str) -> Error:
+            found = f"Input {name!r} of {self._source} is {dtypes.describe(array)}"
+            return Error(f"{found}, and must {demand}")
+
         if dtype is not None and dtypes.stored_as(array.dtype) != dtype:
-            raise Error(f"{found}, and must be {dtype}. Convert it with `astype`.")
+            raise refusal(f"be {dtype}. Convert it with `astype`.")
         is_checked = name in self._inputs and self._inputs[name].shape is not None
         if shape and not _fits(array.shape, shape if is_checked else (None,) * len(shape)):
-            raise Error(f"{found}, and must have the shape {_shown(shape)}.")
+            raise refusal(f"have the shape {_shown(shape)}.")
         if (fixed := self._binding.get(name)) and not _fits(array.shape, fixed, batch_too=True):
-            raise Error(
-                f"{found}, and must have the shape {_shown(fixed)}. "
+            raise refusal(
+                f"have the shape {_shown(fixed)}. "
                 "For other sizes, export the model with those axes free."
             )
         return array

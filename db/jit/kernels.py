@@ -5,7 +5,7 @@ import contextlib
 import functools
 import gc
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias, overload
+from typing import Any, overload
 
 from blobnet.db import threads
 from blobnet.db.jit.fingerprints import Compilable
@@ -15,8 +15,7 @@ from blobnet.db.jit.fingerprints import Compilable
 _WORTH_A_PART = 1 << 13
 _WORTH_WAKING_A_THREAD = 1 << 18
 
-# How compiled code makes a launch: the addresses of an adapter and of the kernel, and its words.
-Layout: TypeAlias = "tuple[int, int, array.array[int]]"
+_NO_WORDS = array.array("q")
 
 
 @contextlib.contextmanager
@@ -74,7 +73,8 @@ class KernelLaunch:
     ) -> None:
         self.kernel, self.args, self.count, self.work = kernel, args, count, work
         self.most_parts = max(1, min(count or 1, work // _WORTH_A_PART))
-        self.layout: Layout | None = None
+        # Once it is laid out for compiled code to make: its arguments, and its row in a table.
+        self.words, self.row = _NO_WORDS, b""
 
     def __call__(self) -> None:
         parts = min(self.most_parts, self.work // _WORTH_WAKING_A_THREAD)

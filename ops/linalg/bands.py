@@ -57,28 +57,38 @@ def multiply_band(
             end += run
         for i in range(0, height, tile.rows()):
             count, strip = least(tile.rows(), height - i), (a[0], address(a[1], i), a[2])
-            for column in range(j, stop, LANES):
-                for row in range(i, i + count):
-                    simd.prefetch(new[0], new[1][row] + new[2][column])
-                    if finish[1]:
-                        simd.prefetch(addend, new[1][row] + new[2][column])
+            _prefetch_tile(address(new[0], new[2][j]), address(new[1], i), count)
+            if finish[1]:
+                _prefetch_tile(address(addend, new[2][j]), address(new[1], i), count)
             # The first strips each fetch a share of the next panel, and the others the next strip.
-            ahead = address(a[0], a[1][i] + tile.rows() * pitch), pitch, a[2]
-            share = quotient(i, tile.rows()) * LANES
+            ahead = address(a[0], a[1][i] + tile.rows() * pitch), pitch
+            share = quotient(i, tile.rows()) * tile.reach()
             if in_place and share < tile.columns():
-                ahead = address(upcoming, share * length), 0, LANES
+                ahead = address(upcoming, share * length), 0
             if tiled:
                 tile.multiply(strip, (panel, step), (count, length, tiled), ahead, sums)
             if rest:
                 _multiply_strays(strip, strays, (count, length, rest), address(sums, tiled))
             column, edge = j, end
             while column < stop:
-                lanes, at = least(least(edge, stop) - column, LANES), new[2][column]
+                lanes, at = least(edge, stop) - column, new[2][column]
                 before = address(old[0], old[2][column]), address(old[1], i)
                 after = address(new[0], at), address(addend, at), address(new[1], i)
-                _store(address(sums, column - j), count, lanes, before, after, finish)
+                if lanes == tile.columns():
+                    _store_whole(sums, count, before, after, finish)
+                else:
+                    lanes = least(lanes, LANES)
+                    _store(address(sums, column - j), count, lanes, before, after, finish)
                 column += lanes
                 edge += run if edge == column else 0
+
+
+@kernel
+def _prefetch_tile(corner: Pointer, rows: Pointer, height: int) -> None:
+    simd.never_inline()
+    for i in range(height):
+        for j in range(0, tile.columns(), LANES):
+            simd.prefetch(corner, rows[i] + j)
 
 
 @kernel(reorder=True)
@@ -91,6 +101,27 @@ def _multiply_strays(a: Band, columns: Pointer, sizes: tuple[int, int, int], sum
             for k in range(length):
                 total += row[k] * column[k]
             sums[i * tile.columns() + j] = total
+
+
+@kernel
+def _store_whole(
+    sums: Pointer,
+    height: int,
+    old: tuple[Pointer, Pointer],
+    new: tuple[Pointer, Pointer, Pointer],
+    finish: Finish,
+) -> None:
+    """Finish a tile whose columns are all adjacent."""
+    simd.never_inline()
+    (out, addend, rows), (old_varies, adds, relu) = new, finish
+    for i in range(height):
+        before, at = address(old[0], old[1][i]), rows[i]
+        for j in range(0, tile.columns(), LANES):
+            total = simd.load(before, j) if old_varies else simd.splat(before[0])
+            total = simd.add(total, simd.load(sums, i * tile.columns() + j))
+            if adds:
+                total = simd.add(total, simd.load(addend, at + j))
+            simd.store(out, at + j, simd.rectified(total) if relu else total)
 
 
 @kernel

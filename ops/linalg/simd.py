@@ -19,11 +19,11 @@ Pointer: TypeAlias = Any
 
 
 @functools.cache
-def has_wide_registers() -> bool:
-    """Whether kernels are compiled for AVX-512, with which a vector is one register."""
+def register_lanes() -> int:
+    """Tell how many floats a register holds, on the processor that kernels are compiled for."""
     from blobnet.db.jit import compiler
 
-    return compiler.target_has("avx512f")
+    return 16 if compiler.target_has("avx512f") else 8 if compiler.target_has("avx") else 4
 
 
 class VectorSite(Site):
@@ -332,7 +332,7 @@ def load_pairs(site: VectorSite, row: Any, first: Any, end: Any) -> Any:
     """Give the left and the right elements of pairs. Those outside `row[:end]` are 0, unread."""
     builder, parts = site.builder, []
     # Without AVX-512, the compiler would keep a mask of a whole vector in a form slow to unpack.
-    count = LANES if has_wide_registers() else HALF
+    count = max(register_lanes(), HALF)
     for start in (builder.add(first, first.type(n)) for n in range(0, 2 * LANES, count)):
         parts.append(site.load_where(row, start, site.lanes_within(start, end, count)))
     if count == HALF:

@@ -94,7 +94,11 @@ def fold_into_layer(node: Node) -> Node | None:
 
 def reshape_before_layer(node: Node) -> Node | None:
     """A layer takes any leading axes, so a reshape after it may undo one before it."""
-    if node.type != "Reshape" or (layer := unshaped(node)).type != "PackedFC" or layer.shared:
+    if (
+        node.type != "Reshape"
+        or (layer := unshaped(node.inputs[0])).type != "PackedFC"
+        or layer.shared
+    ):
         return None
     (x, *weights), shape = layer.inputs, facts_of(node).shape
     given, made = facts_of(x).shape, facts_of(layer).shape

@@ -79,8 +79,9 @@ def box_of(x: Tensor, cuts: Sequence[slice] | None) -> Tensor:
     return x[tuple(cuts)] if cuts else x
 
 
-def write_sizes(sizes: Sequence[int], target: Tensor) -> Launch:
-    return copy_view(np.array(sizes, target.dtype), target.ravel())
+def write_sizes(sizes: Sequence[int], target: Tensor) -> Launches:
+    if target.size:
+        yield copy_view(np.array(sizes, target.dtype), target.ravel())
 
 
 def tells_sizes(declared: Operator, *outputs: int) -> None:

@@ -46,7 +46,7 @@ def sizes_of(
     `formula` is in postfix. "1.2" is the size of input 1 along axis 2, and "3" is that number.
     "+" adds, "*" multiplies, and "|" gives the size to which two sizes broadcast.
     """
-    yield write_sizes(evaluate(formula, [x.shape for x in xs]), out)
+    yield from write_sizes(evaluate(formula, [x.shape for x in xs]), out)
 
 
 @sizes_of.infer

@@ -43,7 +43,7 @@ def concat(
     places = list(_places(whole, parts, axis))
     for part, place in zip(parts, places, strict=True):
         yield copy_view(part.reshape(place.shape), place)
-    yield write_sizes([place.shape[axis] for place in places], sizes)
+    yield from write_sizes([place.shape[axis] for place in places], sizes)
 
 
 @concat.infer

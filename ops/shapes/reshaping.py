@@ -38,7 +38,7 @@ def reshape(
     """
     y, old_shape = out
     yield from copy_elements(x, y)
-    yield write_sizes(x.shape, old_shape)
+    yield from write_sizes(x.shape, old_shape)
 
 
 @reshape.infer
@@ -199,7 +199,7 @@ def _(
 @operator("Shape")
 def shape_of(x: Tensor, *, axes: Sequence[int] = (), out: Tensor) -> Launches:
     """Give the sizes of `x` as int64: those of `axes`, or by default all."""
-    yield write_sizes(_sizes_of(x.shape, axes), out)
+    yield from write_sizes(_sizes_of(x.shape, axes), out)
 
 
 @shape_of.infer
@@ -215,7 +215,7 @@ def _sizes_of(shape: Shape, axes: Sequence[int]) -> Shape:
 @operator("Size")
 def size_of(x: Tensor, *, out: Tensor) -> Launches:
     """Give the number of elements in `x`, as an int64 scalar."""
-    yield write_sizes([x.size], out)
+    yield from write_sizes([x.size], out)
 
 
 @size_of.infer

@@ -104,14 +104,16 @@ def _by_terms(
     down, across = (-(-count // 2) for count in window.counts)
     most = -(-max(_AT_ONCE // (_TERMS * (channels + filters)), _LEAST_TILES) // across)
     count = -(-len(x) * down // -(-len(x) * down // most))
-    # A row's last vector runs over, and an odd number of vectors staggers the rows in the cache.
+    # A row's last vector runs over, and odd numbers stagger the rows and the terms in the cache.
     pitch = (-(-count * across // LANES) + 1 | 1) * LANES
-    patches, sums = (scratch((rows, _TERMS, pitch)) for rows in (channels, filters))
+    patches, sums = (scratch((_TERMS, rows | 1, pitch)) for rows in (channels, filters))
     for first in range(0, len(x) * down, count):
         rows = first, min(first + count, len(x) * down), down, across
         tiles, cost = (rows[1] - first) * across, (rows[1] - first) * (across + LANES) * 4
         yield _transform_patches.over(channels, x, corner, rows, patches, cost=cost)
-        yield from contract("tmc,ctn->mtn", terms, patches[..., :tiles], sums[..., :tiles])
+        yield from contract(
+            "tmc,tcn->tmn", terms, patches[:, :channels, :tiles], sums[:, :filters, :tiles]
+        )
         yield _finish_tiles.over(filters, sums, rows, b, relu, y, cost=cost)
 
 
@@ -125,7 +127,7 @@ def _transform_patches(
     image has; and how many tiles a row has.
     """
     (_, channels, height, width), (first, end, down, across) = x.shape, rows
-    pitch = terms.shape[2]
+    pitch = terms.shape[1] * terms.shape[2]
     for channel in range(start, stop):
         for row in range(first, end):
             n = quotient(row, down)
@@ -137,7 +139,7 @@ def _transform_patches(
                 b = _row_of_patches(plane, top + 1, left, height, width)
                 c = _row_of_patches(plane, top + 2, left, height, width)
                 d = _row_of_patches(plane, top + 3, left, height, width)
-                at = address(terms, channel * _TERMS * pitch + (row - first) * across + column)
+                at = address(terms, channel * terms.shape[2] + (row - first) * across + column)
                 _store_column(_spread(a[0], b[0], c[0], d[0]), at, 0, pitch)
                 _store_column(_spread(a[1], b[1], c[1], d[1]), at, 1, pitch)
                 _store_column(_spread(a[2], b[2], c[2], d[2]), at, 2, pitch)
@@ -172,13 +174,13 @@ def _finish_tiles(
     start: int, stop: int, sums: Tensor, rows: _Four, bias: Tensor, relu: bool, y: Tensor
 ) -> None:
     (_, filters, height, width), (first, end, down, across) = y.shape, rows
-    pitch = sums.shape[2]
+    pitch = sums.shape[1] * sums.shape[2]
     for m in range(start, stop):
         for row in range(first, end):
             n = quotient(row, down)
             top = 2 * (row - n * down)
             for column in range(0, across, LANES):
-                at = address(sums, m * _TERMS * pitch + (row - first) * across + column)
+                at = address(sums, m * sums.shape[2] + (row - first) * across + column)
                 a, b = _column_of_sums(at, 0, pitch), _column_of_sums(at, 1, pitch)
                 c, d = _column_of_sums(at, 2, pitch), _column_of_sums(at, 3, pitch)
                 target = address(y, ((n * filters + m) * height + top) * width + 2 * column)

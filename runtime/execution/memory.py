@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Collection
 
-from blobnet.runtime.blob import VIEW, Room
+from blobnet.runtime.blob import UNREAD, VIEW, Room
 from blobnet.runtime.building import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.schemas.schema import schema_of
@@ -31,6 +31,10 @@ def plan_rooms(net: NetDef, keep: Collection[str]) -> dict[str, Room]:
         for name in (*dataflow.read_by(op), *op.output)
     }
     rooms = dict.fromkeys(bases, VIEW)
+    read = lasting.union(*map(dataflow.read_by, net.op))
+    for op in net.op:
+        sizes = (x for n, x in enumerate(op.output) if n in schema_of(op).size_outputs)
+        rooms |= {name: UNREAD for name in sizes if name not in read and writes[name] == 1}
     free: list[Room] = []
     freed_after: dict[int, list[Room]] = collections.defaultdict(list)
     for position, op in enumerate(net.op):

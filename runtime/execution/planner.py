@@ -13,7 +13,7 @@ import numpy as np
 
 from blobnet.db.errors import Error
 from blobnet.db.jit import KernelLaunch
-from blobnet.runtime.blob import VIEW, Blob, allocate
+from blobnet.runtime.blob import UNREAD, VIEW, Blob, allocate
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.schema import Schema
 from blobnet.runtime.scratch import Scratch
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # For each net. A transformer needs about 15 for each length of its input.
 _PRECEDENTS_KEPT = 2048
+_NOTHING: Tensor = np.empty(0, np.int64)
 
 
 @dataclasses.dataclass
@@ -34,6 +35,8 @@ class _Precedent:
     # The values of the outputs that follow from shapes.
     sizes: list[Tensor]
     is_tried: bool = False
+    # Whether it had no launches, as when its output is a view.
+    is_idle: bool = False
     templates: Templates | None = None
     scratch: Sequence[TensorSpec] = ()
 
@@ -87,7 +90,8 @@ class Planner:
         self._distinct = sorted(firsts.values())
         self._kind = None
         if schema.is_ours and schema.is_pure and op.input:
-            self._kind = shared.kind_of(op, len(op.input), *(firsts[blob] for blob in every))
+            layout = ((firsts[blob], blob.room is UNREAD) for blob in every)
+            self._kind = shared.kind_of(op, len(op.input), *layout)
 
     def plan(
         self,
@@ -111,6 +115,9 @@ class Planner:
                 self._shared.remember(key, precedent)
         self.buffers = list(map(self._buffer, self._outputs, precedent.outputs))
         self.sizes = precedent.sizes
+        if precedent.is_idle:
+            self.launches = ()
+            return
         if precedent.templates is not None:
             scratch = self._shared.scratch.take(precedent.scratch)
             self.launches = precedent.templates.launches_on(self._tensors(inputs) + scratch)
@@ -137,6 +144,7 @@ class Planner:
             for blob, buffer in pairs
         )
         kernels = [launch for launch in self.launches if isinstance(launch, KernelLaunch)]
+        precedent.is_idle = not self.launches
         if kernels and len(kernels) == len(self.launches) and not has_moved_out:
             from blobnet.runtime.native import templates
 
@@ -148,6 +156,8 @@ class Planner:
         if blob.room is VIEW:
             view: Tensor = self._inputs[0].value.reshape(spec.shape)
             return view
+        if blob.room is UNREAD:
+            return _NOTHING
         if blob.holds(spec.shape, spec.dtype):
             return current
         if blob not in self._inputs:

@@ -1,7 +1,10 @@
 """Runs a stretch of a net: plans all its steps, and then makes their launches in native calls."""
 
+import bisect
+import itertools
 import operator
 from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 from blobnet.db.jit import KernelLaunch
 from blobnet.runtime.blob import Blob, Empty, value_of
@@ -11,8 +14,8 @@ from blobnet.runtime.types import Launch, Tensor
 # Simple operations in one native call: about a fifth of a second, for which Ctrl-C has to wait.
 _MOST_WORK_AT_ONCE = 1 << 30
 
-# What to call, each with the step of every launch that it stands for.
-Tape = list[tuple[Launch, list[LaunchStep]]]
+# What to call, each with the position of its first launch among all those of the stretch.
+Tape: TypeAlias = list[tuple[Launch, int]]
 
 
 class StepError(Exception):
@@ -107,7 +110,7 @@ class Stretch:
             plans = [step.planner.launches for step in self._steps]
             is_same = bool(self._plans) and all(map(operator.is_, plans, self._plans))
             if not is_same:
-                self._plans, self._tape = plans, list(_record(self._steps))
+                self._plans, self._tape = plans, _record(plans)
         except BaseException as error:
             self._take_back(before, self._steps[0])
             if not isinstance(error, Exception):
@@ -125,11 +128,12 @@ class Stretch:
             self._steady, self._sizes = before, sizes
 
     def _play(self, before: list[object]) -> None:
-        for launch, steps in self._tape:
+        for launch, first in self._tape:
             try:
                 launch()
             except BaseException as error:
-                step = steps[getattr(launch, "failed", 0)]
+                ends = list(itertools.accumulate(map(len, self._plans)))
+                step = self._steps[bisect.bisect(ends, first + getattr(launch, "failed", 0))]
                 self._take_back(before, step)
                 if isinstance(error, Exception):
                     raise StepError(step) from error
@@ -146,28 +150,28 @@ class Stretch:
             step.publish()
 
 
-def _record(steps: Sequence[LaunchStep]) -> Iterator[tuple[Launch, list[LaunchStep]]]:
-    launches = [(launch, step) for step in steps for launch in step.planner.launches]
-    if not any(isinstance(launch, KernelLaunch) for launch, _ in launches):
-        yield from ((launch, [step]) for launch, step in launches)
-        return
+def _record(plans: Sequence[Sequence[Launch]]) -> Tape:
+    launches = list(itertools.chain.from_iterable(plans))
+    if not any(isinstance(launch, KernelLaunch) for launch in launches):
+        return [(launch, position) for position, launch in enumerate(launches)]
     from blobnet.runtime.native.calls import is_native
     from blobnet.runtime.native.programs import Program
 
+    tape: Tape = []
     kernels: list[KernelLaunch] = []
-    owners: list[LaunchStep] = []
     work = 0
-    for launch, step in launches:
+    for position, launch in enumerate(launches):
         if is_native(launch):
+            if work > _MOST_WORK_AT_ONCE:
+                tape.append((Program(kernels), position - len(kernels)))
+                kernels, work = [], 0
             kernels.append(launch)
-            owners.append(step)
             work += launch.work
-            if work <= _MOST_WORK_AT_ONCE:
-                continue
+            continue
         if kernels:
-            yield Program(kernels), owners
-            kernels, owners, work = [], [], 0
-        if not is_native(launch):
-            yield launch, [step]
+            tape.append((Program(kernels), position - len(kernels)))
+            kernels, work = [], 0
+        tape.append((launch, position))
     if kernels:
-        yield Program(kernels), owners
+        tape.append((Program(kernels), len(launches) - len(kernels)))
+    return tape

@@ -17,7 +17,7 @@ from llvmlite import ir
 
 from blobnet.db.dtypes import Tensor
 from blobnet.db.jit import Kernel, KernelLaunch, compiler
-from blobnet.db.jit.kernels import Layout
+from blobnet.runtime.native.crew import ROW
 
 _WORD, _STATUS, _POINTER = ir.IntType(64), ir.IntType(32), ir.IntType(8).as_pointer()
 # adapter(function, words, start, stop) gives the function's status, which is 0 unless it raised.
@@ -36,12 +36,11 @@ _entries: dict[tuple[Kernel, bytes], tuple[int, int]] = {}
 
 
 def is_native(launch: object) -> TypeGuard[KernelLaunch]:
-    """Lay a launch out for programs, and tell whether that can be done."""
-    if not isinstance(launch, KernelLaunch):
-        return False
-    if launch.layout is None:
-        launch.layout = _lay_out(launch.kernel, launch.args, launch.count is not None)
-    return launch.layout is not None
+    """Lay a launch out for programs, and tell whether that can be done.
+
+    Its words hold addresses, which its arguments keep alive.
+    """
+    return isinstance(launch, KernelLaunch) and bool(launch.row or _lay_out(launch))
 
 
 def address_of(x: Tensor) -> int:
@@ -54,24 +53,23 @@ def count_words(value: object) -> int:
     return ADDRESS_AT + 1 + 2 * value.ndim if isinstance(value, np.ndarray) else 1
 
 
-def _lay_out(kernel: Kernel, args: tuple[Any, ...], ranged: bool) -> "Layout | None":
-    """Give the adapter, the function and the words; or None if only Python can make this call.
-
-    The words hold addresses, so the caller must keep `args` alive.
-    """
-    words: list[int] = []
+def _lay_out(launch: KernelLaunch) -> bool:
+    words, args, ranged = list[int](), launch.args, launch.count is not None
     try:
         _add_words(args, words)
-        key = kernel, compiler.types_of(args)
+        key = launch.kernel, compiler.types_of(args)
     except (TypeError, ValueError):
-        return None
+        return False
     if key not in _entries:
-        function = compiler.native_function(kernel, (0, 0, *args) if ranged else args)
+        function = compiler.native_function(launch.kernel, (0, 0, *args) if ranged else args)
         if function is None or len(function.parameters) != len(words) + 2 * ranged:
-            return None
+            return False
         kinds = (_POINTER if isinstance(x, ir.PointerType) else x for x in function.parameters)
         _entries[key] = _adapter(tuple(kinds), ranged), function.address
-    return *_entries[key], array.array("q", words)
+    launch.words = array.array("q", words)
+    at = launch.words.buffer_info()[0]
+    launch.row = ROW.pack(*_entries[key], at, launch.count or 0, launch.most_parts)
+    return True
 
 
 def _add_words(values: tuple[Any, ...], words: list[int]) -> None:

@@ -6,23 +6,31 @@ Counts only grow from run to run, so a helper that comes late finds its run done
 launch is ever worked on before the caller has come in, or after it has left.
 """
 
+import struct
 from typing import Any
 
+import numpy as np
 from numba import types
 
 from blobnet.db.dtypes import Tensor
 from blobnet.db.jit import Site, instruction, kernel
 
 # The columns of the table of launches.
-ADAPTER_AT, FUNCTION_AT, WORDS_AT, COUNT, PARTS, STATE_AT = range(6)
+ADAPTER_AT, FUNCTION_AT, WORDS_AT, COUNT, PARTS = range(5)
+ROW = struct.Struct("=5q")
 # Each launch has a count of finished parts, and then for each part the last run that took it.
 # Before them stand the launch and part that failed, as 1 + launch * MOST_PARTS + part, and the last
 # run that the caller has begun.
 _FAILURE, _BEGUN = range(2)
 MOST_PARTS = 1 << 16
+_WORDS_PER_CACHE_LINE = 8
 
 # About ten microseconds, after which a waiting thread lets others have its core.
 _SPINS = 1 << 13
+
+
+def new_state(launches: int, crew: int) -> Tensor:
+    return np.zeros((1 + launches) * (_WORDS_PER_CACHE_LINE + crew), np.int64)
 
 
 @instruction(lambda *_: types.int64)
@@ -70,11 +78,8 @@ def work(launches: Tensor, state: Tensor, run: int, thread: int, crew: int) -> i
             return 0
         _yield_the_core()
     for number in range(len(launches)):
-        count, parts, finished = (
-            launches[number, COUNT],
-            launches[number, PARTS],
-            launches[number, STATE_AT],
-        )
+        count, parts = launches[number, COUNT], min(launches[number, PARTS], crew)
+        finished = (1 + number) * (_WORDS_PER_CACHE_LINE + crew)
         # A launch of one part stays with the caller, whose cache has its data.
         for turn in range(parts if parts > 1 or thread == 0 else 0):
             part = (thread * parts // crew + turn) % parts

@@ -1,6 +1,5 @@
 """A run of kernel launches, as tables that `crew.work` follows."""
 
-import array
 import functools
 from collections.abc import Sequence
 
@@ -12,43 +11,36 @@ from blobnet.runtime.native import crew
 
 # Waking a helper costs the caller about as much as this many simple operations.
 _WORTH_A_HELPER = 1 << 18
-_WORDS_PER_CACHE_LINE = 8
 
 
 class Program:
-    """One thread at a time may run it. After any exception, it must not run again."""
+    """Launches that are laid out. One thread at a time may run it, and none after an exception."""
 
     def __init__(self, launches: Sequence[KernelLaunch]) -> None:
         self._launches = launches
-        self._divide(threads.available())
+        rows = bytearray().join([launch.row for launch in launches])
+        self._table = np.frombuffer(rows, np.int64).reshape(len(launches), -1)
+        shared = [launch for launch in launches if launch.most_parts > 1]
+        is_worth_sharing = sum([launch.work for launch in shared]) > _WORTH_A_HELPER
+        self._most_threads = max([x.most_parts for x in shared]) if is_worth_sharing else 1
+        self._crew = 0
         # Which launch raised, if one did.
         self.failed = 0
 
-    def _divide(self, available: int) -> None:
-        """Make the tables for that many threads. They are new, as a late helper reads the old."""
-        shared = sum(launch.work for launch in self._launches if launch.most_parts > 1)
-        useful = max(launch.most_parts for launch in self._launches)
-        self._crew = min(useful, available) if shared > _WORTH_A_HELPER else 1
-        rows, pitch = array.array("q"), _WORDS_PER_CACHE_LINE + self._crew
-        for number, launch in enumerate(self._launches, 1):
-            assert launch.layout is not None
-            adapter, function, words = launch.layout
-            parts, at = min(launch.most_parts, self._crew), words.buffer_info()[0]
-            rows.extend((adapter, function, at, launch.count or 0, parts, number * pitch))
-        self._table = np.frombuffer(rows, np.int64).reshape(len(self._launches), -1)
-        state = np.zeros((1 + len(self._launches)) * pitch, np.int64)
-        self._work = functools.partial(crew.work.compiled, self._table, state)
-        self._runs, self._divided_for = 0, available
-
     def __call__(self) -> None:
-        if (available := threads.available()) != self._divided_for:
-            self._divide(available)
+        size = min(self._most_threads, threads.available()) if self._most_threads > 1 else 1
+        if size != self._crew:
+            # The state is new, since a late helper reads the old.
+            state = crew.new_state(len(self._launches), size)
+            self._work = functools.partial(crew.work.compiled, self._table, state)
+            self._runs, self._crew = 0, size
         self._runs += 1
-        if (size := self._crew) > 1:
+        if size > 1:
             helpers = range(1, size)
             threads.offer([functools.partial(self._work, self._runs, n, size) for n in helpers])
         if failure := self._work(self._runs, 0, size):
             self.failed, part = divmod(failure - 1, crew.MOST_PARTS)
             # Kernels raise before they write, so Python can repeat the call and get the exception.
-            self._launches[self.failed].part(part, self._table[self.failed, crew.PARTS])
+            launch = self._launches[self.failed]
+            launch.part(part, min(launch.most_parts, size))
             raise RuntimeError("a kernel failed, and did not when it was run again")

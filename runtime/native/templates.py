@@ -13,6 +13,7 @@ import numpy as np
 
 from blobnet.db.jit import KernelLaunch
 from blobnet.runtime.native.calls import ADDRESS_AT, address_of, count_words, is_native
+from blobnet.runtime.native.crew import ROW
 from blobnet.runtime.types import Launch, Shape, Tensor
 
 # Templates keep alive the tables that launches have besides their operator's tensors.
@@ -35,9 +36,8 @@ class _UnfitError(Exception):
 
 class _Template:
     def __init__(self, launch: KernelLaunch, spans: Sequence[range]) -> None:
-        assert launch.layout is not None
         self.like = KernelLaunch(launch.kernel, (), launch.count, launch.work)
-        self.layout = launch.layout
+        self.words, self.row = launch.words, ROW.unpack(launch.row)
         # Each address among the words: where it stands, in which tensor it lies, and how far in.
         self.addresses: list[tuple[int, int, int]] = []
         self.args = self._detached(launch.args, spans, 0)
@@ -55,7 +55,7 @@ class _Template:
         return tuple(detached)
 
     def _placed(self, x: Tensor, spans: Sequence[range], at: int) -> Tensor | _View:
-        address = self.layout[2][at]
+        address = self.words[at]
         for tensor, span in enumerate(spans):
             if address in span:
                 self.addresses.append((at, tensor, address - span.start))
@@ -70,10 +70,11 @@ class _Moved(KernelLaunch):
     """A template's launch on other tensors. Its arguments are made only if Python is to call it."""
 
     def __init__(self, template: _Template, tensors: Sequence[Tensor], starts: list[int]) -> None:
-        like, (adapter, function, words) = template.like, template.layout
+        like, (adapter, function, _, count, parts) = template.like, template.row
         self.kernel, self.count, self.work = like.kernel, like.count, like.work
         self.most_parts, self._template, self._tensors = like.most_parts, template, tensors
-        self.layout = adapter, function, (words := words[:])
+        self.words = words = template.words[:]
+        self.row = ROW.pack(adapter, function, words.buffer_info()[0], count, parts)
         for at, tensor, offset in template.addresses:
             words[at] = starts[tensor] + offset
 
