@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from blobnet import _files
+from blobnet import _files, _fusion
+from blobnet._models import Model
 from blobnet._onnx import files, outlines, translation
 from blobnet._onnx.literals import literals_of
 from blobnet._serving import exporting
@@ -14,16 +15,22 @@ from blobnet.db.foreign import table
 from blobnet.db.foreign.specimen import Specimen
 from blobnet.runtime.building.constancy import LITERALS_ARGUMENT
 from blobnet.runtime.net import Net
+from blobnet.runtime.passes import Known
 from blobnet.runtime.schemas.arguments import record_names
 
 __all__ = ["load", "save"]
 
+# What follows from a larger one is computed on each run, rather than written into the net.
+_LARGEST_LITERAL = 64
 
-def load(path: str | os.PathLike[str]) -> tuple[Net, dict[str, Tensor]]:
+
+def load(path: str | os.PathLike[str], *, fuse: bool = True) -> tuple[Net, dict[str, Tensor]]:
     """Read an ONNX model as a net of ordinary operators, to which gradients can be added.
 
     Args:
         path: The model's file. External data must lie in its folder.
+        fuse: Whether to join the pieces of attention, norms and Gelu, and to fold arithmetic on
+            shapes, which saves time and memory. Without it, every value of the model is a blob.
 
     Returns:
         The net, and the model's weights by name. Inputs, outputs and weights have ONNX's names.
@@ -38,8 +45,24 @@ def load(path: str | os.PathLike[str]) -> tuple[Net, dict[str, Tensor]]:
     data = outlines.read(file)
     _files.refuse_other_formats(Specimen(str(file)), table.ONNX)
     model = translation.translate(proto := files.parse(data, str(file)), str(file), file)
-    record_names(model.net, LITERALS_ARGUMENT, literals_of(proto.graph))
+    record_names(model.net, LITERALS_ARGUMENT, literals := literals_of(proto.graph))
+    if fuse:
+        _fuse(model, set(literals))
     return Net(model.net), model.parameters
+
+
+def _fuse(model: Model, literals: set[str]) -> None:
+    known = {x: Known(dtype=w.dtype, shape=w.shape) for x, w in model.parameters.items()}
+    # Nothing holds a workspace's inputs to the sizes that the file declares.
+    for port in (x for x in model.inputs if not (x.is_sequence or x.is_optional)):
+        shape = (None,) * len(port.shape) if port.shape else None
+        known[port.name] = Known(dtype=port.dtype, shape=shape)
+    fixed = {
+        name: x
+        for name, x in model.parameters.items()
+        if (name in literals or x.dtype.kind in "iub") and x.size <= _LARGEST_LITERAL
+    }
+    _fusion.fuse(model.net, _fusion.FORWARD, model.outputs, known, fixed)
 
 
 def save(path: str | os.PathLike[str], model: ModelSource, params: ParametersSource = None) -> None:

@@ -6,6 +6,8 @@ import dataclasses
 import itertools
 import json
 import logging
+import os
+import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -40,6 +42,7 @@ RACES = {
         training.steps,
         training.twins,
         onnx_models.onnx_models,
+        onnx_models.new_shapes,
         onnx_models.first_answer,
         onnx_models.serving_memory,
         inference.predictions,
@@ -56,11 +59,25 @@ RACES = {
 }
 
 
+def without_avx512(arguments: list[str]) -> int:
+    """Run the races in a process that preloads `hide_avx512.c`, as its children then do."""
+    with states.scratch() as folder:
+        source, library = Path(__file__).with_name("hide_avx512.c"), folder.absolute() / "hide.so"
+        subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
+        # torch.compile's cache is not keyed on all that it finds out about the processor.
+        held = {"LD_PRELOAD": str(library), "TORCHINDUCTOR_CACHE_DIR": str(library.parent)}
+        command = [sys.executable, "-m", "benchmarks", *arguments]
+        return subprocess.run(command, env=os.environ | held, check=False).returncode
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("races", nargs="*", metavar="RACE", help=f"any of: {', '.join(RACES)}")
     parser.add_argument("--json", type=Path, help="also write the rows here, for benchmarks.chart")
+    parser.add_argument("--avx2", action="store_true", help="hide AVX-512 from every contestant")
     options = parser.parse_args()
+    if options.avx2:
+        return without_avx512([word for word in sys.argv[1:] if not "--avx2".startswith(word)])
     if unknown := set(options.races) - RACES.keys():
         parser.error(f"there is no race {min(unknown)!r}")
     logging.getLogger("absl").setLevel(logging.ERROR)

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import onnx_files
-from benchmarks.racing import Race, Row, against_limit
+from benchmarks.racing import Contestant, Race, Row, against_limit
 from benchmarks.remote import PROGRAMS, remote
 
 _PEER = "ONNX Runtime"
@@ -51,6 +51,37 @@ def _measured(code: str, *arguments: object, **environment: str) -> list[float]:
     command = [sys.executable, "-c", code, *map(str, arguments)]
     printed = subprocess.check_output(command, cwd=PROGRAMS, env=os.environ | environment)
     return list(map(float, printed.split()))
+
+
+_FIRST_SIGHT = """
+import sys, time, serve_onnx
+system, requests, path = sys.argv[1:]
+model = vars(serve_onnx)["with_" + system](path)
+vars(serve_onnx)["warm_up_" + requests](model)
+requests = vars(serve_onnx)[requests]()
+start = time.perf_counter()
+requests(model)
+print(time.perf_counter() - start)
+"""
+
+
+def _first_sight(system: str, requests: str, path: Path, count: int) -> Contestant:
+    return Contestant(
+        lambda: _measured(_FIRST_SIGHT, system, requests, path)[0] / count, times_itself=True
+    )
+
+
+def new_shapes(folder: Path) -> Iterator[Row]:
+    """Each round is a new process, which has been warmed up on other shapes than it is timed on."""
+    for work, model, requests, count, target in _RACES:
+        if requests in ("queries", "tokens"):
+            contestants = {
+                name: _first_sight(system, requests, model(), count)
+                for name, system in [("ours", "blobnet"), (_PEER, "onnxruntime")]
+            }
+            yield Race(contestants, rounds=7).row(
+                f"{work}, no shape seen before", "ours", _PEER, target
+            )
 
 
 _FIRST_ANSWER = """

@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from blobnet.ops.shapes.copying import copy_view
 from blobnet.runtime import Error, Launch, Launches, Shape, Tensor, TensorSpec
 
 # In kernels, a plain 0 or 1 would widen the arithmetic to float64.
 ZERO, ONE = np.float32(0), np.float32(1)
+# A script that only copies fewer elements than this does not wait for numba.
+_WORTH_A_KERNEL = 32
 
 
 def like_input(x: TensorSpec) -> TensorSpec:
@@ -62,8 +65,10 @@ def offsets(sizes: Iterable[int], steps: Iterable[int]) -> Tensor:
 
 def copy_elements(x: Tensor, out: Tensor) -> Launches:
     """Fill `out` with the elements of `x`, in order. In place, there is nothing to do."""
-    if not np.may_share_memory(x, out):
-        yield functools.partial(np.copyto, out, x.reshape(out.shape))
+    if np.may_share_memory(x, out):
+        return
+    x = x.reshape(out.shape)
+    yield copy_view(x, out) if x.size >= _WORTH_A_KERNEL else functools.partial(np.copyto, out, x)
 
 
 def run_now(launches: Iterable[Launch]) -> None:

@@ -25,7 +25,7 @@ class _UnreadStopError(Error, ValueError):
 
 
 class _Primitives:
-    constant_sources = frozenset({"Constant", "Range", "Shape", "Size"})
+    constant_sources = frozenset({"Constant", "Range", "Shape", "Size", "SizesOf"})
 
     def constant(self, net: Net, value: Tensor, out: str | None) -> BlobReference:
         dtype = value.dtype.newbyteorder("=") if value.dtype.kind != "O" else value.dtype

@@ -37,7 +37,7 @@ class Room:
 
 
 def _memory_to_grow_in(size: int) -> Tensor:
-    """Pages cost nothing until they are touched, and unlike the heap's are sure to be given back."""
+    """Pages cost nothing until they are touched, and unlike the heap's are surely given back."""
     if size < _WORTH_PAGES:
         return allocate((size * 5 // 4,), np.uint8)
     try:

@@ -57,11 +57,11 @@ def _passes_for(options: Options) -> list[Pass]:
 
 def _optimized(model: Model, options: Options, optimize: bool | None) -> Model:
     chosen = _passes_for(options) if optimize is None else built_in() if optimize else []
-    inputs = {}
+    inputs: dict[str, passes.Known] = {}
     if model.has_binding_sizes:
         tensor_ports = (x for x in model.inputs if not (x.is_sequence or x.is_optional))
         # That an input declares no axes binds nobody.
-        inputs = {x.name: {"dtype": x.dtype, "shape": x.shape or None} for x in tensor_ports}
+        inputs = {x.name: passes.Known(dtype=x.dtype, shape=x.shape or None) for x in tensor_ports}
     else:
         # Programs `fetch` the values of Caffe2's and Paddle's models, and count their operators.
         chosen = [found for found in chosen if found.is_basic]

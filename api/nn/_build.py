@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from blobnet import _fusion
 from blobnet._models import WEIGHTS_ARGUMENT
 from blobnet.db.errors import Error, warn
 from blobnet.nn._emitter import Emitter, needed_for
@@ -16,6 +17,7 @@ from blobnet.nn._values import Value, as_value, specs_for
 from blobnet.runtime.building import ports, scopes
 from blobnet.runtime.building.gradients import add_gradient_operators
 from blobnet.runtime.net import Net
+from blobnet.runtime.passes import Known
 from blobnet.runtime.schemas.arguments import record_names
 
 
@@ -132,11 +134,16 @@ def _add_training(
         held = (id(x) for x in parameters_in(part).values())
         names.setdefault(optimizer, []).extend(left.pop(key) for key in held if key in left)
     wanted = {name for share in names.values() for name in share}
+    outputs, known = list(net.net.Proto().external_output), _known_inputs(net.net, parameters)
+    net.fuse(_fusion.FORWARD, outputs, known)
     gradients: Mapping[Any, Any] = add_gradient_operators(net.net, ["loss"], only=wanted)
     if not gradients:
         raise Error(
             "The loss depends on no parameter that is trained, so there is nothing to learn."
         )
+    parts = (g if isinstance(g, tuple) else [g] for x, g in gradients.items() if x in wanted)
+    kept = [*outputs, *(str(blob) for blobs in parts for blob in blobs)]
+    net.fuse(_fusion.BACKWARD, kept, known)
     for number, (optimizer, share) in enumerate(names.items()):
         trained = {
             x: (parameters[x]._specs[0].shape, gradients[x]) for x in share if x in gradients
@@ -148,6 +155,14 @@ def _add_training(
             net.emit({rate: _rate_at(net.reading(step, specs_for((), np.int64)), optimizer)})
             optimizer._add_updates(net, init, step, rate, trained)
             net.add("Iter", [step], step)
+
+
+def _known_inputs(net: Net, parameters: Mapping[str, Parameter]) -> dict[str, Known]:
+    """`Workspace.run` does not hold inputs to the sizes that they declare."""
+    declared = ports.declared_by(net.Proto())
+    known = {x.name: Known(dtype=x.dtype, shape=(None,) * len(x.shape)) for x in declared}
+    specs = {name: x._specs[0] for name, x in parameters.items()}
+    return known | {name: Known(dtype=x.dtype, shape=x.shape) for name, x in specs.items()}
 
 
 def _rate_at(step: Value, optimizer: Optimizer) -> Value:

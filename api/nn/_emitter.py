@@ -1,13 +1,15 @@
 """Writes the nodes that values depend on into a net."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from blobnet import _fusion
 from blobnet.nn._leaves import Parameter
 from blobnet.nn._nodes import Node, Result, Specs, Training
 from blobnet.nn._values import Value
 from blobnet.runtime.building.references import BlobReference
 from blobnet.runtime.net import Net
+from blobnet.runtime.passes import Known
 from blobnet.runtime.schemas.schema import mark_as_ours
 
 
@@ -43,6 +45,13 @@ class Emitter:
         """Give the value of a blob that the net finds in its workspace."""
         self._blobs[node := Node(None)] = [BlobReference(blob)]
         return Value(node, specs)
+
+    def fuse(
+        self, names: Sequence[str], keep: Collection[str], inputs: Mapping[str, Known]
+    ) -> None:
+        _fusion.fuse(self.net.Proto(), names, keep, inputs)
+        # Their blobs may be gone, so a later value that needs one computes it again.
+        self._blobs = {node: x for node, x in self._blobs.items() if node.schema is None}
 
     def has(self, name: str) -> bool:
         return name in self._written

@@ -51,17 +51,26 @@ def speech():
     return _each([(RNG.integers(1, 99, (1, 40)), *rest) for _ in range(8)])
 
 
-def tokens():
-    prompt = RNG.integers(1000, 20_000, (1, 8))
+def tokens(first=8, count=64):
+    """Answer a prompt of `first` tokens greedily."""
+    prompt = np.random.default_rng(0).integers(1000, 20_000, (1, first))
 
     def generate(predict):
         ids, cache = prompt, [np.zeros((1, 12, 0, 64), "f4")] * 12
-        for length in range(8, 8 + 64):
+        for length in range(first, first + count):
             scores, *cache = predict(ids, np.ones((1, length), np.int64), *cache)
             ids = scores[:, -1:].argmax(-1)
         return scores.ravel()
 
     return generate
+
+
+def warm_up_queries(predict):
+    _each([sentences(1, length) for length in (40, 5, 39, 4)])(predict)
+
+
+def warm_up_tokens(predict):
+    tokens(3, 4)(predict)
 
 
 if __name__ == "__main__":

@@ -153,6 +153,7 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
                 # numba would refresh the context, which imports all that it can compile, and SciPy.
                 rtsys.initialize(context)
                 return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
+        _explain_the_wait()
         return None
 
     def save_overload(self, signature: tuple[Any, ...], compiled: Any) -> None:
@@ -177,6 +178,18 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
             f"{function.__name__}-{fingerprint((source, target))}",
             f"{code}{libraries}{settings}",
         )
+
+
+@functools.cache
+def _explain_the_wait() -> None:
+    # A stream that is closed or absent is no reason not to compile.
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        if sys.stderr.isatty():
+            print(
+                "blobnet is compiling kernels for this processor, which may take a few seconds. "
+                "They are cached for later runs.",
+                file=sys.stderr,
+            )
 
 
 def _is_told_by_its_name(kind: Any) -> bool:

@@ -19,8 +19,8 @@ from blobnet.runtime import Error, Floats, Launches, Shape, Tensor, TensorSpec, 
 
 MOST_INPUTS, MOST_WORDS = 4, 16
 _UNARY = "Negative", "Sqr", "Sqrt", "Relu", "Sigmoid", "Tanh", "Gelu", "TanhGelu"
-_BINARY = "Add", "Sub", "Mul", "Div", "LeakyRelu", "ReluGradient", "SigmoidGradient", "TanhGradient"
-WORDS = *_UNARY, *_BINARY
+BINARY = "Add", "Sub", "Mul", "Div", "LeakyRelu", "ReluGradient", "SigmoidGradient", "TanhGradient"
+WORDS = *_UNARY, *BINARY
 # A kernel knows a word by its position among those. The inputs follow, and then any number.
 _NEGATIVE, _SQR, _SQRT, _RELU, _SIGMOID, _TANH, _GELU, _TANH_GELU = range(len(_UNARY))
 _ADD, _SUB, _MUL, _DIV, _LEAKY, _RELU_BACK, _SIGMOID_BACK, _TANH_BACK = range(

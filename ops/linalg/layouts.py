@@ -64,7 +64,7 @@ def table_of(stacks: Sequence[Sequence[Axes]]) -> Tensor:
 
 def first_element(view: Tensor) -> Tensor:
     """Give a view as kernels take it. It has the same type whatever the view's rank and strides."""
-    return view[(0,) * view.ndim + (None,)]  # type: ignore[no-any-return]
+    return view[(0,) * view.ndim + (None,)]
 
 
 @kernel

@@ -31,7 +31,7 @@ def _pieces(matrix: Tensor, panels: Tensor) -> list[tuple[Tensor, Tensor]]:
     """Give the parts of `panels`, each with what belongs there."""
     (depth, width), columns = matrix.shape, panels.shape[2]
     whole, rest = divmod(width, columns)
-    pieces = [
+    pieces: list[tuple[Tensor, Tensor]] = [
         (matrix[:, : width - rest].reshape(depth, whole, columns).swapaxes(0, 1), panels[:whole])
     ]
     if rest:

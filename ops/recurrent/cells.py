@@ -216,8 +216,8 @@ class Gru(Cell):
     def _finish(self, way: _Way, found: Weights) -> Launches:
         hidden, dgates = way.history[:, 0], way.dsums[:, :, self._GATES]
         yield from contract("tngh,tnk->ghk", dgates, hidden, found.r[self._GATES])
-        factors = (self._gated, hidden) if self._variant else (way.dsums[:, :, NEW], self._gated)
-        yield from contract("tnh,tnk->hk", *factors, found.r[NEW])
+        a, b = (self._gated, hidden) if self._variant else (way.dsums[:, :, NEW], self._gated)
+        yield from contract("tnh,tnk->hk", a, b, found.r[NEW])
         if self._variant:
             yield bias_gradient(self._gated, 2, found.b[1, NEW])
 

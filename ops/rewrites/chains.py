@@ -5,7 +5,7 @@ from typing import TypeAlias
 from blobnet.ops.elementwise.chains import MOST_INPUTS, MOST_WORDS, WORDS
 from blobnet.ops.rewrites.facts import facts_of
 from blobnet.ops.rewrites.formulas import is_plain, number_in
-from blobnet.runtime.passes import Node, Pass
+from blobnet.runtime.passes import ALL_OUTPUTS, Node, Pass
 
 # In postfix, with nodes for its operands.
 _Formula: TypeAlias = list[str | Node]
@@ -64,4 +64,17 @@ def fuse_chain(node: Node) -> Node | None:
     return None
 
 
+def split_gradients(node: Node) -> Node | None:
+    """Where nothing is broadcast, the gradients of a sum or a product are links of chains."""
+    if node.type != ALL_OUTPUTS or node.inputs[0].type not in ("AddGradient", "MulGradient"):
+        return None
+    dy, a, b = node.inputs[0].inputs
+    if facts_of(a).shape is None or facts_of(a)[:2] != facts_of(b)[:2]:
+        return None
+    if node.inputs[0].type == "AddGradient":
+        return Node(ALL_OUTPUTS, (dy, dy))
+    return Node(ALL_OUTPUTS, (Node("Mul", (dy, b)), Node("Mul", (dy, a))))
+
+
+Pass("split_gradients", [split_gradients], stage=2)
 Pass("fuse_chains", [fuse_chain], stage=3)

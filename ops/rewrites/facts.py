@@ -120,7 +120,7 @@ def _by_inference(node: Node, inputs: Sequence[Facts], position: int) -> _Found 
 
 def _sampled(x: Facts, sample: int) -> TensorSpec:
     shape, values = ([n if isinstance(n, int) else sample for n in each or ()] for each in x[1:])
-    return TensorSpec(shape, x.dtype, None if x.values is None else values)
+    return TensorSpec(shape, np.dtype(x.dtype), None if x.values is None else values)
 
 
 def _rule(*op_types: str) -> Callable[[_Rule], _Rule]:
@@ -209,6 +209,7 @@ _COMPARISONS = "EQ", "NE", "LT", "LE", "GT", "GE", "And", "Or"
 
 
 @_rule(*_ON_SIZES, *_COMPARISONS, "Pow", "Max", "Min", "Sum", "Elementwise")
+@_rule("ReluGradient", "SigmoidGradient", "TanhGradient")
 def _(*xs: Facts, node: Node, **how: Any) -> _Found:
     operands = xs[node.type == "Where" :]
     dtype = next((x.dtype for x in operands if x.dtype is not None), None)
@@ -454,10 +455,12 @@ def _(*xs: Facts, **how: Any) -> _Found | None:
     q, k, v, *masks = shapes = [x.shape for x in xs]
     if q is None or k is None or v is None or None in shapes:
         return None
-    q, k, v = (_permuted(x, how[f"{name}_axes"]) for x, name in zip((q, k, v), "qkv", strict=True))
+    q, k, v = (
+        _permuted(x, how.get(f"{name}_axes", ())) for x, name in zip((q, k, v), "qkv", strict=True)
+    )
     stacks = [(*q[:-1], 1), (*k[:-2], 1, 1), (*v[:-2], 1, 1)]
     stack = broadcast_shape([*stacks, *(mask and (*mask[:-1], 1) for mask in masks)]) or ()
-    return _Found(xs[0].dtype, _permuted((*stack[:-1], v[-1]), how["out_axes"]))
+    return _Found(xs[0].dtype, _permuted((*stack[:-1], v[-1]), how.get("out_axes", ())))
 
 
 def _permuted(shape: Sizes, axes: Sequence[int]) -> Sizes:

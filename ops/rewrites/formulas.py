@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from blobnet.ops.rewrites.facts import facts_of
-from blobnet.runtime import Tensor
+from blobnet.ops.rewrites.facts import facts_of, numbers_in
 from blobnet.runtime.passes import Node, Pass
 
 
@@ -121,29 +120,28 @@ def fuse_norm(node: Node) -> Node | None:
     return None
 
 
-def row_in(constant: Node, like: Node) -> Tensor | None:
-    """Give a constant as a vector, if it has one element for each along the last axis of `like`."""
-    x, shape = constant.value, facts_of(like).shape
-    if x is None or not shape or x.dtype != np.float32 or not 0 < x.ndim <= len(shape):
-        return None
-    return x.ravel() if x.size == x.shape[-1] == shape[-1] else None
+def is_row_of(node: Node, like: Node) -> bool:
+    """Whether it has one element for each along the last axis of `like`, and no more axes."""
+    (dtype, own, _), shape = facts_of(node), facts_of(like).shape
+    if not (own and shape and dtype == np.float32 and len(own) <= len(shape)):
+        return False
+    return isinstance(own[-1], int) and math.prod(own) == own[-1] == shape[-1]
 
 
 def fold_into_norm(node: Node) -> Node | None:
-    for norm, other in either_way(node, "Mul") + either_way(node, "Add"):
-        if norm.type not in ("LayerNorm", "RMSNorm") or norm.shared or norm.arguments["axis"] != -1:
+    for norm, row in either_way(node, "Mul") + either_way(node, "Add"):
+        if norm.type not in ("LayerNorm", "RMSNorm") or norm.shared or not is_row_of(row, norm):
             continue
-        (x, *affine), row = norm.inputs, row_in(other, norm)
-        if row is not None and node.type == "Mul" and not affine:
-            gamma, zeros = Node.constant(row), Node.constant(np.zeros_like(row))
+        (x, *affine), how = norm.inputs, norm.arguments
+        if how["axis"] == -1 and node.type == "Mul" and not affine:
             if norm.type == "RMSNorm":
-                return Node("RMSNorm", (x, gamma), norm.arguments)
-            how = {**norm.arguments, "elementwise_affine": True}
-            return Node("LayerNorm", (x, gamma, zeros), how)
-        if row is not None and node.type == "Add" and norm.arguments.get("elementwise_affine"):
+                return Node("RMSNorm", (x, row), how)
+            zeros = Node.constant(np.zeros(numbers_in(facts_of(row).shape) or (), np.float32))
+            return Node("LayerNorm", (x, row, zeros), {**how, "elementwise_affine": True})
+        if how["axis"] == -1 and node.type == "Add" and how.get("elementwise_affine"):
             gamma, beta = affine
             if beta.value is not None and not beta.value.any():
-                return Node("LayerNorm", (x, gamma, Node.constant(row)), norm.arguments)
+                return Node("LayerNorm", (x, gamma, row), how)
     return None
 
 

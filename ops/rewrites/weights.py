@@ -6,7 +6,7 @@ import numpy as np
 
 from blobnet.ops.linalg.simd import LANES
 from blobnet.ops.rewrites.facts import USUAL_WINDOW, facts_of
-from blobnet.ops.rewrites.formulas import either_way, row_in
+from blobnet.ops.rewrites.formulas import either_way, is_row_of
 from blobnet.ops.rewrites.shapes import reshaped, unshaped
 from blobnet.ops.vision import winograd
 from blobnet.runtime.passes import Node, Pass
@@ -81,9 +81,10 @@ def fold_into_layer(node: Node) -> Node | None:
         if not _is_open(layer, "PackedFC", "Conv") or len(layer.inputs) != 3:
             continue
         (x, w, b), shape = layer.inputs, facts_of(layer).shape
-        row = row_in(other, layer) if layer.type == "PackedFC" else None
-        if row is not None and b.value is not None:
-            return Node("PackedFC", (x, w, Node.constant(b.value + row)), layer.arguments)
+        is_bias = layer.type == "PackedFC" and is_row_of(other, layer)
+        if is_bias and b.value is not None and other.value is not None:
+            bias = Node.constant(b.value + other.value.ravel())
+            return Node("PackedFC", (x, w, bias), layer.arguments)
         if shape is not None and facts_of(other).shape == shape:
             if layer.type == "PackedFC":
                 return Node("PackedFC", (x, w, b, other), layer.arguments)

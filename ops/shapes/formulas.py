@@ -19,6 +19,7 @@ def evaluate(
     formula: Sequence[str],
     shapes: Sequence[Sequence[Any]],
     broadcast: Callable[[Any, Any], Any] = _broadcast,
+    number: Callable[[int], Any] = int,
 ) -> list[Any]:
     """Give the numbers that a formula of SizesOf leaves. Sizes may be anything that adds."""
     operations, stack = {"+": arithmetic.add, "*": arithmetic.mul, "|": broadcast}, list[Any]()
@@ -31,7 +32,7 @@ def evaluate(
                 position, axis = map(int, word.split("."))
                 stack.append(shapes[position][axis_index(axis, len(shapes[position]))])
             else:
-                stack.append(int(word))
+                stack.append(number(int(word)))
     except (IndexError, ValueError):
         raise Error(f"its formula makes no sense at {word!r:.80}") from None
     return stack

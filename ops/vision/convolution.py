@@ -129,9 +129,9 @@ class _Convolution:
         """
         axes, phased, crops = [], [], []
         for axis in self.window.axes:
-            taps, (first, skipped) = axis.kernel // axis.stride, divmod(-axis.start, axis.stride)
+            span, (first, skipped) = axis.kernel // axis.stride, divmod(-axis.start, axis.stride)
             count = -(-(skipped + axis.size) // axis.stride)
-            axes.append(Axis(axis.count, count, first - taps + 1, taps))
+            axes.append(Axis(axis.count, count, first - span + 1, span))
             phased.append((count, axis.stride))
             crops.append(slice(skipped, skipped + axis.size))
         windows = yield from self._windows_of(y, Window(tuple(axes), self.window.channels_last))
@@ -140,7 +140,10 @@ class _Convolution:
         w = w.reshape(
             *w.shape[:3], *(n for a in self.window.axes for n in (a.kernel // a.stride, a.stride))
         )
-        w, out = np.flip(w, range(3, w.ndim, 2)), whole.reshape(*x.shape[:3], *np.ravel(phased))
+        w, out = (
+            np.flip(w, tuple(range(3, w.ndim, 2))),
+            whole.reshape(*x.shape[:3], *np.ravel(phased)),
+        )
         taps, places = "ijk"[: len(axes)], "dhw"[: len(axes)]
         of_w, of_out = ("".join(map("".join, zip(x, "pqr", strict=False))) for x in (taps, places))
         formula = f"gmc{of_w},ngm{taps}{places}->ngc{of_out}"

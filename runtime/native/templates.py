@@ -43,7 +43,7 @@ class _Template:
         self.args = self._detached(launch.args, spans, 0)
 
     def _detached(self, args: tuple[Any, ...], spans: Sequence[range], at: int) -> tuple[Any, ...]:
-        detached = []
+        detached: list[Any] = []
         for value in args:
             if isinstance(value, tuple):
                 detached.append(self._detached(value, spans, at))

@@ -1,6 +1,6 @@
 """Passes: lists of rewrite rules, which one walker applies to a net."""
 
-from blobnet.runtime.passes.nodes import ALL_OUTPUTS, CONSTANT, INPUT, LATER_OUTPUT, Node
+from blobnet.runtime.passes.nodes import ALL_OUTPUTS, CONSTANT, INPUT, LATER_OUTPUT, Known, Node
 from blobnet.runtime.passes.precomputation import precompute
 from blobnet.runtime.passes.registry import EQ, GE, LE, NE, Pass
 from blobnet.runtime.passes.walker import optimize
@@ -14,6 +14,7 @@ __all__ = [
     "LATER_OUTPUT",
     "LE",
     "NE",
+    "Known",
     "Node",
     "Pass",
     "optimize",

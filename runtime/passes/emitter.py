@@ -164,6 +164,8 @@ def _operator(
         place = source.debug_info
         op = create_operator(node.type, inputs, outputs, debug_info=place, **node.arguments)
         mark_as_ours(op)
+        if source.is_gradient_op:
+            op.is_gradient_op = True
         return op
     op = OperatorDef()
     op.CopyFrom(node.op)

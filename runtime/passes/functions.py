@@ -2,22 +2,22 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import xxhash
 
 from blobnet.runtime.building import dataflow
-from blobnet.runtime.passes.nodes import Node
+from blobnet.runtime.passes.nodes import Known, Node
 from blobnet.runtime.passes.precomputation import precompute
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.arguments import make_argument
 from blobnet.runtime.types import Tensor
 
-# From a net, the constants that it may read and the arguments of its other inputs' nodes, to a
+# From a net, the constants that it may read and what is known of its other inputs, to a
 # better net and the constants that it needs.
 Optimizer: TypeAlias = Callable[
-    [NetDef, Mapping[str, Tensor], Mapping[str, Mapping[str, Any]]],
+    [NetDef, Mapping[str, Tensor], Mapping[str, Known]],
     tuple[NetDef, dict[str, Tensor]],
 ]
 
@@ -28,7 +28,7 @@ def with_optimized_nets(node: Node, source: OperatorDef, optimize: Optimizer) ->
     own = node.inputs[: len(node.inputs) - len(captured)]
     values = dict(zip(captured, node.inputs[len(own) :], strict=False))
     constants = {name: x.value for name, x in values.items() if x.value is not None}
-    inputs = {name: {"captured": x} for name, x in values.items()}
+    inputs = {name: Known(captured=x) for name, x in values.items()}
     op, needed = OperatorDef(), dict[str, Node]()
     op.CopyFrom(source)
     for net in dataflow.nested_nets(op):

@@ -5,13 +5,23 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
+from blobnet.db.dtypes import DType
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.types import Tensor
 
 # The types of the nodes that are no operators. No operator's name has a space.
 INPUT, CONSTANT, LATER_OUTPUT, ALL_OUTPUTS = "an input", "a constant", "an output", "all outputs"
+
+
+class Known(TypedDict, total=False):
+    """What is sure of an input. In its shape, None is a free size."""
+
+    dtype: DType | None
+    shape: tuple[int | None, ...] | None
+    # In a nested net, the node of the outer one that it stands for.
+    captured: Node
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -22,8 +32,7 @@ class Node:
     argument. If any of those is read, rules are offered the operator within a node of type
     `ALL_OUTPUTS`, and answer with another, whose inputs are the new outputs.
 
-    The arguments of an input are its `dtype` and `shape`, where they are known; or, in a nested
-    net, the node that it has `captured`.
+    The arguments of an input are what is `Known` of it.
     """
 
     type: str

@@ -3,14 +3,13 @@
 import collections
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
 
 from blobnet.db.errors import Error, warn
 from blobnet.runtime.building import dataflow
 from blobnet.runtime.building.definitions import blame, refuse_unknown_operators
 from blobnet.runtime.passes.emitter import Emitter, Line
 from blobnet.runtime.passes.functions import with_optimized_nets
-from blobnet.runtime.passes.nodes import ALL_OUTPUTS, INPUT, LATER_OUTPUT, Node
+from blobnet.runtime.passes.nodes import ALL_OUTPUTS, INPUT, LATER_OUTPUT, Known, Node
 from blobnet.runtime.passes.registry import Pass, Rewrite, built_in
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.schema import own_operators, schema_of
@@ -29,7 +28,7 @@ def optimize(
     constants: Mapping[str, Tensor] = {},
     keep: Collection[str] | None = None,
     chosen: Iterable[Pass] | None = None,
-    inputs: Mapping[str, Mapping[str, Any]] = {},
+    inputs: Mapping[str, Known] = {},
 ) -> tuple[NetDef, dict[str, Tensor]]:
     """Give a net that does the same, up to rounding, and the constants that it needs.
 
@@ -39,7 +38,7 @@ def optimize(
             from one run to the next is always kept, as is every side effect.
         chosen: The passes to run; by default all of blobnet's. If any is of a stage after the
             first, operators that compute the same are merged too.
-        inputs: The `dtype` and the `shape` that inputs are sure to have, with None for a free size.
+        inputs: What is sure of the inputs.
     """
     refuse_unknown_operators(net.name, net)
     passes = list(_compatible(chosen))
@@ -60,7 +59,7 @@ class _Stage:
         self,
         net: NetDef,
         constants: Mapping[str, Tensor],
-        inputs: Mapping[str, Mapping[str, Any]],
+        inputs: Mapping[str, Known],
         keep: Collection[str] | None = None,
     ) -> tuple[NetDef, dict[str, Tensor]]:
         keep = net.external_output if keep is None else keep
@@ -98,7 +97,7 @@ class _Walk:
         stage: _Stage,
         net: NetDef,
         constants: Mapping[str, Tensor],
-        inputs: Mapping[str, Mapping[str, Any]],
+        inputs: Mapping[str, Known],
         final: Sequence[str],
     ) -> None:
         self.lines: list[Line] = []

@@ -255,3 +255,22 @@ def test_a_net_that_has_run_before_compiles_nothing(entries):
     """
     assert python(script).stdout.split() == ["65.0", "True"]
     assert python(script).stdout.split() == ["65.0", "False"]
+
+
+def test_a_terminal_is_told_once_why_it_waits_and_only_while_the_cache_is_cold(monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(Path("cache").absolute()))
+    script = """
+        import os, pty, sys, numpy as np, blobnet
+        screen, terminal = pty.openpty()
+        if sys.argv[1] == "terminal":
+            sys.stderr = open(terminal, "w")
+        net = blobnet.Net()
+        net.Relu("x", "y").Scale([], "z", scale=2.0)
+        blobnet.Workspace({"x": np.ones(3, "f4")}).run(net)
+        sys.stderr.flush(), os.write(terminal, b"end\\n")
+        print(os.read(screen, 999).decode())
+    """
+    cold, warm = (python(script, "terminal").stdout for _ in range(2))
+    assert (cold.count("compiling kernels"), warm.count("compiling kernels")) == (1, 0)
+    shutil.rmtree("cache")
+    assert not python(script, "pipe").stderr

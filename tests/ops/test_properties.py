@@ -76,7 +76,9 @@ def test_every_differentiable_operator_has_a_gradient():
         if not (schema.gradient_rule or name.endswith("Gradient"))
         and not schema.function.__module__.removeprefix("blobnet.ops.").startswith(stateful)
     }
-    assert lacking == {"CreateScope", "ScatterWeightedSum", *backward}
+    # Passes make these for serving, or once a net has its backward pass.
+    fused = {"ConvAdd", "Elementwise", "PackFilters", "PackMatrix", "PackedConv", "PackedFC"}
+    assert lacking == {"CreateScope", "ScatterWeightedSum", *backward, *fused}
 
 
 def test_every_operator_has_a_doc():

@@ -1,6 +1,10 @@
 """The innermost loop of every product, as LLVM compiles it for processors that CI may lack."""
 
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import llvmlite.binding as llvm
 import pytest
@@ -51,6 +55,28 @@ def test_the_sums_fill_the_widest_registers_and_stay_in_them(
     monkeypatch.setattr(simd, "register_lanes", lambda: lanes)
     loop = largest_loop(triple, processor)
     products = sum(bool(re.search(product, line)) for line in loop)
-    assert products and products % sums == 0
+    assert products in (sums, 4 * sums, 8 * sums)
     assert len(loop) < 1.9 * products
     assert not [line for line in loop if re.search(r"mm.*rsp|\b[qs]\d+, .*\[sp", line)]
+
+
+@pytest.mark.skipif(simd.register_lanes() != 16, reason="The other tests have the narrow tile.")
+def test_products_are_right_with_the_narrow_tile_too():
+    held = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
+    tests = [Path(__file__).with_name(name) for name in ("test_linalg.py", "test_vision.py")]
+    chosen = "fc_and or transposes or threads or conv_and or winograd"
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qx",
+        "-p",
+        "no:cacheprovider",
+        *tests,
+        "-k",
+        chosen,
+    ]
+    done = subprocess.run(
+        command, env=os.environ | held, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout

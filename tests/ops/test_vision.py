@@ -136,11 +136,11 @@ def by_winograd(monkeypatch):
 @pytest.mark.parametrize(
     ("images", "filters", "pads"),
     [
-        ((1, 16, 24, 32), 18, [1, 1, 1, 1]),
-        ((3, 17, 25, 27), 16, [1, 1, 1, 1]),
-        ((2, 40, 15, 67), 23, [0, 0, 0, 0]),
-        ((1, 256, 9, 91), 19, [5, 0, 2, 3]),
-        ((2, 19, 30, 1), 31, [0, 40, 1, 20]),
+        ((1, 32, 24, 32), 34, [1, 1, 1, 1]),
+        ((3, 33, 25, 27), 32, [1, 1, 1, 1]),
+        ((2, 40, 15, 67), 39, [0, 0, 0, 0]),
+        ((1, 256, 9, 91), 35, [5, 0, 2, 3]),
+        ((2, 35, 30, 1), 47, [0, 40, 1, 20]),
     ],
 )
 def test_winograds_method_follows_the_definition(by_winograd, images, filters, pads):
@@ -154,16 +154,16 @@ def test_winograds_method_follows_the_definition(by_winograd, images, filters, p
 
 
 def test_winograds_method_keeps_a_nan_to_the_windows_that_hold_it(by_winograd):
-    x, w = normal(1, 16, 26, 30), normal(16, 16, 3, 3)
+    x, w = normal(1, 32, 30, 30), normal(32, 32, 3, 3)
     x[0, 3, 0, 29] = x[0, 7, 12, 0] = x[0, 15, 21, 14] = np.nan
-    case = Case([26, 30], [3, 3], [1, 1], [1, 1], [1] * 4, "NCHW")
+    case = Case([30, 30], [3, 3], [1, 1], [1, 1], [1] * 4, "NCHW")
     found, wanted = case.run("Conv", {"x": x, "w": w}), case.convolve(x, w, normal)[0]
     np.testing.assert_array_equal(np.isnan(found), np.isnan(wanted))
     assert by_winograd
 
 
 def test_winograds_method_sees_filters_that_change_between_runs(by_winograd):
-    workspace = blobnet.Workspace({"x": normal(1, 16, 26, 30), "w": normal(16, 16, 3, 3)})
+    workspace = blobnet.Workspace({"x": normal(1, 32, 30, 30), "w": normal(32, 32, 3, 3)})
     net = blobnet.Net()
     net.Conv(["x", "w"], "y", kernel=3)
     workspace.run(net, iterations=3)

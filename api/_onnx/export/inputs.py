@@ -74,7 +74,9 @@ def _dtype_read_as(name: str, ops: Sequence[OperatorDef]) -> DType:
                 allowed = [np.dtype(np.int32)]
         carriers.difference_update(op.output)
         if any(each.elements is None and each.name in ("x", "parts") for each in read):
-            carriers.update(() if op.type in ("Cast", "Shape", "Size") else op.output[:1])
+            carriers.update(
+                () if op.type in ("Cast", "Shape", "Size", "SizesOf") else op.output[:1]
+            )
     return allowed[0]
 
 

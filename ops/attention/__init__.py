@@ -1,0 +1,1 @@
+"""Attention, as two products around a softmax that also scales and masks."""
