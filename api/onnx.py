@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import numpy as np
+
 from blobnet import _files, _fusion
 from blobnet._models import Model
 from blobnet._onnx import files, outlines, translation
@@ -20,8 +22,8 @@ from blobnet.runtime.schemas.arguments import record_names
 
 __all__ = ["load", "save"]
 
-# What follows from a larger one is computed on each run, rather than written into the net.
-_LARGEST_LITERAL = 64
+# A longer vector of integers is no shape.
+_MOST_AXES = 8
 
 
 def load(path: str | os.PathLike[str], *, fuse: bool = True) -> tuple[Net, dict[str, Tensor]]:
@@ -52,15 +54,18 @@ def load(path: str | os.PathLike[str], *, fuse: bool = True) -> tuple[Net, dict[
 
 
 def _fuse(model: Model, literals: set[str]) -> None:
-    known = {x: Known(dtype=w.dtype, shape=w.shape) for x, w in model.parameters.items()}
-    # Nothing holds a workspace's inputs to the sizes that the file declares.
+    # Nothing holds a workspace's weights and inputs to the sizes that the file declares.
+    known = {
+        name: Known(dtype=x.dtype, shape=(None,) * x.ndim, usual_shape=x.shape)
+        for name, x in model.parameters.items()
+    }
     for port in (x for x in model.inputs if not (x.is_sequence or x.is_optional)):
         shape = (None,) * len(port.shape) if port.shape else None
         known[port.name] = Known(dtype=port.dtype, shape=shape)
     fixed = {
         name: x
         for name, x in model.parameters.items()
-        if (name in literals or x.dtype.kind in "iub") and x.size <= _LARGEST_LITERAL
+        if (name in literals and x.size == 1) or (x.dtype == np.int64 and x.size <= _MOST_AXES)
     }
     _fusion.fuse(model.net, _fusion.FORWARD, model.outputs, known, fixed)
 

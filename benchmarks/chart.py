@@ -9,7 +9,10 @@ import matplotlib.pyplot as plt
 from benchmarks.racing import Row
 
 _MET, _MISSED = "#2a7ab0", "#d9822b"
-_WITHOUT_A_PEER = ("checkpointing", "first_use", "ranks", "growth")
+_WITHOUT_A_PEER = {
+    *("checkpointing", "first_use", "first_answer", "serving_memory"),
+    *("ranks", "planning_at_scale", "changed_rows", "growth"),
+}
 
 
 def draw(rows: list[Row], picture: Path) -> None:

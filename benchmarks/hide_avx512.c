@@ -1,5 +1,5 @@
 // Preloaded into a process, this has every library in it see a processor without AVX-512 and AMX.
-// ONNX Runtime, for one, has no setting for that. It needs Linux, and `cpuid_fault` in /proc/cpuinfo.
+// ONNX Runtime, for one, has no setting for that. It needs `cpuid_fault` in Linux's /proc/cpuinfo.
 
 #define _GNU_SOURCE
 #include <asm/prctl.h>

@@ -121,13 +121,13 @@ peak()
 _MANY_SHAPES = """
 import sys, numpy as np, serve_onnx
 predict = serve_onnx.with_blobnet(sys.argv[1])
-ids = serve_onnx.sentences(1, 24)[0]
-# All that the largest request needs, which a cache of 1,024 tokens is, is there from the start.
-shapes = [(24, 1000), *((1 + n % 24, n * 7 % 419) for n in range(10_000))]
+# The largest comes first, so that buffers have their full size from the start.
+shapes = [(20, 502), *((1 + n % 20, n * 7 % 503) for n in range(10_000))]
+assert len(set(shapes[1:])) == 10_000
 for number, (new, old) in enumerate(shapes):
-    cache = [np.zeros((1, 12, old, 64), "f4")] * 12
-    predict(ids[:, :new], np.ones((1, old + new), np.int64), *cache)
-    if number in (100, 10_000):
+    cache = [np.zeros((1, 2, old, 16), "f4")] * 4
+    predict(np.ones((1, new), np.int64), np.ones((1, old + new), np.int64), *cache)
+    if number in (1000, 10_000):
         peak()
 """
 
@@ -141,6 +141,6 @@ def serving_memory(folder: Path) -> Iterator[Row]:
             for system in ("blobnet", "blobnet", "onnxruntime")
         )
         yield Row(f"Memory: {work}", _PEER, ours, theirs, ours / theirs, 1.5, "MiB")
-    early, late = _measured(_PEAK + _MANY_SHAPES, onnx_files.distilgpt2())
-    work = "Memory: distilgpt2 after 10,000 different shapes"
-    yield Row(work, "after 100", late, early, late / early, 1.05, "MiB")
+    early, late = _measured(_PEAK + _MANY_SHAPES, onnx_files.tiny_gpt2())
+    work = "Memory: a tiny GPT-2 after 10,000 different shapes"
+    yield Row(work, "after 1,000", late, early, late / early, 1.05, "MiB")

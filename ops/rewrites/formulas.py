@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from blobnet.ops.rewrites.facts import facts_of, numbers_in
+from blobnet.ops.rewrites.facts import facts_of
 from blobnet.runtime.passes import Node, Pass
 
 
@@ -125,6 +125,9 @@ def is_row_of(node: Node, like: Node) -> bool:
     (dtype, own, _), shape = facts_of(node), facts_of(like).shape
     if not (own and shape and dtype == np.float32 and len(own) <= len(shape)):
         return False
+    # A norm checks the size of its scales, so a weight that is replaced by another is refused.
+    if usual := node.arguments.get("usual_shape"):
+        return bool(math.prod(usual) == usual[-1] > 1)
     return isinstance(own[-1], int) and math.prod(own) == own[-1] == shape[-1]
 
 
@@ -136,11 +139,15 @@ def fold_into_norm(node: Node) -> Node | None:
         if how["axis"] == -1 and node.type == "Mul" and not affine:
             if norm.type == "RMSNorm":
                 return Node("RMSNorm", (x, row), how)
-            zeros = Node.constant(np.zeros(numbers_in(facts_of(row).shape) or (), np.float32))
+            zeros = (
+                Node("ZerosLike", (row,))
+                if row.value is None
+                else Node.constant(np.zeros_like(row.value))
+            )
             return Node("LayerNorm", (x, row, zeros), {**how, "elementwise_affine": True})
         if how["axis"] == -1 and node.type == "Add" and how.get("elementwise_affine"):
             gamma, beta = affine
-            if beta.value is not None and not beta.value.any():
+            if beta.type == "ZerosLike" or (beta.value is not None and not beta.value.any()):
                 return Node("LayerNorm", (x, gamma, row), how)
     return None
 

@@ -24,7 +24,8 @@ def node_of(values: Sizes, shape: list[int]) -> Node:
         for size in values
         for word in sizes.spelled(size)
     ]
-    return Node("SizesOf", tuple(positions), {"formula": formula, "shape": shape})
+    ranks = [facts_of(x).rank for x in positions]
+    return Node("SizesOf", tuple(positions), {"formula": formula, "ranks": ranks, "shape": shape})
 
 
 def fold_sizes(node: Node) -> Node | None:

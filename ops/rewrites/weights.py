@@ -5,7 +5,8 @@ import weakref
 import numpy as np
 
 from blobnet.ops.linalg.simd import LANES
-from blobnet.ops.rewrites.facts import USUAL_WINDOW, facts_of
+from blobnet.ops.rewrites.facts import facts_of
+from blobnet.ops.rewrites.facts_of_arithmetic import USUAL_WINDOW
 from blobnet.ops.rewrites.formulas import either_way, is_row_of
 from blobnet.ops.rewrites.shapes import reshaped, unshaped
 from blobnet.ops.vision import winograd

@@ -40,18 +40,27 @@ def evaluate(
 
 @operator("SizesOf")
 def sizes_of(
-    *xs: Tensor, formula: Sequence[str], shape: Sequence[int] = (), out: Tensor
+    *xs: Tensor,
+    formula: Sequence[str],
+    ranks: Sequence[int],
+    shape: Sequence[int] = (),
+    out: Tensor,
 ) -> Launches:
     """Give int64s of this `shape` that follow from the shapes of `xs`. Rewrite passes make it.
 
     `formula` is in postfix. "1.2" is the size of input 1 along axis 2, and "3" is that number.
-    "+" adds, "*" multiplies, and "|" gives the size to which two sizes broadcast.
+    "+" adds, "*" multiplies, and "|" gives the size to which two sizes broadcast. The inputs
+    must have these `ranks`.
     """
     yield from write_sizes(evaluate(formula, [x.shape for x in xs]), out)
 
 
 @sizes_of.infer
-def _(*xs: TensorSpec, formula: Sequence[str], shape: Sequence[int]) -> TensorSpec:
+def _(
+    *xs: TensorSpec, formula: Sequence[str], ranks: Sequence[int], shape: Sequence[int]
+) -> TensorSpec:
+    if [x.ndim for x in xs] != list(ranks):
+        raise Error(f"the model was made for inputs with {list(ranks)} axes here")
     spec = TensorSpec(shape, np.int64, evaluate(formula, [x.shape for x in xs]))
     if min(shape, default=0) < 0 or len(spec.values or ()) != spec.size:
         raise Error(f"its formula does not give the numbers of shape {list(shape)}")

@@ -20,6 +20,8 @@ class Known(TypedDict, total=False):
 
     dtype: DType | None
     shape: tuple[int | None, ...] | None
+    # That of a weight in its file. A user may put one of another shape in its place.
+    usual_shape: tuple[int, ...]
     # In a nested net, the node of the outer one that it stands for.
     captured: Node
 

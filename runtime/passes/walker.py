@@ -156,7 +156,9 @@ class _Walk:
             return [_rewrite(part, rules, shared=count > 1) for part, count in parts]
         new = _rewrite(node, rules, shared=node.shared)
         if self._stage.merges and is_pure and new.inputs and new.type != LATER_OUTPUT:
-            key = new.type, repr(new.arguments), *map(_identity, new.inputs)
+            # Split's first output depends on how many it has.
+            outputs = len(new.op.output) if new.op else 0
+            key = new.type, repr(new.arguments), outputs, *map(_identity, new.inputs)
             if (first := self._computed.setdefault(key, new)) is not new:
                 object.__setattr__(new := first, "shared", True)
         return [] if new is node else [new]

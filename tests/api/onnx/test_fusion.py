@@ -274,3 +274,31 @@ def test_the_passes_reach_into_branches():
     (op,) = predictor_of(model)._sessions.net.op
     inner = {each.type for x in op.arg for each in x.n.op}
     assert inner == {"PackedFC", "Negative"}
+
+
+def test_splits_into_other_numbers_of_parts_are_not_merged():
+    body = "a, b = Split<axis = 1>(x) c, d, e = Split<axis = 1>(x) y = Concat<axis = 1>(a, c)"
+    assert served(model_with("float[N, 12] x", body, 13), [floats(2, 12)])["Split"] == 2
+
+
+def test_a_computed_zero_in_a_reshape_copies_the_old_size():
+    body = "s = Shape(w) t = Concat<axis = 0>(s, rest) r = Reshape(x, t) y = Shape(r)"
+    model = model_with("float[A, B] x, float[N] w", body, rest=np.int64([-1]))
+    served(model, [floats(3, 4), floats(0)], [floats(3, 4), floats(6)])
+
+
+def test_a_window_that_does_not_fit_fails_even_if_only_its_shape_is_read():
+    body = "c = Conv<kernel_shape = [3]>(x, w) y = Shape(c)"
+    with pytest.raises(blobnet.Error, match="window of 3 does not fit"):
+        predictor_of(model_with("float[1, 1, N] x", body, w=floats(1, 1, 3))).predict(
+            floats(1, 1, 1)
+        )
+
+
+def test_a_fused_net_takes_a_head_of_another_size_and_refuses_an_input_of_another_rank():
+    model = model_with("float[N, 4] x", "p = MatMul(x, w) y = Shape(p)", w=floats(4, 3))
+    onnx.save(model, "model.onnx")
+    net, ws = blobnet.onnx.load("model.onnx")[0], blobnet.Workspace({"w": floats(4, 5)})
+    assert ws.evaluate(net, x=floats(2, 4))["y"].tolist() == [2, 5]
+    with pytest.raises(blobnet.Error, match=r"made for inputs with \[2, 2\] axes"):
+        ws.evaluate(net, x=floats(2, 3, 4))

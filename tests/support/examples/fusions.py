@@ -26,6 +26,7 @@ EXAMPLES = [
         "SizesOf",
         {"a": normal(2, 3), "b": normal(1)},
         formula=["1.0", "0.0", "|", "0.1", "4", "*", "-1", "+"],
+        ranks=[2, 1],
         shape=[2],
     ),
     example("PackMatrix", {"w": normal(20, 3)}, transposed=True),

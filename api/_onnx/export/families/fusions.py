@@ -18,7 +18,7 @@ refuses(
 )
 
 
-@exports("SizesOf")
+@exports("SizesOf", ignoring="ranks")
 def sizes_of(graph: Builder, *xs: Value, formula: Sequence[str], shape: Sequence[int]) -> Value:
     def broadcast(a: Value, b: Value) -> Value:
         return graph.where(graph.add("Equal", a, 1), b, a)
