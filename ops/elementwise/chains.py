@@ -18,11 +18,11 @@ from blobnet.ops.linalg.simd import LANES, Pointer, address, least
 from blobnet.runtime import Error, Floats, Launches, Shape, Tensor, TensorSpec, kernel, operator
 
 MOST_INPUTS, MOST_WORDS = 4, 16
-_UNARY = "Negative", "Sqr", "Sqrt", "Relu", "Sigmoid", "Tanh", "Gelu", "TanhGelu"
+_UNARY = "Negative", "Sqr", "Relu", "Sigmoid", "Tanh", "Gelu", "TanhGelu"
 BINARY = "Add", "Sub", "Mul", "Div", "LeakyRelu", "ReluGradient", "SigmoidGradient", "TanhGradient"
 WORDS = *_UNARY, *BINARY
 # A kernel knows a word by its position among those. The inputs follow, and then any number.
-_NEGATIVE, _SQR, _SQRT, _RELU, _SIGMOID, _TANH, _GELU, _TANH_GELU = range(len(_UNARY))
+_NEGATIVE, _SQR, _RELU, _SIGMOID, _TANH, _GELU, _TANH_GELU = range(len(_UNARY))
 _ADD, _SUB, _MUL, _DIV, _LEAKY, _RELU_BACK, _SIGMOID_BACK, _TANH_BACK = range(
     len(_UNARY), len(WORDS)
 )
@@ -40,7 +40,7 @@ def elementwise(*xs: Floats, formula: Sequence[str], out: Tensor) -> Launches:
     """Compute a `formula` of the inputs, which broadcast as in NumPy. Rewrite passes make it.
 
     It is in postfix, as in `["x0", "x1", "Add", "0.5", "Mul"]`, and has up to 16 words. Besides
-    inputs and numbers, they are Negative, Sqr, Sqrt, Relu, Sigmoid, Tanh, Gelu and TanhGelu; and
+    inputs and numbers, they are Negative, Sqr, Relu, Sigmoid, Tanh, Gelu and TanhGelu; and
     with two operands Add, Sub, Mul, Div, LeakyRelu, ReluGradient, SigmoidGradient and TanhGradient.
     """
     if out.size:
@@ -158,9 +158,6 @@ def _apply(code: int, a: Pointer, b: Pointer, y: Pointer, count: int) -> None:
     elif code == _NEGATIVE:
         for i in range(count):
             y[i] = -a[i]
-    elif code == _SQRT:
-        for i in range(count):
-            y[i] = np.sqrt(a[i])
     elif code == _RELU:
         for i in range(count):
             y[i] = ZERO if a[i] < 0 else a[i] + ZERO

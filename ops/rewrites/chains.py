@@ -18,6 +18,9 @@ def _formula_of(node: Node) -> _Formula | None:
     match node.type:
         case "Elementwise":
             return [node.inputs[int(w[1:])] if w.startswith("x") else w for w in how["formula"]]
+        # Like Sqrt it makes NaNs of finite numbers, and the search for those must name its line.
+        case "Div" if others[0].value is None:
+            return None
         case "Scale":
             return [x, repr(how["scale"]), "Mul"]
         case "LeakyRelu":

@@ -126,7 +126,7 @@ def facts_rule(*op_types: str) -> Callable[[_Rule], _Rule]:
     return declare
 
 
-def numbers_in(values: Iterable[Size] | None) -> list[int] | None:
+def numbers_in(values: Iterable[Size | None] | None) -> list[int] | None:
     """Give the values if they are all plain numbers."""
     found = list(values or ())
     numbers = [x for x in found if isinstance(x, int)]

@@ -120,7 +120,7 @@ def _is_meant(axis: int, new: Sequence[Size | None], old: Sizes | None) -> bool:
     # Otherwise the copy must be sure not to fit.
     ours, theirs = (
         collections.Counter([*new[:axis], old[axis], *new[axis + 1 :]]),
-        collections.Counter(old),
+        collections.Counter[Size | None](old),
     )
     extra, lacking = list((ours - theirs).elements()), numbers_in((theirs - ours).elements())
     numbers = [n for n in extra if isinstance(n, int) and n >= 0]

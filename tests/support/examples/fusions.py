@@ -8,7 +8,7 @@ HEADS = {name: [0, 2, 1, 3] for name in ("q_axes", "k_axes", "v_axes", "out_axes
 QKV = {"q": normal(2, 3, 2, 4), "k": normal(2, 5, 2, 4), "v": normal(2, 5, 2, 3)}
 SHARED_KEYS = {"q": normal(2, 3, 4), "k": normal(1, 19, 4), "v": normal(19, 3)}
 HIDDEN = np.float32([[0, 0, -1e4, 0, -1e4]])
-CHAIN = "x0 x1 Mul Tanh x0 Sqr Sqrt Sub 0.5 LeakyRelu Negative TanhGelu x1 Div"
+CHAIN = "x0 x1 Mul Tanh x0 Sqr Sigmoid Sub 0.5 LeakyRelu Negative TanhGelu x1 Div"
 
 EXAMPLES = [
     example("Attention", QKV, grad="q k v", scale=0.5, **HEADS),
