@@ -7,7 +7,7 @@ import numpy as np
 from blobnet.nn._functions import dropout
 from blobnet.nn._leaves import weight
 from blobnet.nn._modules import Module
-from blobnet.nn._nodes import refusal
+from blobnet.nn._nodes import Training, refusal
 from blobnet.nn._numpy.shapes import concatenate, stack
 from blobnet.nn._values import Value, as_value, call_many
 
@@ -60,6 +60,8 @@ class _Recurrent(Module):
                 *own,
             )
             y, *last = call_many(self._op_type, 2 + (self._op_type == "LSTM"), *inputs, **how)
+            # The further output is the trace, from which the gradient starts.
+            y._node.training = Training(self._op_type, how, len(last) + 2)
             x = y.squeeze(1) if ways == 1 else y.swapaxes(1, 2).flatten(2)
             lasts.append(last)
         return [x.swapaxes(0, 1), *map(concatenate, zip(*lasts, strict=True))]

@@ -26,6 +26,9 @@ _BAND = 48
 # vector's overrun, and stagger rows in the cache.
 _ROW_PITCH, _DEPTH_PITCH = MAX_DEPTH + LANES, _BAND + 2 * LANES
 _BAND_SIZE = MAX_DEPTH * _DEPTH_PITCH
+# Rows that lie a multiple of this apart (4 KiB) compete for one set of the first cache. A copy of
+# them pays if it is read for this many columns.
+_CACHE_WAY, _WORTH_STAGGERING = 1024, 96
 
 
 @kernel
@@ -90,7 +93,7 @@ def multiply_blocks(
                 right = panels, b_columns, tile.columns(), False
             for i in range(top, bottom, _BAND):
                 count = least(_BAND, bottom - i)
-                rows = _band_of(x, i, count, k, length, a_rows, a_depth, band)
+                rows = _band_of(x, (i, count), (k, length), columns, a_rows, a_depth, band)
                 list_offsets(y[1], i, count, out_rows)
                 old = new = y[0], out_rows, out_columns
                 varies = True
@@ -108,20 +111,20 @@ def multiply_blocks(
 @kernel
 def _band_of(
     a: Matrix,
-    top: int,
-    height: int,
-    first: int,
-    length: int,
+    down: tuple[int, int],
+    across: tuple[int, int],
+    columns: int,
     rows: Pointer,
     depth: Pointer,
     copy: Pointer,
 ) -> Band:
-    """Give a band as tiles take it. `rows`, `depth` and `copy` are scratch."""
+    """Give a band as tiles take it, for a block of `columns`. The last three are scratch."""
     simd.keep_loops_plain()
-    source, row_axes, depth_axes = a
+    (source, row_axes, depth_axes), (top, height), (first, length) = a, down, across
     list_offsets(row_axes, top, height, rows)
     run = depth_axes[0] if depth_axes[1] == 1 else 1
-    if rest_of_run(run, first) >= length:
+    collides = row_axes[1] & _CACHE_WAY - 1 == 0 and height > tile.rows()
+    if rest_of_run(run, first) >= length and not (collides and columns >= _WORTH_STAGGERING):
         return address(source, offset_of(depth_axes, first)), rows, 1
     list_offsets(depth_axes, first, length, depth)
     block, sizes, runs = (source, rows, depth), (height, length), (rest_of_run(run, first), run)

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import math
 from collections.abc import Callable, Generator
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -50,6 +51,9 @@ class _Way(NamedTuple):
 class Cell(abc.ABC):
     """`live` is [steps, batch], and tells where the sequences have not ended.
 
+    A *trace* is a vector with what the way back needs of the way forward: the gates' sums at each
+    step, the state before each step, and the last state.
+
     Attributes:
         state: [parts, batch, hidden], which each step updates. The first part is the hidden state.
     """
@@ -58,8 +62,19 @@ class Cell(abc.ABC):
     parts: ClassVar[int] = 1
     activations: ClassVar[tuple[str, ...]]
 
+    @classmethod
+    def trace_size(cls, length: int, batch: int, hidden: int) -> int:
+        return (length * cls.gates + (length + 1) * cls.parts) * batch * hidden
+
     def __init__(
-        self, weights: Weights, functions: Tensor, live: Tensor, *, reverse: bool, variant: bool
+        self,
+        weights: Weights,
+        functions: Tensor,
+        live: Tensor,
+        trace: Tensor | None,
+        *,
+        reverse: bool,
+        variant: bool,
     ) -> None:
         self._weights, self._functions, self._live = weights, functions, live
         # LSTM's `input_forget`, or GRU's `linear_before_reset`.
@@ -67,18 +82,25 @@ class Cell(abc.ABC):
         (length, batch), hidden = live.shape, weights.r.shape[-1]
         self._order = range(length)[:: -1 if reverse else 1]
         self._cost = self.gates * hidden * (EXP_COST + 2)
-        self._sums = scratch((length, batch, self.gates, hidden))
         self._mixed = scratch((batch, self.gates, hidden))
-        self.state = scratch((self.parts, batch, hidden))
+        shape, self._history = (length, *self._mixed.shape), None
+        if trace is None:
+            self._sums, self.state = scratch(shape), scratch((self.parts, batch, hidden))
+        else:
+            sums, states = np.split(trace, [math.prod(shape)])
+            self._sums, states = (
+                sums.reshape(shape),
+                states.reshape(length + 1, self.parts, batch, hidden),
+            )
+            self._history, self.state = states[:-1], states[-1]
 
-    def forward(self, x: Tensor, y: Tensor, history: Tensor | None = None) -> Launches:
-        """Fill `y`; and `history`, if it is given, with the state before each step."""
+    def forward(self, x: Tensor, y: Tensor) -> Launches:
         w, _, b, _ = self._weights
         yield from contract("tni,ghi->tngh", x, w, self._sums, bias=b[0])
         step = yield from self._plan_step()
         for t in self._order:
-            if history is not None:
-                yield copy_view(self.state, history[t])
+            if self._history is not None:
+                yield copy_view(self.state, self._history[t])
             yield from step(t, y[t])
 
     def backward(
@@ -90,17 +112,14 @@ class Cell(abc.ABC):
         dx: Tensor,
         addend: Tensor | None,
     ) -> Launches:
-        """Fill `found`, and `dx` with the gradient of `x` plus `addend`.
+        """From the trace, fill `found`, and `dx` with the gradient of `x` plus `addend`.
 
         `dstate` comes with the gradient of the last state, and is left with that of the first.
         """
-        (length, batch, _, hidden), sums = self._sums.shape, self._sums
-        history, work = (
-            scratch((length, *dstate.shape)),
-            scratch((batch, steps_back.WORK_ROWS, hidden)),
-        )
-        way = _Way(history, scratch(sums.shape), scratch((batch, hidden)), dstate, work)
-        yield from self.forward(x, scratch(dy.shape), history)
+        assert self._history is not None
+        (_, batch, _, hidden), sums = self._sums.shape, self._sums
+        work = scratch((batch, steps_back.WORK_ROWS, hidden))
+        way = _Way(self._history, scratch(sums.shape), scratch((batch, hidden)), dstate, work)
         yield copy_view(np.array(ZERO), way.mixed)
         step_back = yield from self._plan_step_back(way)
         for t in reversed(self._order):

@@ -1,6 +1,7 @@
 """RNN, GRU and LSTM, whose inputs, outputs and arguments are those of ONNX."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
@@ -19,6 +20,7 @@ from blobnet.runtime import (
     Launches,
     Net,
     Operator,
+    Shape,
     Tensor,
     TensorSpec,
     operator,
@@ -51,7 +53,7 @@ class AnyRecurrence(GruRecurrence, LstmRecurrence):
     pass
 
 
-@operator("RNN", outputs=2)
+@operator("RNN", outputs=(2, 3))
 def rnn(
     x: Floats,
     w: Floats,
@@ -73,11 +75,14 @@ def rnn(
     `activations` names other functions, for each direction in turn. Those that have parameters take
     them in order from `activation_alpha` and `activation_beta`. `clip` bounds the gates' sums.
     `hidden_size` is only checked. An export needs it if the shape of `r` is computed.
+
+    One more output may be asked for: a trace of the steps, which spares the gradient from running
+    them again.
     """
-    yield from _Layer("RNN", [x, w, r, b, lengths, h], how).forward(*out)
+    yield from _forward("RNN", [x, w, r, b, lengths, h], how, out)
 
 
-@operator("GRU", outputs=2)
+@operator("GRU", outputs=(2, 3))
 def gru(
     x: Floats,
     w: Floats,
@@ -94,10 +99,10 @@ def gru(
     The weights are those of the update gate, the reset gate and the new state, in that order. With
     `linear_before_reset`, as in PyTorch, the reset gate applies after the product with `r`.
     """
-    yield from _Layer("GRU", [x, w, r, b, lengths, h], how).forward(*out)
+    yield from _forward("GRU", [x, w, r, b, lengths, h], how, out)
 
 
-@operator("LSTM", outputs=3)
+@operator("LSTM", outputs=(3, 4))
 def lstm(
     x: Floats,
     w: Floats,
@@ -117,26 +122,35 @@ def lstm(
     `peepholes` lets the three gates see `c`. With `input_forget`, the forget gate is one less the
     input gate.
     """
-    yield from _Layer("LSTM", [x, w, r, b, lengths, h, c, peepholes], how).forward(*out)
+    yield from _forward("LSTM", [x, w, r, b, lengths, h, c, peepholes], how, out)
 
 
-@operator("RecurrentGradient", inputs=(5, 11), outputs=(1, len(_INPUTS)))
+@operator("RecurrentGradient", inputs=(5, 12), outputs=(1, len(_INPUTS)))
 def recurrent_gradient(
     *given: Tensor,
     cell: Literal["RNN", "GRU", "LSTM"],
+    traced: bool = False,
     out: Sequence[Tensor],
     **how: Unpack[AnyRecurrence],
 ) -> Launches:
-    """Give a gradient for each input of `cell`, from those of its outputs and then its inputs."""
+    """Give a gradient for each input of `cell`, from those of its outputs and then its inputs.
+
+    With `traced`, the layer's trace stands between the two.
+    """
     count = 1 + _CELLS[cell].parts
-    yield from _Layer(cell, given[count:], how).backward(given[:count], out)
+    above, inputs = given[:count], given[count + traced :]
+    trace = given[count] if traced else scratch(_trace(cell, above[0].shape).shape)
+    layer = _Layer(cell, inputs, how, trace)
+    if not traced:
+        yield from layer.forward(*(scratch(x.shape) for x in above))
+    yield from layer.backward(above, out)
 
 
 @recurrent_gradient.infer
-def _(*given: TensorSpec, cell: str, **how: Any) -> Sequence[TensorSpec]:
-    count = 1 + _CELLS[cell].parts
+def _(*given: TensorSpec, cell: str, traced: bool, **how: Any) -> Sequence[TensorSpec]:
+    count = 1 + _CELLS[cell].parts + traced
     above, inputs = list(given[:count]), given[count:]
-    if len(inputs) < 3 or above != _outputs(cell, inputs, how):
+    if not 3 <= len(inputs) <= len(_INPUTS) or above != _outputs(cell, inputs, how)[:count]:
         raise Error(f"it needs the gradients of the outputs of {cell}, and then its inputs")
     if any(
         x.dtype != np.float32 for name, x in zip(_INPUTS, inputs, strict=False) if name != "lengths"
@@ -158,8 +172,12 @@ def _declare_rules(layer: Operator) -> None:
         out: Sequence[BlobReference],
         **how: Any,
     ) -> Sequence[BlobReference | None]:
-        whole = [dy or net.ZerosLike(y) for dy, y in zip(above, out, strict=True)]
-        below = net.RecurrentGradient([*whole, *inputs], len(inputs), cell=layer.name, **how)
+        count = 1 + _CELLS[layer.name].parts
+        if any(above[count:]):
+            raise Error("its trace has no gradient. Compute the loss from its other outputs")
+        whole = [dy or net.ZerosLike(y) for dy, y in zip(above[:count], out, strict=False)]
+        given, how = [*whole, *out[count:], *inputs], how | {"traced": len(out) > count}
+        below = net.RecurrentGradient(given, len(inputs), cell=layer.name, **how)
         return [None if name == "lengths" else x for name, x in zip(_INPUTS, below, strict=False)]
 
 
@@ -200,21 +218,41 @@ def _outputs(kind: str, inputs: Sequence[TensorSpec], how: Mapping[str, Any]) ->
     for position, (given, shape) in enumerate(zip(inputs, shapes, strict=False)):
         if given.shape != shape and (position < 3 or given.size):
             raise Error(f"`{_INPUTS[position]}` must have shape {list(shape)}")
-    return [TensorSpec((steps, *state)), *[TensorSpec(state)] * _CELLS[kind].parts]
+    y = TensorSpec((steps, *state))
+    return [y, *[TensorSpec(state)] * _CELLS[kind].parts, _trace(kind, y.shape)]
+
+
+def _trace(kind: str, y: Shape) -> TensorSpec:
+    steps, directions, batch, hidden = y
+    return TensorSpec((directions, _CELLS[kind].trace_size(steps, batch, hidden)))
+
+
+def _forward(
+    kind: str, inputs: Sequence[Tensor], how: Mapping[str, Any], out: Sequence[Tensor]
+) -> Launches:
+    count = 1 + _CELLS[kind].parts
+    return _Layer(kind, inputs, how, *out[count:]).forward(*out[:count])
 
 
 class _Layer:
     """A cell for each direction."""
 
-    def __init__(self, kind: str, inputs: Sequence[Tensor], how: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        kind: str,
+        inputs: Sequence[Tensor],
+        how: Mapping[str, Any],
+        trace: Tensor | None = None,
+    ) -> None:
         self._inputs, self._kind = inputs, _CELLS[kind]
         self._x, _, _, _, self._lengths, *self._first, _ = _padded(inputs)
         self._live = np.ones(self._x.shape[:2], np.bool_)
         variant = bool(how.get("linear_before_reset") or how.get("input_forget"))
         directions = self._weights(inputs), activations_of(kind, how), _reversals(how)
+        traces = itertools.repeat(None) if trace is None else trace
         self._cells = [
-            self._kind(weights, functions, self._live, reverse=reverse, variant=variant)
-            for weights, functions, reverse in zip(*directions, strict=True)
+            self._kind(weights, functions, self._live, own, reverse=reverse, variant=variant)
+            for weights, functions, reverse, own in zip(*directions, traces, strict=False)
         ]
 
     def _weights(self, inputs: Sequence[Tensor]) -> Iterator[Weights]:
@@ -229,12 +267,15 @@ class _Layer:
                 peepholes[d].reshape(3, -1) if peepholes.size else _ABSENT.reshape(3, 0),
             )
 
+    def _mark_live(self) -> None:
+        steps = len(self._live)
+        if self._lengths.min() < 0 or self._lengths.max() > steps:
+            raise Error(f"its lengths must be from 0 to {steps}, the number of steps")
+        np.less(np.arange(steps)[:, None], self._lengths, self._live)
+
     def _start(self) -> None:
         if self._lengths.size:
-            steps = len(self._live)
-            if self._lengths.min() < 0 or self._lengths.max() > steps:
-                raise Error(f"its lengths must be from 0 to {steps}, the number of steps")
-            np.less(np.arange(steps)[:, None], self._lengths, self._live)
+            self._mark_live()
         for d, cell in enumerate(self._cells):
             for part, first in zip(cell.state, self._first, strict=False):
                 part[...] = first[d] if first.size else 0
@@ -256,8 +297,8 @@ class _Layer:
         unwanted = (scratch(x.shape, x.dtype) for x in self._inputs[len(out) :])
         (dy, *dlast), below = above, [*out, *unwanted]
         x, (dx, _, _, _, dlengths, *dfirst, _) = self._x, _padded(below)
-        yield self._start
         if self._lengths.size:
+            yield self._mark_live
             x = scratch(x.shape)
             yield functools.partial(dlengths.fill, 0)
             # Padding may hold anything, and NaN would survive a product with zero.
