@@ -80,6 +80,8 @@ def main() -> int:
         return without_avx512([word for word in sys.argv[1:] if not "--avx2".startswith(word)])
     if unknown := set(options.races) - RACES.keys():
         parser.error(f"there is no race {min(unknown)!r}")
+    # pip gives installed packages their bytecode. A checkout has to write its own.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     logging.getLogger("absl").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="torch")
     rows: dict[str, list[Row]] = collections.defaultdict(list)

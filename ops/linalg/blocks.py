@@ -6,16 +6,22 @@ one *strip* of a tile's height at a time. Every entry is summed in the order of 
 rows and columns are split among threads changes no bit.
 """
 
-from blobnet.ops.common import ZERO
 from blobnet.ops.linalg import simd, tile
 from blobnet.ops.linalg.bands import MAX_DEPTH, Band, multiply_band
-from blobnet.ops.linalg.layouts import Matrix, list_offsets, matrix_at, offset_of, rest_of_run
+from blobnet.ops.linalg.layouts import (
+    BIAS,
+    OUT,
+    A,
+    B,
+    Matrix,
+    list_offsets,
+    matrix_at,
+    offset_of,
+    rest_of_run,
+)
 from blobnet.ops.linalg.packing import copy_rows, pack_panels
 from blobnet.ops.linalg.simd import LANES, Pointer, address, least, quotient
 from blobnet.runtime import Tensor, kernel
-
-# The order of the stacks in a table of layouts.
-A, B, OUT, BIAS = range(4)
 
 # The limits of a packed block: its elements (384 KiB) and its columns.
 BLOCK = 3 << 15
@@ -137,33 +143,3 @@ def _band_of(
     for i in range(height):
         rows[i] = i * row_step
     return copy, rows, depth_step
-
-
-@kernel(reorder=True)
-def multiply_by_dots(
-    start: int,
-    stop: int,
-    a: Tensor,
-    b: Tensor,
-    out: Tensor,
-    bias: Tensor,
-    _addend: Tensor,
-    layouts: Tensor,
-    sizes: tuple[int, int, int],
-    relu: bool,
-) -> None:
-    """Compute rows of `a @ b + bias` without packing. The depth of both must be contiguous."""
-    height, depth, width = sizes
-    for item in range(start, stop):
-        n = quotient(item, height)
-        x, w = matrix_at(a, layouts, A, n), matrix_at(b, layouts, B, n)
-        y = matrix_at(out, layouts, OUT, n)
-        added, i = matrix_at(bias, layouts, BIAS, n), item - n * height
-        row, result = address(x[0], offset_of(x[1], i)), address(y[0], offset_of(y[1], i))
-        biases = address(added[0], offset_of(added[1], i))
-        for j in range(width):
-            column = address(w[0], offset_of(w[2], j))
-            total = biases[offset_of(added[2], j)]
-            for k in range(depth):
-                total += row[k] * column[k]
-            result[offset_of(y[2], j)] = ZERO if relu and total < 0 else total

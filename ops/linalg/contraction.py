@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from blobnet.ops.linalg import blocks, tile
+from blobnet.ops.linalg import blocks, thin, tile
 from blobnet.ops.linalg.bands import MAX_DEPTH
 from blobnet.ops.linalg.layouts import Axes, Plan, first_element, gapless, merged, table_of
 from blobnet.ops.linalg.simd import HALF, LANES
@@ -111,8 +111,14 @@ class Product:
 
     def by_dots(self, relu: bool) -> Plan:
         settings = table_of(self._stacks), (self.height, self._depth, self.width), relu
-        cost = self.width * (self._depth // 4 + 8)
-        return Plan(blocks.multiply_by_dots, self._batches * self.height, cost, settings)
+        items = self._batches * -(-self.height // thin.STREAMS)
+        return Plan(thin.multiply_by_dots, items, self.width * (self._depth + 32), settings)
+
+    def by_row(self, options: Options) -> Plan:
+        """The left-hand matrix must be one row, and the right-hand one packed."""
+        sizes, panel = (self._depth, _evenly(self._depth, MAX_DEPTH), self.width), tile.shape()[1]
+        settings = sizes, (options.adds, options.relu)
+        return Plan(thin.multiply_row, -(-self.width // panel), self._depth * panel / 8, settings)
 
     def by_tiles(self, options: Options) -> Plan:
         rows, panel = tile.shape()

@@ -19,6 +19,9 @@ Axes: TypeAlias = list[tuple[int, int]]
 # In a kernel: the elements of one matrix, and the axes of its rows and of its columns.
 Matrix: TypeAlias = tuple[Pointer, Pointer, Pointer]
 
+# The order of a product's stacks in its table.
+A, B, OUT, BIAS = range(4)
+
 
 class Plan(NamedTuple):
     """A kernel with all but its operands."""

@@ -64,12 +64,14 @@ def multiply(
 @functools.lru_cache(maxsize=512)
 def _plan(shape: Shape, panels: Shape, x_pitch: int, out_pitch: int, options: Options) -> Plan:
     (height, width), (count, depth, columns), one = shape, panels, merged([])
-    return Product(
+    product = Product(
         Stack(one, [(height, x_pitch)], [(depth, 1)]),
         Stack(one, [(depth, columns)], merged([(columns, 1), (count, depth * columns)])),
         Stack(one, [(height, out_pitch)], [(width, 1)]),
         Stack(one, [(height, 0)], [(width, 1)]),
-    ).by_tiles(options)
+    )
+    is_one_row = height == 1 and columns == tile.shape()[1]
+    return product.by_row(options) if is_one_row else product.by_tiles(options)
 
 
 @operator("PackMatrix")

@@ -98,7 +98,9 @@ def _(x: Facts, given: Facts | None = None, *, shape: Any, allowzero: Any, **_: 
     known = [size for size in new if size is not None and sizes.is_natural(size)]
     rest = None
     if x.shape is not None and len(known) == len(new) - 1 and -1 in new:
-        rest = sizes.quotient(math.prod(x.shape), math.prod(known))
+        # A sum can be divided out only while it is still a factor.
+        before, after = collections.Counter(x.shape), collections.Counter(known)
+        rest = sizes.quotient(*(math.prod(n.elements()) for n in (before - after, after - before)))
     new = [size if size in known else rest for size in new]
     is_sure = x.shape is not None and len(known) + (rest is not None) == len(new)
     fits = is_sure and math.prod(size or 0 for size in new) == math.prod(x.shape or ())

@@ -76,6 +76,26 @@ def test_the_number_of_threads_changes_no_bit(rows, units, monkeypatch):
     assert len(results) == 1
 
 
+@pytest.mark.parametrize(("depth", "units"), [(1, 1), (30, 17), (1100, 50), (700, 3001)])
+@pytest.mark.parametrize("finishes", [False, True])
+def test_one_packed_row_has_the_bits_that_it_has_in_a_batch(depth, units, finishes, monkeypatch):
+    x, w, addend = normal(9, depth), normal(depth, units), normal(9, units, seed=1)
+    weights = {"panels": run("PackMatrix", {"w": w}), "b": normal(units)}
+
+    def first_rows(count):
+        extra = {"addend": addend[:count]} if finishes else {}
+        return run("PackedFC", {"x": x[:count], **weights, **extra}, relu=finishes)
+
+    batch, wanted = first_rows(9), x.astype(float) @ w + weights["b"]
+    assert_close(batch, np.maximum(wanted + addend, 0) if finishes else wanted)
+    # A batch takes the last few columns as dot products.
+    tiled = units - units % 16
+    for count in (1, 2, 3):
+        monkeypatch.setattr(threads, "available", lambda count=count: count)
+        assert_close(row := first_rows(1), batch[:1])
+        np.testing.assert_array_equal(row[:, :tiled], batch[:1, :tiled])
+
+
 @pytest.mark.parametrize("trans_a", [False, True])
 @pytest.mark.parametrize("trans_b", [False, True])
 @pytest.mark.parametrize(("rows", "columns", "depth"), SIZES)

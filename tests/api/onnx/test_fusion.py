@@ -252,6 +252,16 @@ def test_arithmetic_on_shapes_is_folded():
     assert found == {"SizesOf": 2, "Reshape": 2, "Relu": 1}
 
 
+def test_a_cache_that_is_merged_and_parted_again_is_left_as_it_is():
+    body = """
+        cache = Concat<axis = 2>(old, new) s = Shape(cache) last = Shape<start = 2>(cache)
+        flat = Concat<axis = 0>(rest, last) merged = Reshape<allowzero = 1>(cache, flat)
+        parted = Reshape<allowzero = 1>(merged, s) y = Relu(parted)
+    """
+    model = model_with("float[N, 2, S, 3] old, float[N, 2, T, 3] new", body, rest=np.int64([-1]))
+    assert served(model, [floats(2, 2, 4, 3), floats(2, 2, 1, 3)]) == {"Concat": 1, "Relu": 1}
+
+
 def test_a_reshape_that_does_not_fit_still_fails():
     body = "s = Shape(z) a = Reshape(x, s) b = Reshape(a, flat) y = Relu(b)"
     predictor = predictor_of(model_with("float[N] x, float[A, B] z", body, flat=np.int64([-1])))
