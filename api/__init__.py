@@ -7,31 +7,32 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from blobnet import _aliases
+from blobnet import db as db
 from blobnet._aliases import alias_caffe2 as alias_caffe2
-from blobnet.db import registry as _registry
-from blobnet.db.errors import CorruptDBError as CorruptDBError
-from blobnet.db.errors import Error as Error
+from blobnet.base import registry as _registry
+from blobnet.base.errors import CorruptDBError as CorruptDBError
+from blobnet.base.errors import Error as Error
 
 if TYPE_CHECKING:
-    from blobnet._packs.reading import read_pack as read_pack
+    from blobnet._packs.reader import read_pack as read_pack
     from blobnet._serving.checkpoints import load_checkpoint as load_checkpoint
-    from blobnet._serving.packing import pack as pack
+    from blobnet._serving.pack_writer import pack as pack
     from blobnet._serving.predictor import Predictor as Predictor
     from blobnet._serving.sequences import LoDTensor as LoDTensor
     from blobnet._training import data_parallel as data_parallel
     from blobnet._training import train as train
-    from blobnet._training.stopping import Stop as Stop
+    from blobnet._training.early_stop import Stop as Stop
+    from blobnet.base.cores import set_num_threads as set_num_threads
     from blobnet.db.access.arrays import open as open
-    from blobnet.db.access.loading import load as load
-    from blobnet.db.access.loading import verify as verify
-    from blobnet.db.cores import set_num_threads as set_num_threads
+    from blobnet.db.access.loader import load as load
+    from blobnet.db.access.loader import verify as verify
     from blobnet.db.runs.batches import batches as batches
     from blobnet.db.runs.checkpointer import Checkpointer as Checkpointer
     from blobnet.db.state.marks import PerRank as PerRank
     from blobnet.db.state.marks import Slice as Slice
     from blobnet.db.storage.files import save as save
     from blobnet.runtime.net import Net as Net
-    from blobnet.runtime.schemas.declaring import operator as operator
+    from blobnet.runtime.schemas.decorator import operator as operator
     from blobnet.runtime.types import TensorSpec as TensorSpec
     from blobnet.runtime.workspace import Workspace as Workspace
 
@@ -42,21 +43,21 @@ _HOMES = {
     "PerRank": "blobnet.db.state.marks",
     "Predictor": "blobnet._serving.predictor",
     "Slice": "blobnet.db.state.marks",
-    "Stop": "blobnet._training.stopping",
+    "Stop": "blobnet._training.early_stop",
     "TensorSpec": "blobnet.runtime.types",
     "Workspace": "blobnet.runtime.workspace",
     "batches": "blobnet.db.runs.batches",
     "data_parallel": "blobnet._training",
-    "load": "blobnet.db.access.loading",
+    "load": "blobnet.db.access.loader",
     "load_checkpoint": "blobnet._serving.checkpoints",
     "open": "blobnet.db.access.arrays",
-    "operator": "blobnet.runtime.schemas.declaring",
-    "pack": "blobnet._serving.packing",
-    "read_pack": "blobnet._packs.reading",
+    "operator": "blobnet.runtime.schemas.decorator",
+    "pack": "blobnet._serving.pack_writer",
+    "read_pack": "blobnet._packs.reader",
     "save": "blobnet.db.storage.files",
-    "set_num_threads": "blobnet.db.cores",
+    "set_num_threads": "blobnet.base.cores",
     "train": "blobnet._training",
-    "verify": "blobnet.db.access.loading",
+    "verify": "blobnet.db.access.loader",
 }
 
 # Without `open`, with which `from blobnet import *` would hide Python's own.

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 _CAFFE2_NAMES = (
     "caffe2.proto.caffe2_pb2",

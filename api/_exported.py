@@ -1,6 +1,6 @@
 """The roles under which a `MetaNetDef` lists a model's parts, in a db that Caffe2 exported."""
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
 from blobnet.runtime.proto.net_pb2 import NetDef
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.foreign import refusals, table
 from blobnet.db.foreign.specimen import Specimen
 

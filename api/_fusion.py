@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from blobnet.db.dtypes import Tensor
+from blobnet.base.dtypes import Tensor
 from blobnet.runtime import passes
-from blobnet.runtime.building import scopes
-from blobnet.runtime.building.definitions import create_operator
+from blobnet.runtime.graph import scopes
+from blobnet.runtime.graph.definitions import create_operator
 from blobnet.runtime.passes.registry import passes as registered
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.schemas.schema import mark_as_ours

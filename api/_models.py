@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from blobnet.db.dtypes import DType
+from blobnet.base.dtypes import DType
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.types import TensorSpec
 

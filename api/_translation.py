@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from blobnet.runtime import BlobReference
-from blobnet.runtime.building import scopes
-from blobnet.runtime.building.definitions import create_operator
+from blobnet.runtime.graph import scopes
+from blobnet.runtime.graph.definitions import create_operator
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.schemas.schema import mark_as_ours, own_operators
 

@@ -9,13 +9,13 @@ from blobnet import _files, _fusion
 from blobnet._models import Model
 from blobnet._onnx import files, outlines, translation
 from blobnet._onnx.literals import literals_of
-from blobnet._serving import exporting
+from blobnet._serving import onnx_export
 from blobnet._serving.sources import ModelSource, ParametersSource
+from blobnet.base.dtypes import Tensor
 from blobnet.db import locations
-from blobnet.db.dtypes import Tensor
 from blobnet.db.foreign import table
 from blobnet.db.foreign.specimen import Specimen
-from blobnet.runtime.building.constancy import LITERALS_ARGUMENT
+from blobnet.runtime.autodiff.constants import LITERALS_ARGUMENT
 from blobnet.runtime.net import Net
 from blobnet.runtime.passes import Known
 from blobnet.runtime.schemas.arguments import record_names
@@ -86,4 +86,4 @@ def save(path: str | os.PathLike[str], model: ModelSource, params: ParametersSou
     Raises:
         Error: Not all of the model can be written exactly. The message lists each cause.
     """
-    exporting.save(path, model, params)
+    onnx_export.save(path, model, params)

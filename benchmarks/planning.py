@@ -9,11 +9,11 @@ import numpy as np
 import blobnet
 from benchmarks.racing import Contestant, Race, Row
 from blobnet.db.ranks.groups import Group
-from blobnet.db.records.chunking import Options
-from blobnet.db.shards import agreement, pieces, planning
+from blobnet.db.records.chunker import ChunkOptions
+from blobnet.db.shards import agreement, part_plan, pieces
 from blobnet.db.shards.layout import Layout, Offer
 from blobnet.db.shards.table import Table
-from blobnet.db.state.flattening import Flat, flatten
+from blobnet.db.state.flat_state import Flat, flatten
 
 _RANKS, _TENSORS, _LIMIT_MS = 1024, 300, 2000
 _PART_SIZE = 1 << 25
@@ -36,7 +36,7 @@ def _flat(rank: int, place: tuple[int, int], grid: tuple[int, int]) -> Flat:
 
 
 def _offer(flat: Flat, rank: int) -> bytes:
-    held = pieces.holdings(flat, _PART_SIZE, lambda name: Options())
+    held = pieces.holdings(flat, _PART_SIZE, lambda name: ChunkOptions())
     return pickle.dumps((Offer.of(flat, held, rank), agreement.OwnNotes.of(flat)))
 
 
@@ -49,7 +49,7 @@ def _planner(place_of: Callable[[int], tuple[int, int]], grid: tuple[int, int]) 
         offers, notes = zip(*map(pickle.loads, [_offer(flat, 0), *others]), strict=True)
         layout = Layout("made-up", offers)
         agreement.joined_notes("made-up", flat.notes, notes)
-        made = planning.plan(layout, _RANKS, _PART_SIZE, planning.Carried())
+        made = part_plan.plan(layout, _RANKS, _PART_SIZE, part_plan.Carried())
         assert all(map(pickle.dumps, made.jobs))
         return made.table
 

@@ -13,7 +13,8 @@ import blobnet
 from benchmarks import ranks, states
 from benchmarks.racing import Contestant, Race, Row
 from benchmarks.states import Arrays
-from blobnet.db import drivers, threads
+from blobnet.base import threads
+from blobnet.db import drivers
 
 _PLAIN, _BARE = "plain minidb", "bare obstore"
 _OBJECT_SIZE = 1 << 23

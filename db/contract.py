@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from blobnet.db import drivers
-from blobnet.db.access.loading import load
+from blobnet.db.access.loader import load
 from blobnet.db.drivers.base import Reader
 from blobnet.db.storage import files
 

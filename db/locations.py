@@ -4,7 +4,7 @@ import os
 import re
 from typing import TypeAlias
 
-from blobnet.db.errors import Error, warn
+from blobnet.base.errors import Error, warn
 
 Location: TypeAlias = str | os.PathLike[str]
 

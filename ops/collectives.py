@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from blobnet.db import dtypes
-from blobnet.db.dtypes import DType
+from blobnet.base import dtypes
+from blobnet.base.dtypes import DType
 from blobnet.db.ranks import mpi
 from blobnet.db.ranks.groups import Group
 from blobnet.ops.common import copy_elements, like_input
@@ -30,7 +30,7 @@ from blobnet.runtime import (
     allocate,
     operator,
 )
-from blobnet.runtime.cells import cells_of
+from blobnet.runtime.blob_map import cells_of
 
 COLLECTIVE_TYPES = frozenset({"Allgather", "Allreduce", "Barrier", "Broadcast"})
 
@@ -54,11 +54,11 @@ def allreduce(*xs: Tensor, mean: bool = False, ctx: Context, out: Sequence[Tenso
     yield _check_in(group, f"in Allreduce{' with mean' * mean}", ctx, xs)
     for dtype in dict.fromkeys(y.dtype for y in out):
         buckets = list(_buckets(_pieces(y for y in out if y.dtype == dtype)))
-        room = allocate((max((sum(map(len, b)) for b in buckets), default=0),), _added_as(dtype))
+        packed = allocate((max((sum(map(len, b)) for b in buckets), default=0),), _added_as(dtype))
         for bucket in buckets:
             ends = list(itertools.accumulate(map(len, bucket)))
-            is_packed = len(bucket) > 1 or room.dtype != dtype
-            message = room[: ends[-1]] if is_packed else bucket[0]
+            is_packed = len(bucket) > 1 or packed.dtype != dtype
+            message = packed[: ends[-1]] if is_packed else bucket[0]
             if is_packed:
                 yield functools.partial(np.concatenate, bucket, out=message, casting="unsafe")
             yield functools.partial(group.communicator.Allreduce, MPI.IN_PLACE, message)

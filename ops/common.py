@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from blobnet.ops.shapes.copying import copy_view
+from blobnet.ops.kernels.copies import copy_view
 from blobnet.runtime import Error, Launch, Launches, Shape, Tensor, TensorSpec
 
 # In kernels, a plain 0 or 1 would widen the arithmetic to float64.

@@ -8,7 +8,7 @@ import numpy as np
 
 from blobnet.ops.elementwise.casts import element_type
 from blobnet.runtime import Error, Launches, Tensor, TensorSpec, no_gradient, operator
-from blobnet.runtime.building.inference import spec_of
+from blobnet.runtime.graph.inference import spec_of
 
 
 @operator("Constant")

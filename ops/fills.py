@@ -7,8 +7,8 @@ from typing import TypedDict, Unpack
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.dtypes import DType
+from blobnet.base import dtypes
+from blobnet.base.dtypes import DType
 from blobnet.ops.common import like_input
 from blobnet.ops.elementwise.casts import element_type
 from blobnet.runtime import (
@@ -25,7 +25,7 @@ from blobnet.runtime import (
     no_gradient,
     operator,
 )
-from blobnet.runtime.building.inference import spec_of
+from blobnet.runtime.graph.inference import spec_of
 
 
 class Extent(TypedDict, total=False):

@@ -10,7 +10,7 @@ import numpy as np
 from blobnet.ops.common import ONE, ZERO, as_rows, matrix_shape, same_shapes
 from blobnet.ops.elementwise.arithmetic import multiply_into, scale_into, subtract_into
 from blobnet.ops.elementwise.exponentials import EXP_COST, exp_of_negative, logistic
-from blobnet.ops.shapes.copying import copy_view
+from blobnet.ops.kernels.copies import copy_view
 from blobnet.runtime import (
     BlobReference,
     Error,

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.runtime import BlobReference, Error, GradientSlice, Net, Tensor
-from blobnet.runtime.building.dataflow import walk
-from blobnet.runtime.building.primitives import implementations
+from blobnet.base import dtypes
+from blobnet.runtime import BlobReference, Error, Gradient, GradientSlice, Net, Tensor
+from blobnet.runtime.autodiff.gradients import add_gradient_operators
+from blobnet.runtime.graph.dataflow import walk
+from blobnet.runtime.graph.references import Targets
+from blobnet.runtime.net import implementations
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 
 _FILLS = {
@@ -38,6 +40,9 @@ class _Primitives:
             wider = self.constant(net, value.astype("f4" if dtype.kind == "f" else "i4"), None)
             made = net.Cast(wider, out, to=dtypes.CAFFE2_CODES[dtype])
         return made
+
+    def differentiate(self, net: Net, ys: Targets, skip: int) -> dict[BlobReference, Gradient]:
+        return add_gradient_operators(net, ys, skip)
 
     def copy(self, net: Net, x: BlobReference, out: BlobReference) -> BlobReference:
         return net.Copy(x, out)

@@ -3,14 +3,14 @@
 Internal: `blobnet` exports what is public. Gathered here is what `blobnet.ops` writes operators in.
 """
 
-from blobnet.db.errors import Error
-from blobnet.db.jit import kernel
+from blobnet.base.errors import Error
+from blobnet.base.jit import kernel
+from blobnet.runtime.autodiff.constants import no_gradient
 from blobnet.runtime.blob import Blob, allocate
-from blobnet.runtime.building.constancy import no_gradient
-from blobnet.runtime.building.references import BlobReference, Gradient, GradientSlice
 from blobnet.runtime.execution.context import Context
+from blobnet.runtime.graph.references import BlobReference, Gradient, GradientSlice
 from blobnet.runtime.net import Net
-from blobnet.runtime.schemas.declaring import Operator, operator
+from blobnet.runtime.schemas.decorator import Operator, operator
 from blobnet.runtime.schemas.schema import MANY
 from blobnet.runtime.scratch import scratch
 from blobnet.runtime.types import (

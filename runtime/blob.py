@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.dtypes import DType, Tensor
-from blobnet.db.host_arrays import host_array
+from blobnet.base import dtypes
+from blobnet.base.dtypes import DType, Tensor
+from blobnet.db.state.host_arrays import host_array
 
 _CACHE_LINE = 64
 _WORTH_PAGES, _HUGE_PAGE, _MOST_SPARE = 1 << 17, 1 << 21, 1 << 24
@@ -22,7 +22,7 @@ class Empty(enum.Enum):
     UNSET = "has never been set"
 
 
-class Room:
+class Arena:
     """Memory that blobs take turns in, when no two of them are needed at the same time."""
 
     def __init__(self) -> None:
@@ -51,20 +51,20 @@ def _memory_to_grow_in(size: int) -> Tensor:
     return np.frombuffer(pages, np.uint8)
 
 
-# The room of a blob that is its operator's first input in another shape, and needs no memory.
-VIEW = Room()
+# The arena of a blob that is its operator's first input in another shape, and needs no memory.
+VIEW = Arena()
 # That of sizes which nothing reads. They get an empty tensor, and need not be written.
-UNREAD = Room()
+UNREAD = Arena()
 
 
 class Blob:
     """Holds a tensor, `bytes`, another object such as a reader, or one of `Empty`.
 
     A tensor is C-contiguous, writable, in native byte order, and shares memory with no other blob,
-    unless the blob has been given a `room`.
+    unless the blob has been given an `arena`.
     """
 
-    __slots__ = ("feeds", "is_fetched", "is_viewed", "room", "value")
+    __slots__ = ("arena", "feeds", "is_fetched", "is_viewed", "value")
 
     def __init__(self) -> None:
         self.value: Any = Empty.ABSENT
@@ -72,7 +72,7 @@ class Blob:
         self.feeds = 0
         # Whether Python has ever read the value, and whether it may still hold the very array.
         self.is_fetched = self.is_viewed = False
-        self.room: Room | None = None
+        self.arena: Arena | None = None
 
     @property
     def exists(self) -> bool:
@@ -84,9 +84,9 @@ class Blob:
 
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
         """Give memory for an operator's output."""
-        if self.room is None or dtype == dtypes.STRING:
+        if self.arena is None or dtype == dtypes.STRING:
             return allocate(shape, dtype)
-        return self.room.take(shape, dtype)
+        return self.arena.take(shape, dtype)
 
     def feed(self, value: object) -> None:
         """Copy `value` in. The old buffer is kept if it fits, so that nets stay bound to it."""

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from blobnet.runtime.blob import Blob, Empty
 from blobnet.runtime.streams import Streams
-
-if TYPE_CHECKING:
-    from blobnet.runtime.workspace import Workspace
 
 
 class Cells:
@@ -54,7 +50,3 @@ class Cells:
     def deletions(self) -> int:
         """How often blobs have been deleted, here and in the ancestors."""
         return self._deletions + (0 if self._parent is None else self._parent.deletions())
-
-
-def cells_of(workspace: Workspace) -> Cells:
-    return workspace._cells

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 from google.protobuf import empty_pb2, json_format, text_format
 from google.protobuf.message import DecodeError, Message
 
+from blobnet.base.errors import CorruptDBError, Error
 from blobnet.db import locations
 from blobnet.db.drivers import explaining
-from blobnet.db.drivers.staging import write_atomically
-from blobnet.db.errors import CorruptDBError, Error
-from blobnet.runtime.building import dataflow
+from blobnet.db.drivers.atomic import write_atomically
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef, PlanDef
 from blobnet.runtime.schemas.schema import operators
 

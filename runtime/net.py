@@ -11,27 +11,27 @@ from typing import Any, Protocol, Self, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from blobnet.db import dtypes
-from blobnet.db.errors import Error, MissingBlobError, did_you_mean
-from blobnet.db.snapshot import BlobStore
+from blobnet.base import dtypes
+from blobnet.base.errors import Error, MissingBlobError, did_you_mean
+from blobnet.base.registry import Registry
+from blobnet.db.state.blob_store import BlobStore
 from blobnet.runtime import messages
-from blobnet.runtime.building import inference, scopes
-from blobnet.runtime.building.dataflow import (
+from blobnet.runtime.display.html import net_as_html
+from blobnet.runtime.graph import inference, scopes
+from blobnet.runtime.graph.dataflow import (
     read_before_written,
     rename_blobs,
     written,
     written_and_not_read,
 )
-from blobnet.runtime.building.definitions import create_operator, without_source_lines
-from blobnet.runtime.building.names import claim_net_name, prefixes
-from blobnet.runtime.building.primitives import primitives
-from blobnet.runtime.building.references import BlobReference, Gradient, Names
-from blobnet.runtime.building.revisions import Revisions
+from blobnet.runtime.graph.definitions import create_operator, without_source_lines
+from blobnet.runtime.graph.names import claim_net_name, prefixes
+from blobnet.runtime.graph.references import BlobReference, Gradient, GradientSlice, Names, Targets
+from blobnet.runtime.graph.revisions import Revisions
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.methods import as_method
 from blobnet.runtime.schemas.schema import operators
-from blobnet.runtime.showing.displays import net_as_html
-from blobnet.runtime.types import TensorSpec
+from blobnet.runtime.types import Tensor, TensorSpec
 
 
 class _Adder(Protocol):
@@ -144,17 +144,13 @@ class Net:
             value = value.astype(np.float32)
         return primitives().constant(self, value, blob_out)
 
-    def AddGradientOperators(
-        self, ys: Iterable[str] | Mapping[str, Gradient | str | None], skip: int = 0
-    ) -> dict[BlobReference, Gradient]:
+    def AddGradientOperators(self, ys: Targets, skip: int = 0) -> dict[BlobReference, Gradient]:
         """Add the operators that differentiate `ys`, and give each blob's gradient.
 
         Each of `ys` is seeded with ones, unless `ys` maps it to a blob that holds its gradient.
         The first `skip` operators are left out.
         """
-        from blobnet.runtime.building.gradients import add_gradient_operators
-
-        return add_gradient_operators(self, ys, skip)
+        return primitives().differentiate(self, ys, skip)
 
     def infer(self, given: Mapping[str, Any]) -> dict[str, TensorSpec]:
         """Work out every blob's shape and type from arrays, `TensorSpec`s or a workspace."""
@@ -292,3 +288,37 @@ def definition_of(net: Net) -> NetDef:
 def revision_of(net: Net) -> bytes:
     """Give a value that changes whenever the net does."""
     return net._revisions.current(net)
+
+
+class Primitives(Protocol):
+    """What a net needs done with operators, which only `blobnet.ops` knows by name.
+
+    Each method adds operators to `net`, and gives their result.
+    """
+
+    # The operators whose results are never tuned, and get no gradient.
+    constant_sources: frozenset[str]
+
+    def constant(self, net: Net, value: Tensor, out: str | None) -> BlobReference: ...
+
+    def differentiate(self, net: Net, ys: Targets, skip: int) -> dict[BlobReference, Gradient]: ...
+
+    def copy(self, net: Net, x: BlobReference, out: BlobReference) -> BlobReference: ...
+
+    def ones_like(self, net: Net, x: BlobReference) -> BlobReference: ...
+
+    def add(self, net: Net, terms: Sequence[BlobReference]) -> BlobReference: ...
+
+    def join(self, net: Net, slices: Sequence[GradientSlice]) -> GradientSlice: ...
+
+    def densify(self, net: Net, sparse: GradientSlice, like: BlobReference) -> BlobReference: ...
+
+    def check_differentiable(self, ops: Sequence[OperatorDef]) -> None:
+        """Adds nothing, but refuses a forward pass whose gradients would not be the ones meant."""
+
+
+implementations: Registry[Primitives] = Registry()
+
+
+def primitives() -> Primitives:
+    return implementations["default"]

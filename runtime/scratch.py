@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from blobnet.db.dtypes import DType
-from blobnet.runtime.blob import Room, allocate
+from blobnet.base.dtypes import DType
+from blobnet.runtime.blob import Arena, allocate
 from blobnet.runtime.types import Launch, Launches, Shape, Tensor, TensorSpec
 
 
@@ -24,19 +24,19 @@ def scratch(shape: Shape, dtype: DTypeLike = np.float32) -> Tensor:
 
 
 class Scratch:
-    """The rooms that the operators of one net take turns in."""
+    """The arenas that the operators of one net take turns in."""
 
     def __init__(self) -> None:
-        self._rooms: list[Room] = []
+        self._arenas: list[Arena] = []
 
     def lent_to(self, planning: Launches) -> tuple[list[Launch], list[Tensor]]:
         """Give the launches of an operator, and what its calls of `scratch` got."""
         taken: list[Tensor] = []
 
         def take(shape: Shape, dtype: DType) -> Tensor:
-            if len(taken) == len(self._rooms):
-                self._rooms.append(Room())
-            taken.append(self._rooms[len(taken)].take(shape, dtype))
+            if len(taken) == len(self._arenas):
+                self._arenas.append(Arena())
+            taken.append(self._arenas[len(taken)].take(shape, dtype))
             return taken[-1]
 
         outer, _planning.take = _planning.take, take
@@ -47,4 +47,4 @@ class Scratch:
 
     def take(self, specs: Sequence[TensorSpec]) -> list[Tensor]:
         """Give again what an operator once got."""
-        return [room.take(x.shape, x.dtype) for room, x in zip(self._rooms, specs, strict=False)]
+        return [arena.take(x.shape, x.dtype) for arena, x in zip(self._arenas, specs, strict=False)]

@@ -10,9 +10,9 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from blobnet.db import dtypes
-from blobnet.db.dtypes import DType
-from blobnet.db.dtypes import Tensor as Tensor
+from blobnet.base import dtypes
+from blobnet.base.dtypes import DType
+from blobnet.base.dtypes import Tensor as Tensor
 
 Shape: TypeAlias = tuple[int, ...]
 

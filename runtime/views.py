@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error
-from blobnet.db.host_arrays import host_array
+from blobnet.base import dtypes
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import Error
 from blobnet.db.proto.blob_pb2 import PROTO_CPU, DeviceOption
 from blobnet.db.records import single
+from blobnet.db.state.host_arrays import host_array
 from blobnet.runtime.blob import Blob, Empty
-from blobnet.runtime.cells import cells_of
-from blobnet.runtime.workspace import Workspace
+from blobnet.runtime.blob_map import BlobMap, cells_of
 
 _REFUSED_TYPES = ("uint32", "uint64", "complex64", "complex128")
 
@@ -58,7 +57,7 @@ class TensorView:
 
 
 class BlobView:
-    def __init__(self, owner: Workspace, name: str) -> None:
+    def __init__(self, owner: BlobMap, name: str) -> None:
         self._owner = owner
         self._name = name
 
@@ -107,7 +106,7 @@ class BlobView:
 
 
 class _Blobs(Mapping[str, BlobView]):
-    def __init__(self, owner: Workspace) -> None:
+    def __init__(self, owner: BlobMap) -> None:
         self._owner = owner
 
     def __getitem__(self, name: str) -> BlobView:
@@ -123,7 +122,7 @@ class _Blobs(Mapping[str, BlobView]):
 
 
 class WorkspaceView:
-    def __init__(self, native: Workspace) -> None:
+    def __init__(self, native: BlobMap) -> None:
         self._native = native
 
     @property

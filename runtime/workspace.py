@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
-import numpy as np
-
-from blobnet.db import dtypes
-from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed
-from blobnet.runtime.blob import Blob, Empty
-from blobnet.runtime.building import dataflow, ports
-from blobnet.runtime.cells import Cells
+from blobnet.base.errors import Error, listed
+from blobnet.runtime import ports
+from blobnet.runtime.blob_map import BlobMap
+from blobnet.runtime.display.html import workspace_as_html
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.execution.profiles import Profile, measure
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.net import Net, definition_of, revision_of
 from blobnet.runtime.proto.net_pb2 import NetDef
-from blobnet.runtime.showing.displays import workspace_as_html
 
 
-class Workspace(MutableMapping[str, Any]):
+class Workspace(BlobMap):
     """Blobs by name. `ws[name]` and `ws[name] = value` both copy; `ws.view(name)` does not.
 
     Args:
@@ -42,17 +39,11 @@ class Workspace(MutableMapping[str, Any]):
     ) -> None:
         if not isinstance(parent, Workspace | None):
             raise Error(f"A workspace's parent must be a Workspace, not {type(parent).__name__}.")
-        self._parent = parent
-        self.root: str = os.fspath(root or ("." if parent is None else parent.root))
-        self._cells: Cells = Cells(None if parent is None else parent._cells, seed)
+        super().__init__(parent, root, seed)
         self._bound: MutableMapping[Net, tuple[bytes, BoundNet]] = weakref.WeakKeyDictionary()
         self._aside: MutableMapping[Net, tuple[object, Workspace]] = weakref.WeakKeyDictionary()
         if blobs is not None:
             self.update(blobs)
-
-    @property
-    def parent(self) -> Workspace | None:
-        return self._parent
 
     def run(self, net: Net | NetDef, iterations: int = 1) -> None:
         """Run a net. A `Net` is bound at its first run here, and again only after it changes."""
@@ -111,57 +102,11 @@ class Workspace(MutableMapping[str, Any]):
         # Threads that bind at once must get one bound net, in which they take turns.
         return self._bound.setdefault(net, (content, BoundNet(definition_of(net), self)))[1]
 
-    def view(self, name: str) -> Any:
-        """Give a blob's own value. A tensor follows later writes for as long as its shape stays."""
-        blob = self._fetched(name)
-        blob.is_viewed = True
-        return blob.value
-
-    def _fetched(self, name: str) -> Blob:
-        blob = self._cells.find(name)
-        if blob is None:
-            hint = did_you_mean(str(name), self) or " Feed it, or run the net that makes it."
-            raise MissingBlobError(f"The workspace has no blob {name!r}.{hint}")
-        if blob.value is Empty.UNSET:
-            raise Error(f"Blob {name!r} has never been set. Feed it, or run the net that makes it.")
-        blob.is_fetched = True
-        return blob
-
-    def __getitem__(self, name: str) -> Any:
-        value = self._fetched(name).value
-        return value.copy() if isinstance(value, np.ndarray) else value
-
-    def __setitem__(self, name: str, value: object) -> None:
-        if not isinstance(name, str):
-            raise Error(f"A blob's name must be a string, not {name!r}.")
-        try:
-            self._cells[name].feed(value)
-        except (TypeError, ValueError) as error:
-            raise Error(f"Cannot feed blob {name!r}: {error}.") from error
-
-    def __delitem__(self, name: str) -> None:
-        if name not in self:
-            raise MissingBlobError(f"The workspace has no blob {name!r} to delete.")
-        self._cells.delete(name)
-
-    def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and self._cells.find(name) is not None
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._cells)
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
     def clear(self) -> None:
         """Delete this workspace's own blobs. Those of its parent stay."""
-        self._cells.clear()
+        super().clear()
         self._bound.clear()
         self._aside.clear()
-
-    # A workspace is a place, not a value: two with equal blobs are still two.
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy binds its nets anew, since launches hold the addresses of this one's arrays."""
@@ -172,42 +117,5 @@ class Workspace(MutableMapping[str, Any]):
             state, _bound=weakref.WeakKeyDictionary(), _aside=weakref.WeakKeyDictionary()
         )
 
-    def __repr__(self) -> str:
-        blobs = (f"{name!r}: {dtypes.describe(value)}" for name, value in self.snapshot().items())
-        return f"Workspace({{{', '.join(blobs)}}})"
-
     def _repr_html_(self) -> str:
         return workspace_as_html(self.snapshot())
-
-    # The BlobStore protocol, through which storage sees a workspace.
-
-    # It refuses no blob, so its arrays may be filled where they are.
-    _takes_all_blobs = True
-
-    def snapshot(self) -> dict[str, object]:
-        """Give every blob that has a value, without copying."""
-        values = ((name, self._cells[name].value) for name in self)
-        return {name: value for name, value in values if value is not Empty.UNSET}
-
-    def restore(self, blobs: Mapping[str, object]) -> None:
-        """Take over these values, which the caller gives up. Most need no copy."""
-        cells = {name: self._cells[name] for name in blobs}
-        # A db gives tied tensors as one array, but blobs never share memory.
-        taken = {id(cell.value) for cell in cells.values() if cell.is_viewed}
-        values = dict(blobs)
-        for name, value in blobs.items():
-            if isinstance(value, np.ndarray):
-                # Kernels need arrays that are contiguous, writable and native.
-                if (key := id(value)) in taken or not (value.flags.carray and value.dtype.isnative):
-                    values[name] = value.astype(value.dtype.newbyteorder("="), order="C")
-                taken.add(key)
-        for name, cell in cells.items():
-            cell.take_over(values[name])
-
-    def random_state(self) -> dict[str, Any]:
-        """Give the position of each random stream, as JSON data."""
-        return self._cells.streams.state()
-
-    def restore_random_state(self, state: Mapping[str, Any]) -> None:
-        """Put the random streams back where `random_state` found them."""
-        self._cells.streams.restore(state)

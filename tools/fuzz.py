@@ -26,13 +26,20 @@ COMPILED = ["blobnet.db.records.kernels", "blobnet.db.shards.comparisons"]
 with atheris.instrument_imports(include=["blobnet"], exclude=COMPILED):
     import blobnet
     from blobnet.db import drivers
-    from blobnet.db.access import arrays, loading  # noqa: F401
+    from blobnet.db.access import (
+        loading,  # noqa: F401
+    )
     from blobnet.db.format import seal, wire
     from blobnet.db.records import headers, single
-    from blobnet.db.records.reading import Load
-    from blobnet.db.records.scanning import Scan
-    from blobnet.db.records.writing import write_db
-    from blobnet.db.shards import patches, planning, reading, writing  # noqa: F401
+    from blobnet.db.records.db_reader import Load
+    from blobnet.db.records.db_writer import write_db
+    from blobnet.db.records.scanner import Scan
+    from blobnet.db.shards import (
+        part_plan,
+        patches,
+        shard_reader,
+        writing,  # noqa: F401
+    )
 
 STATE = {
     "model": collections.OrderedDict(w=np.ones((2, 3), np.float32), n=np.arange(-3, 3)),
@@ -107,7 +114,7 @@ class PatchedStep:
 
     def __init__(self, run: Path) -> None:
         # Small pieces, so that there are several.
-        planning.SMALLEST_CUT = 4800
+        part_plan.SMALLEST_CUT = 4800
         self._run, self._step = run, run / "step_00000003.shards"
         self._state = {"w": np.zeros((4, 100, 6), np.float32), "v": np.zeros(600), "s": b"bytes"}
         for step in (1, 2, 3):
@@ -115,7 +122,7 @@ class PatchedStep:
             self._save(step)
         self._patches: dict[str, list[str]] = collections.defaultdict(list)
         with drivers.open_reader(str(self._step)) as reader:
-            shards = reading.Shards(reader, str(self._step))
+            shards = shard_reader.Shards(reader, str(self._step))
             self._notes, parts = shards.notes, [self._blobs("manifest.blobnet")["table"]]
         for name, entry in shards.table.entries.items():
             for piece in entry.pieces:

@@ -17,7 +17,7 @@ RECORDING = Path(__file__).resolve().parents[1] / "tests/data/caffe2/training_ne
 
 
 def write_forward_nets(path):
-    from blobnet.runtime.building.definitions import without_source_lines
+    from blobnet.runtime.graph.definitions import without_source_lines
     from support.caffe2_cases import all_cases
 
     arrays = {}

@@ -3,9 +3,11 @@
 import enum
 import os
 
-from blobnet.db import cursor, drivers, dtypes
+from blobnet.base import dtypes
+from blobnet.base.errors import Error
+from blobnet.db import drivers
+from blobnet.db.access import cursor
 from blobnet.db.drivers.base import Put, Writer
-from blobnet.db.errors import Error
 
 _HELD_AT_MOST = 1 << 22
 

@@ -4,10 +4,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
-from blobnet.runtime.building import gradients
-from blobnet.runtime.building.primitives import primitives
-from blobnet.runtime.building.references import BlobReference, Gradient, GradientSlice
-from blobnet.runtime.net import Net
+from blobnet.runtime.autodiff import gradients
+from blobnet.runtime.graph.references import BlobReference, Gradient, GradientSlice, Targets
+from blobnet.runtime.net import Net, primitives
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 
 # Gets an operator and its outputs' gradients; gives operators, and the inputs' gradients.
@@ -28,7 +27,7 @@ class GradientRegistry:
 
     @classmethod
     def GetBackwardPass(
-        cls, operators: Sequence[OperatorDef], ys: gradients.Targets
+        cls, operators: Sequence[OperatorDef], ys: Targets
     ) -> tuple[list[OperatorDef], dict[BlobReference, Gradient]]:
         primitives().check_differentiable(operators)
         backward = gradients.Backward(operators, ys)

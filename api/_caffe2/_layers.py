@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 from blobnet._caffe2.initializers import ExternalInitializer, Initializer
 from blobnet._caffe2.model_helper import ModelHelper
 from blobnet._caffe2.parameter_info import ParameterTags
-from blobnet.db.errors import Error, warn
-from blobnet.runtime.building.references import BlobReference
+from blobnet.base.errors import Error, warn
+from blobnet.runtime.graph.references import BlobReference
 
 # A fill operator's name, and its arguments.
 Init: TypeAlias = tuple[str, dict[str, Any]]

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
-from blobnet.db.errors import Error, did_you_mean
+from blobnet.base.errors import Error, did_you_mean
 from blobnet.runtime import messages, workspace
-from blobnet.runtime.building.plans import ExecutionStep, Plan
 from blobnet.runtime.execution import profiles
 from blobnet.runtime.execution.executor import BoundNet
-from blobnet.runtime.execution.plan_runner import run_plan
+from blobnet.runtime.plans.builder import ExecutionStep, Plan
+from blobnet.runtime.plans.runner import run_plan
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef, PlanDef
 from blobnet.runtime.schemas.arguments import proto_of
 from blobnet.runtime.views import BlobView, WorkspaceView
@@ -56,7 +56,7 @@ class Net:
             f"Iters per second: {1 / whole:g}"
         )
         if not run_individual:
-            return [1e3 * whole] + [0.0] * len(self._bound.steps)
+            return [1e3 * whole] + [0.0] * len(self._bound.ops)
         profile = profiles.measure(self._bound, main_runs)
         print(profile)
         return [1e3 * whole] + [1e3 * op.seconds / main_runs for op in profile.operators]
@@ -71,6 +71,7 @@ class Workspace(WorkspaceView):
     """A workspace with Caffe2's methods, and the nets created in it."""
 
     current = _Current()
+    _native: workspace.Workspace
 
     def __init__(self, parent: Workspace | None = None) -> None:
         super().__init__(workspace.Workspace(parent=None if parent is None else parent._native))

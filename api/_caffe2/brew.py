@@ -14,9 +14,9 @@ from typing import Any, TypeAlias
 
 from blobnet._caffe2 import _layers, control_ops_util, optimizer
 from blobnet._caffe2.model_helper import ModelHelper
-from blobnet.db.errors import Error, did_you_mean
+from blobnet.base.errors import Error, did_you_mean
 from blobnet.db.proto.blob_pb2 import TensorProto
-from blobnet.runtime.building.references import BlobReference, Names
+from blobnet.runtime.graph.references import BlobReference, Names
 
 Helper: TypeAlias = Callable[..., Any]
 

@@ -6,7 +6,7 @@ from typing import Any
 from blobnet._caffe2 import brew
 from blobnet._caffe2._layers import Init
 from blobnet._caffe2.model_helper import ModelHelper
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.proto.blob_pb2 import PROTO_CPU, DeviceOption
 
 __all__ = ["CNNModelHelper"]

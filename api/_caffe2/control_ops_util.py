@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterable
 
-from blobnet.db.errors import Error, listed
-from blobnet.runtime.building import dataflow
-from blobnet.runtime.building.definitions import create_operator
-from blobnet.runtime.building.references import BlobReference, scoped
+from blobnet.base.errors import Error, listed
+from blobnet.runtime.graph import dataflow
+from blobnet.runtime.graph.definitions import create_operator
+from blobnet.runtime.graph.references import BlobReference, scoped
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
 

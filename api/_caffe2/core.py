@@ -6,8 +6,9 @@ from typing import Any
 from blobnet._caffe2 import _extension, _gradient_registry, scope, workspace
 from blobnet.db.proto import blob_pb2
 from blobnet.runtime import net
-from blobnet.runtime.building import definitions, plans, references
-from blobnet.runtime.building.references import Names
+from blobnet.runtime.graph import definitions, references
+from blobnet.runtime.graph.references import Names
+from blobnet.runtime.plans import builder
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.schema import operators
 
@@ -39,10 +40,10 @@ Net = net.Net
 BlobReference = references.BlobReference
 GradientSlice = references.GradientSlice
 GradientRegistry = _gradient_registry.GradientRegistry
-Plan = plans.Plan
-ExecutionStep = plans.ExecutionStep
-execution_step = plans.execution_step
-to_execution_step = plans.to_execution_step
+Plan = builder.Plan
+ExecutionStep = builder.ExecutionStep
+execution_step = builder.execution_step
+to_execution_step = builder.to_execution_step
 NameScope = scope.NameScope
 DeviceScope = scope.DeviceScope
 GlobalInit = workspace.GlobalInit

@@ -2,7 +2,7 @@
 
 import os
 
-from blobnet.db.errors import warn
+from blobnet.base.errors import warn
 
 __all__ = ["GetImportedOpsLibraries", "InitOpsLibrary"]
 

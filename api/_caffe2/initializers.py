@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from blobnet._caffe2.parameter_info import ParameterInfo
-from blobnet.db.errors import Error
-from blobnet.runtime.building.references import BlobReference, scoped
+from blobnet.base.errors import Error
+from blobnet.runtime.graph.references import BlobReference, scoped
 from blobnet.runtime.net import Net
 
 __all__ = ["ExternalInitializer", "Initializer"]

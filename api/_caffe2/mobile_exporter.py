@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from blobnet._caffe2._objects import as_message
-from blobnet.runtime.building import dataflow
-from blobnet.runtime.building.definitions import without_source_lines
-from blobnet.runtime.building.references import BlobReference
+from blobnet.runtime.graph import dataflow
+from blobnet.runtime.graph.definitions import without_source_lines
+from blobnet.runtime.graph.references import BlobReference
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
 

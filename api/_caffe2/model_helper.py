@@ -8,9 +8,9 @@ from typing import Any
 
 from blobnet._caffe2.initializers import ExternalInitializer, Initializer
 from blobnet._caffe2.parameter_info import ParameterInfo, ParameterTags
-from blobnet.db.errors import Error, listed
-from blobnet.runtime.building import scopes
-from blobnet.runtime.building.references import BlobReference, Gradient, Names, as_list, scoped
+from blobnet.base.errors import Error, listed
+from blobnet.runtime.graph import scopes
+from blobnet.runtime.graph.references import BlobReference, Gradient, Names, as_list, scoped
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
 

@@ -12,8 +12,8 @@ from typing import Any, Self, TypeVar
 
 from blobnet._caffe2 import core
 from blobnet._caffe2.control_ops_util import add_if_op, add_while_op
-from blobnet.db.errors import Error
-from blobnet.runtime.building.references import BlobReference
+from blobnet.base.errors import Error
+from blobnet.runtime.graph.references import BlobReference
 from blobnet.runtime.net import Net
 
 __all__ = ["NetBuilder", "Operations", "ops"]

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
+from blobnet.runtime.display import graphviz
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
-from blobnet.runtime.showing import drawing
 
 if TYPE_CHECKING:
     import pydot
@@ -17,7 +17,7 @@ def GetPydotGraph(
     operators_or_net: Any, name: str | None = None, rankdir: str = "LR"
 ) -> "pydot.Dot":
     """Draw operators and blobs. A blob gets a new node each time that it is written."""
-    return _as_pydot(drawing.operators_and_blobs(*_title_and_ops(operators_or_net, name)), rankdir)
+    return _as_pydot(graphviz.operators_and_blobs(*_title_and_ops(operators_or_net, name)), rankdir)
 
 
 def GetPydotGraphMinimal(
@@ -28,7 +28,7 @@ def GetPydotGraphMinimal(
 ) -> "pydot.Dot":
     """Draw operators alone. `minimal_dependency` leaves out the edges that others imply."""
     title, ops = _title_and_ops(operators_or_net, name)
-    return _as_pydot(drawing.operators_alone(title, ops, only_direct=minimal_dependency), rankdir)
+    return _as_pydot(graphviz.operators_alone(title, ops, only_direct=minimal_dependency), rankdir)
 
 
 def _title_and_ops(operators_or_net: Any, name: str | None) -> tuple[str, Iterable[OperatorDef]]:
@@ -38,12 +38,12 @@ def _title_and_ops(operators_or_net: Any, name: str | None) -> tuple[str, Iterab
     return name or "net", net
 
 
-def _as_pydot(graph: drawing.Graph, rankdir: str) -> "pydot.Dot":
+def _as_pydot(graph: graphviz.Graph, rankdir: str) -> "pydot.Dot":
     try:
         import pydot
     except ImportError:
         raise Error("Drawing a net needs pydot. Run `pip install pydot`.") from None
-    made = pydot.Dot(drawing.quoted(graph.title), rankdir=rankdir)
+    made = pydot.Dot(graphviz.quoted(graph.title), rankdir=rankdir)
     for node, attributes in graph.nodes.items():
         made.add_node(pydot.Node(node, None, **attributes))
     for source, target in graph.edges:

@@ -12,10 +12,10 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from blobnet._caffe2.model_helper import ModelHelper
 from blobnet._caffe2.parameter_info import ParameterInfo
-from blobnet.db.errors import Error, listed, warn
+from blobnet.base.errors import Error, listed, warn
 from blobnet.db.proto.blob_pb2 import TensorProto
-from blobnet.runtime.building import scopes
-from blobnet.runtime.building.references import BlobReference, Gradient, GradientSlice, scoped
+from blobnet.runtime.graph import scopes
+from blobnet.runtime.graph.references import BlobReference, Gradient, GradientSlice, scoped
 from blobnet.runtime.net import Net
 
 __all__ = [

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from blobnet.runtime.building.references import BlobReference, Gradient
+from blobnet.runtime.graph.references import BlobReference, Gradient
 
 __all__ = ["ParameterInfo", "ParameterTags"]
 

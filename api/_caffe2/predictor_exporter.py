@@ -8,12 +8,12 @@ from typing import Any
 from blobnet import _exported
 from blobnet._caffe2 import workspace
 from blobnet._caffe2._objects import as_message, native
-from blobnet.db.errors import Error, listed
-from blobnet.db.records.writing import write_db
+from blobnet.base.errors import Error, listed
+from blobnet.db.records.db_writer import write_db
 from blobnet.runtime import messages
-from blobnet.runtime.building.definitions import create_operator, without_source_lines
-from blobnet.runtime.building.references import BlobReference
-from blobnet.runtime.cells import cells_of
+from blobnet.runtime.blob_map import cells_of
+from blobnet.runtime.graph.definitions import create_operator, without_source_lines
+from blobnet.runtime.graph.references import BlobReference
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
 from blobnet.runtime.proto.net_pb2 import NetDef

@@ -3,7 +3,7 @@
 import contextlib
 
 from blobnet.db.proto.blob_pb2 import DeviceOption
-from blobnet.runtime.building import scopes
+from blobnet.runtime.graph import scopes
 
 __all__ = [
     "CurrentDeviceScope",

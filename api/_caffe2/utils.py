@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error
+from blobnet.base import dtypes
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import Error
 from blobnet.db.format.wire import MalformedError
 from blobnet.db.proto.blob_pb2 import TensorProto
 from blobnet.db.records import single

@@ -7,14 +7,14 @@ from typing import Any
 
 from blobnet._caffe2 import _extension, utils
 from blobnet._caffe2._objects import Workspace, as_message, created_net, native, workspaces
-from blobnet.db import dtypes
-from blobnet.db.errors import Error, did_you_mean, listed, warn
+from blobnet.base import dtypes
+from blobnet.base.errors import Error, did_you_mean, listed, warn
 from blobnet.db.proto.blob_pb2 import PROTO_CUDA, DeviceOption, TensorProto
 from blobnet.runtime import workspace as runtime_workspace
-from blobnet.runtime.building import inference
-from blobnet.runtime.building.plans import ExecutionStep, Plan
 from blobnet.runtime.execution.executor import BoundNet
+from blobnet.runtime.graph import inference
 from blobnet.runtime.net import Net
+from blobnet.runtime.plans.builder import ExecutionStep, Plan
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef, PlanDef
 from blobnet.runtime.schemas.arguments import proto_of
 from blobnet.runtime.types import TensorSpec

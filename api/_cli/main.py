@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
+from blobnet._cli import file_commands as files
+from blobnet._cli import net_commands as nets
 from blobnet._cli import terminal
-from blobnet._cli.files import commands as files
-from blobnet._cli.nets import commands as nets
 from blobnet._cli.options import DAMAGE_OR_DIFFERENCE, MISTAKE
-from blobnet.db.errors import CorruptDBError, Error
+from blobnet.base.errors import CorruptDBError, Error
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "ls": files.ls,

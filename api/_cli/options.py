@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from blobnet import _files
+from blobnet.base.errors import Error
 from blobnet.db import drivers, locations
-from blobnet.db.errors import Error
 
 DAMAGE_OR_DIFFERENCE, MISTAKE = 1, 2
 

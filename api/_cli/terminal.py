@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 
-from blobnet.db.errors import printable
+from blobnet.base.errors import printable
 
 # Python refuses to write very long decimal numbers.
 _MOST_DECIMAL_BITS = 10_000

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from blobnet._cli import words
-from blobnet.db import dtypes
+from blobnet.base import dtypes
 from blobnet.db.records.headers import Content
 from blobnet.db.records.inventory import Item
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from rich.filesize import decimal
 
-from blobnet.db.errors import listed
+from blobnet.base.errors import listed
 
 _MOST_NAMES = 8
 

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 from blobnet import _files
-from blobnet.db.access import opening
-from blobnet.db.errors import Error, damage, listed
+from blobnet.base.errors import Error, damage, listed
+from blobnet.db.access import by_format
 from blobnet.db.foreign import refusals
 from blobnet.db.foreign.specimen import Specimen
 from blobnet.db.records.inventory import Fault, Inventory
@@ -96,4 +96,4 @@ def _open(file: Path, held: contextlib.ExitStack) -> Inventory:
     if file.exists() and not file.is_file():
         raise Error(f"Cannot read {file}: it is not a regular file. Download the model again.")
     reader = "safetensors" if file.suffix == ".safetensors" else "pytorch"
-    return opening.open_foreign(reader, str(file), held)
+    return by_format.open_foreign(reader, str(file), held)

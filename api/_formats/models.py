@@ -12,11 +12,11 @@ from blobnet._packs import payloads
 from blobnet._paddle import parameters, programs
 from blobnet._paddle.proto.paddle_pb2 import ProgramDesc
 from blobnet._serving import caffe2_models, sources
-from blobnet._serving.sources import Part
-from blobnet.db.errors import Error
+from blobnet._serving.sources import Source
+from blobnet.base.errors import Error
 from blobnet.db.records.inventory import Inventory, Item
 from blobnet.runtime import messages
-from blobnet.runtime.building import dataflow
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
 from blobnet.runtime.proto.net_pb2 import NetDef, PlanDef
 
@@ -58,7 +58,7 @@ def _model_for(path: Path) -> Path:
     return program
 
 
-def inventory_of(model: Part, params: Part | None, location: str) -> Inventory:
+def inventory_of(model: Source, params: Source | None, location: str) -> Inventory:
     data = model.content
     assert isinstance(data, bytes)
     if payloads.is_megengine_graph(data):
@@ -86,7 +86,7 @@ def inventory_of(model: Part, params: Part | None, location: str) -> Inventory:
 
 
 def _paddle_inventory(
-    program: ProgramDesc, model: Part, params: Part | None, location: str
+    program: ProgramDesc, model: Source, params: Source | None, location: str
 ) -> Inventory:
     """The program is not translated, so it may have operators that we could not run."""
     weights = programs.tensors_of(program, only_parameters=True)

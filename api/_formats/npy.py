@@ -13,11 +13,12 @@ import numpy as np
 from numpy.lib import format as npy
 
 from blobnet._formats import raw
-from blobnet.db import drivers, dtypes
+from blobnet.base import dtypes
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import CorruptDBError, Error, damage
+from blobnet.db import drivers
 from blobnet.db.access import entries
 from blobnet.db.drivers.minidb import MiniReader
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import CorruptDBError, Error, damage
 from blobnet.db.foreign import pickles
 from blobnet.db.records.inventory import Fault, Inventory, Item
 

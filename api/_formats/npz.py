@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from blobnet._formats import npy
-from blobnet.db.errors import Error, damage
+from blobnet.base.errors import Error, damage
 from blobnet.db.records.inventory import Inventory, Item
 
 _SUFFIX = ".npy"

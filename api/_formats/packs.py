@@ -7,9 +7,9 @@ from typing import Any
 from blobnet import _files
 from blobnet._formats import models
 from blobnet._models import Port
-from blobnet._packs import container, payloads, reading, settings
-from blobnet._serving.sources import Part
-from blobnet.db.errors import CorruptDBError
+from blobnet._packs import container, payloads, reader, settings
+from blobnet._serving.sources import Source
+from blobnet.base.errors import CorruptDBError
 from blobnet.db.records.inventory import Inventory
 from blobnet.runtime import messages
 
@@ -18,9 +18,9 @@ def read(path: Path, held: contextlib.ExitStack, key: bytes | None = None) -> In
     data = _files.read(messages.within_limit(path))
     if not data.startswith(container.MAGIC):
         raise CorruptDBError(f"Cannot open {path}: it does not start as a pack. Use another copy.")
-    pack = reading.open_pack(data, str(path), key)
+    pack = reader.open_pack(data, str(path), key)
     if payloads.is_ours(pack.payload):
-        inventory = models.inventory_of(Part(str(path), pack.payload), None, str(path))
+        inventory = models.inventory_of(Source(str(path), pack.payload), None, str(path))
     else:
         # MegEngine's graphs are not parsed, so only the info tells their inputs and outputs.
         facts = {"graph_bytes": len(pack.payload), **_ports(pack.info, str(path))}

@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from blobnet._paddle import checkpoints, pickles
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.foreign.pickled_values import Odd
 from blobnet.db.records.inventory import Inventory, Item
 

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from blobnet._formats import npy
-from blobnet.db.errors import Error, listed, warn
+from blobnet.base.errors import Error, listed, warn
 from blobnet.db.foreign import torch_files
-from blobnet.db.foreign.allowance import Allowance
+from blobnet.db.foreign.pickle_limits import Allowance
 from blobnet.db.foreign.pickled_values import Odd
 from blobnet.db.foreign.torch_states import TorchState, View
 from blobnet.db.records.inventory import Inventory, Item
-from blobnet.db.state import paths, pruning
-from blobnet.db.state.flattening import flatten
+from blobnet.db.state import paths, subtrees
+from blobnet.db.state.flat_state import flatten
 
 
 def read(path: Path, held: contextlib.ExitStack) -> Inventory:
@@ -57,7 +57,7 @@ def read(path: Path, held: contextlib.ExitStack) -> Inventory:
         alias for alias, name in flat.notes.get("aliases", {}).items() if name in tensors
     )
     # A mapping of nothing but arrays is given no tree.
-    tree = flat.notes.get("tree") or [pruning.flat(items)]
+    tree = flat.notes.get("tree") or [subtrees.flat(items)]
     notes = flat.notes | {"tree": [_marked(tree[0], tensors)]}
     return Inventory(location, "pytorch", items, notes, file.has_checksums)
 

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from blobnet.db import dtypes
+from blobnet.base import dtypes
+from blobnet.base.dtypes import DType, Tensor
+from blobnet.base.regions import Region, span
 from blobnet.db.drivers.base import Record
 from blobnet.db.drivers.files import FileReader
-from blobnet.db.dtypes import DType, Tensor
 from blobnet.db.records import payloads
 from blobnet.db.records.encodings import RAW
 from blobnet.db.records.headers import Chunk
 from blobnet.db.records.inventory import Item, Task
-from blobnet.db.regions import Region, span
 
 _BYTES_AT_ONCE = 1 << 22
 

@@ -13,10 +13,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from blobnet._formats import raw
-from blobnet.db import dtypes
+from blobnet.base import dtypes
+from blobnet.base.errors import damage
 from blobnet.db.access import entries
 from blobnet.db.drivers.minidb import MiniReader
-from blobnet.db.errors import damage
 from blobnet.db.records.inventory import Fault, Inventory, Item
 
 _METADATA = "__metadata__"

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 _PACKAGES = ("lightning.", "pytorch_lightning.", "lightning_fabric.")
 _SHARDING = ("FSDPStrategy", "ModelParallelStrategy", "DeepSpeedStrategy", "XLAFSDPStrategy")

@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
+from blobnet.base.errors import Error, listed, warn
 from blobnet.db import storage
-from blobnet.db.access.loading import load
-from blobnet.db.access.opening import open_any
-from blobnet.db.errors import Error, listed, warn
+from blobnet.db.access.by_format import open_any
+from blobnet.db.access.loader import load
 from blobnet.db.ranks.groups import ALONE
 from blobnet.db.records.inventory import Inventory
-from blobnet.db.state import adapters, flattening, paths, trees, values
-from blobnet.db.state.revival import Revival
+from blobnet.db.state import adapters, flat_state, kinds, paths, trees
+from blobnet.db.state.new_values import Revival
 from blobnet.db.storage.requests import Request
 
 # For a module and a datamodule: the keys of its hyperparameters, and of their class.
@@ -60,7 +60,7 @@ def _comes_back(value: Any) -> bool:
 
 def _can_be_stored(value: Any) -> bool:
     with contextlib.suppress(Error):
-        flattening.rehearse([value], "a checkpoint")
+        flat_state.rehearse([value], "a checkpoint")
         return True
     return False
 
@@ -69,7 +69,7 @@ def _objects_in(value: Any, path: paths.Path, seen: set[int]) -> Iterator[tuple[
     """Give those that only a template could bring back."""
     if hasattr(type(value), "shape") or id(value) in seen or len(path) > paths.DEEPEST:
         return
-    kind, is_container = values.kind_of(value), type(value) in (list, tuple, *paths.MAPPINGS)
+    kind, is_container = kinds.kind_of(value), type(value) in (list, tuple, *paths.MAPPINGS)
     if kind is not None and kind.is_container and not kind.is_untyped:
         value, is_container = kind.contents(value), True
     if is_container:

@@ -4,10 +4,10 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from blobnet.base.errors import CorruptDBError, Error, NotADBError
 from blobnet.db import drivers, locations
-from blobnet.db.access.loading import verify
+from blobnet.db.access.loader import verify
 from blobnet.db.drivers import filesystem
-from blobnet.db.errors import CorruptDBError, Error, NotADBError
 
 
 def make_room(location: str) -> None:

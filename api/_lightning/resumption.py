@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from blobnet._lightning import callers, epochs
-from blobnet.db.errors import warn
+from blobnet.base.errors import warn
 from blobnet.db.state.adapters.pytorch import samplers, streams
 
 _KEY = "blobnet"

@@ -2,7 +2,7 @@
 
 import importlib.util
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 if importlib.util.find_spec("onnx") is None:
     raise Error("ONNX's models need the onnx library. Run `pip install 'blobnet[onnx]'`.")

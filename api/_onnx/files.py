@@ -10,9 +10,9 @@ from google.protobuf.message import DecodeError
 
 from blobnet import _files
 from blobnet._onnx import outlines
-from blobnet.db import dtypes
-from blobnet.db.dtypes import DType, Tensor
-from blobnet.db.errors import CorruptDBError, Error
+from blobnet.base import dtypes
+from blobnet.base.dtypes import DType, Tensor
+from blobnet.base.errors import CorruptDBError, Error
 from blobnet.db.foreign import refusals
 from blobnet.db.foreign.specimen import Specimen
 

@@ -5,7 +5,7 @@ from google.protobuf.message import DecodeError
 
 from blobnet._models import INPUTS_ARGUMENT, WEIGHTS_ARGUMENT
 from blobnet._onnx.files import type_name
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.schemas.arguments import record_names
 

@@ -10,9 +10,9 @@ import onnx
 from google.protobuf.message import Message
 
 from blobnet._onnx.files import Tensors, dtype_of, type_name
-from blobnet.db import dtypes
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error, MissingBlobError, warn
+from blobnet.base import dtypes
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import Error, MissingBlobError, warn
 from blobnet.db.records.inventory import Item
 
 # Protobuf writes no message that is larger.

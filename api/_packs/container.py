@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from blobnet.db.errors import CorruptDBError, Error
+from blobnet.base.errors import CorruptDBError, Error
 
 MAGIC = b"packed_model"
 PLAIN, DEFAULT_PARSER = "NONE", "LITE_default"

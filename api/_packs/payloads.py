@@ -4,7 +4,7 @@ import struct
 
 import xxhash
 
-from blobnet.db.errors import CorruptDBError, Error
+from blobnet.base.errors import CorruptDBError, Error
 from blobnet.db.foreign import table
 from blobnet.db.foreign.specimen import Specimen
 

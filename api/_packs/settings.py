@@ -6,8 +6,8 @@ from typing import Any, Literal, NewType, TypeVar
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.errors import Error, did_you_mean, listed, warn
+from blobnet.base import dtypes
+from blobnet.base.errors import Error, did_you_mean, listed, warn
 
 Section = TypeVar("Section")
 # A size that is None is free.
@@ -24,7 +24,7 @@ class Device:
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class RunOptions:
     weight_preprocess: bool = False
     fuse_preprocess: bool = False
     fake_next_exec: bool = False
@@ -40,7 +40,7 @@ class Options:
 
 
 @dataclasses.dataclass(frozen=True)
-class Entry:
+class PortSettings:
     """An input or an output."""
 
     name: str
@@ -52,11 +52,11 @@ class Entry:
 
 @dataclasses.dataclass(frozen=True)
 class Ports:
-    inputs: tuple[Entry, ...] = ()
-    outputs: tuple[Entry, ...] = ()
+    inputs: tuple[PortSettings, ...] = ()
+    outputs: tuple[PortSettings, ...] = ()
 
 
-_ON_CPU, _DEFAULT_OPTIONS, _NO_PORTS = Device("CPU"), Options(), Ports()
+_ON_CPU, _DEFAULT_OPTIONS, _NO_PORTS = Device("CPU"), RunOptions(), Ports()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Settings:
     has_compression: bool = False
     backend: str = "MGE"
     device: Device = _ON_CPU
-    options: Options = _DEFAULT_OPTIONS
+    options: RunOptions = _DEFAULT_OPTIONS
     IO: Ports = _NO_PORTS
     extra_info: Any = None
 

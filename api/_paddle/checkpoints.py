@@ -13,8 +13,8 @@ from google.protobuf.message import DecodeError
 from blobnet import _files
 from blobnet._paddle import parameters, pickles
 from blobnet._paddle.proto.paddle_pb2 import CheckpointMeta, TensorDesc
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import CorruptDBError, Error
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import CorruptDBError, Error
 
 META = "ckpt.meta"
 _SUFFIXES = (".pdparams", ".pdopt", ".pdmodel")

@@ -13,9 +13,9 @@ from google.protobuf.message import DecodeError
 from blobnet import _files
 from blobnet._paddle.programs import code_of, dtype_of
 from blobnet._paddle.proto.paddle_pb2 import TensorDesc
-from blobnet.db import dtypes
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import CorruptDBError, Error, MissingBlobError, listed
+from blobnet.base import dtypes
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import CorruptDBError, Error, MissingBlobError, listed
 from blobnet.db.foreign import refusals, table
 from blobnet.db.foreign.specimen import Specimen
 

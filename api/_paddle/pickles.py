@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from blobnet import _files
-from blobnet.db import dtypes
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import CorruptDBError, Error
+from blobnet.base import dtypes
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import CorruptDBError, Error
 from blobnet.db.foreign import pickles, table
-from blobnet.db.foreign.allowance import Allowance
+from blobnet.db.foreign.pickle_limits import Allowance
 from blobnet.db.foreign.pickled_values import Builder, Odd, sizes
 from blobnet.db.foreign.pickles import Call, Name
 from blobnet.db.foreign.specimen import Specimen

@@ -3,8 +3,8 @@
 from google.protobuf.message import DecodeError
 
 from blobnet._paddle.proto.paddle_pb2 import ProgramDesc, TensorDesc
-from blobnet.db import dtypes
-from blobnet.db.dtypes import DType
+from blobnet.base import dtypes
+from blobnet.base.dtypes import DType
 from blobnet.db.foreign import refusals, table
 from blobnet.db.foreign.specimen import Specimen
 

@@ -9,10 +9,10 @@ import numpy as np
 from blobnet import _exported
 from blobnet._models import INPUTS_ARGUMENT, WEIGHTS_ARGUMENT, Model, Port
 from blobnet._serving import devices
-from blobnet.db.errors import Error, listed
-from blobnet.runtime import TensorSpec, messages
-from blobnet.runtime.building import dataflow, inference, ports
-from blobnet.runtime.building.definitions import refuse_unknown_operators
+from blobnet.base.errors import Error, listed
+from blobnet.runtime import TensorSpec, messages, ports
+from blobnet.runtime.graph import dataflow, inference
+from blobnet.runtime.graph.definitions import refuse_unknown_operators
 from blobnet.runtime.proto.metanet_pb2 import MetaNetDef
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.schemas.arguments import recorded_names

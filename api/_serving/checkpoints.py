@@ -10,13 +10,13 @@ from blobnet import _files
 from blobnet._paddle import checkpoints, parameters, programs
 from blobnet._paddle.proto.paddle_pb2 import TensorDesc
 from blobnet._serving import caffe2_models
+from blobnet.base.errors import Error, warn
 from blobnet.db import locations
-from blobnet.db.errors import Error, warn
 from blobnet.db.foreign import refusals, table
 from blobnet.db.foreign.specimen import Specimen
 from blobnet.db.runs.checkpointer import Checkpointer
 from blobnet.runtime import messages
-from blobnet.runtime.building import dataflow
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.workspace import Workspace

@@ -1,7 +1,7 @@
 """Nets that were exported on a GPU. Their operators and weights are the same on a CPU."""
 
 from blobnet.db.proto.blob_pb2 import PROTO_CPU, DeviceOption
-from blobnet.runtime.building import dataflow
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
 
 _TRANSFERS = {"CopyCPUToGPU", "CopyGPUToCPU", "CopyFromCPUInput", "EnsureCPUOutput"}

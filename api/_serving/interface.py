@@ -6,13 +6,13 @@ from typing import Any, cast
 import numpy as np
 
 from blobnet._models import Model, Port, Sequences
-from blobnet._packs.settings import Entry, Ports
+from blobnet._packs.settings import Ports, PortSettings
 from blobnet._serving.sequences import LoDTensor, check_offsets
-from blobnet.db import dtypes
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error, did_you_mean, listed
+from blobnet.base import dtypes
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import Error, did_you_mean, listed
 from blobnet.ops.sequences.values import Absent, TensorList
-from blobnet.runtime.building import dataflow, inference
+from blobnet.runtime.graph import dataflow, inference
 from blobnet.runtime.types import Shape, TensorSpec
 
 
@@ -51,9 +51,9 @@ class Interface:
                 )
 
     def _by_name(
-        self, entries: Sequence[Entry], names: Sequence[str], noun: str
-    ) -> dict[str, Entry]:
-        found: dict[str, Entry] = {}
+        self, entries: Sequence[PortSettings], names: Sequence[str], noun: str
+    ) -> dict[str, PortSettings]:
+        found: dict[str, PortSettings] = {}
         for entry in entries:
             if entry.name not in names:
                 raise Error(
@@ -67,7 +67,7 @@ class Interface:
         return found
 
     def _declared(self, port: Port) -> Port:
-        entry = self._inputs.get(port.name, Entry(port.name))
+        entry = self._inputs.get(port.name, PortSettings(port.name))
         if entry.dtype is not None and port.dtype is not None and entry.dtype != port.dtype:
             raise Error(
                 f"The info of {self._source} gives input {port.name!r} the dtype {entry.dtype}, "

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from blobnet._models import Model, Port
-from blobnet._onnx import files, showing, translation, weights
-from blobnet.db.dtypes import Tensor
+from blobnet._onnx import files, summaries, translation, weights
+from blobnet.base.dtypes import Tensor
 from blobnet.db.records.inventory import Inventory
-from blobnet.runtime.showing.drawing import Graph
+from blobnet.runtime.display.graphviz import Graph
 from blobnet.runtime.types import TensorSpec
 
 
@@ -32,10 +32,10 @@ class OnnxFile:
 
     def inventory(self, location: str) -> Inventory:
         items = weights.listed(self._proto.graph, self._tensors, self._source)
-        return Inventory(location, "onnx model", items, facts=showing.facts_of(self._proto))
+        return Inventory(location, "onnx model", items, facts=summaries.facts_of(self._proto))
 
     def inputs(self) -> dict[str, Port]:
-        return showing.ports_of(self._proto.graph)
+        return summaries.ports_of(self._proto.graph)
 
     def drawn(self, title: str, inputs: Mapping[str, TensorSpec]) -> Graph:
-        return showing.graph_of(self._proto, title, inputs)
+        return summaries.graph_of(self._proto, title, inputs)

@@ -10,13 +10,13 @@ import numpy as np
 
 from blobnet._models import Model
 from blobnet._packs.settings import Settings
-from blobnet._serving import opening, sources
+from blobnet._serving import model_loader, sources
 from blobnet._serving.interface import Feeds, Interface
 from blobnet._serving.sessions import Session, Sessions
-from blobnet._serving.sources import ModelSource, ParametersSource, Part
-from blobnet.db import threads as thread_pool
-from blobnet.db.errors import Error, MissingBlobError, did_you_mean, warn
-from blobnet.runtime.building import dataflow
+from blobnet._serving.sources import ModelSource, ParametersSource, Source
+from blobnet.base import threads as thread_pool
+from blobnet.base.errors import Error, MissingBlobError, did_you_mean, warn
+from blobnet.runtime.graph import dataflow
 
 # Planning runs the model on zeros, and a file's word alone justifies no more of them than this.
 _MOST_PLANNED_ELEMENTS = 1 << 22
@@ -62,7 +62,7 @@ class Predictor:
             device: "CPU" runs a pack or a net that asks for another device.
             key: The key of an encrypted pack.
         """
-        opened = opening.open_model(
+        opened = model_loader.open_model(
             *sources.find(model, params), optimize, quantification, device, key
         )
         return cls(*opened, batch_size, loddable, threads)
@@ -83,10 +83,10 @@ class Predictor:
     ) -> Self:
         """As `load`, from the files' bytes. Unless `loddable` is false, it takes `LoDTensor`s."""
         parts = (
-            Part.of_buffer(model, "the model's buffer"),
-            None if params is None else Part.of_buffer(params, "the parameters' buffer"),
+            Source.of_buffer(model, "the model's buffer"),
+            None if params is None else Source.of_buffer(params, "the parameters' buffer"),
         )
-        opened = opening.open_model(*parts, optimize, quantification, device, key)
+        opened = model_loader.open_model(*parts, optimize, quantification, device, key)
         return cls(*opened, batch_size, loddable is not False, threads)
 
     def __init__(
@@ -243,7 +243,7 @@ class Predictor:
         name = name or latest or next(reversed(self.outputs), None)
         if not isinstance(name, str):
             raise Error(f"`fetch` needs the name of a value of {self._source}, not {name!r:.80}.")
-        if name in session.rooms:
+        if name in session.arenas:
             session = self._with_every_value()
         with session.lock:
             if name in session.workspace:
@@ -262,7 +262,7 @@ class Predictor:
     def _with_every_value(self) -> Session:
         """Give the last call's session. If its values have overwritten each other, repeat it."""
         session, latest = self._shown or (self._sessions.make(), None)
-        if session.rooms:
+        if session.arenas:
             shared, session = session, self._sessions.make()
             with shared.lock:
                 session.feed(shared.feeds)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import Error
 
 
 @dataclasses.dataclass(init=False, eq=False)

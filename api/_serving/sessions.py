@@ -11,12 +11,12 @@ import xxhash
 
 from blobnet._models import Model
 from blobnet._serving.interface import Feeds
-from blobnet.db.errors import Error
-from blobnet.runtime.blob import Room
-from blobnet.runtime.building import dataflow
-from blobnet.runtime.cells import cells_of
+from blobnet.base.errors import Error
+from blobnet.runtime.blob import Arena
+from blobnet.runtime.blob_map import cells_of
 from blobnet.runtime.execution.executor import BoundNet
-from blobnet.runtime.execution.memory import plan_rooms
+from blobnet.runtime.execution.memory import plan_arenas
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.types import Shape
 from blobnet.runtime.workspace import Workspace
@@ -27,10 +27,10 @@ _SHAPES_KEPT = 4
 
 
 class Session:
-    """`rooms` has the blobs that share memory, whose values are gone by the end of a run."""
+    """`arenas` has the blobs that share memory, whose values are gone by the end of a run."""
 
-    def __init__(self, net: NetDef, parameters: Workspace, rooms: Mapping[str, Room]) -> None:
-        self.rooms = rooms
+    def __init__(self, net: NetDef, parameters: Workspace, arenas: Mapping[str, Arena]) -> None:
+        self.arenas = arenas
         self.lock = threading.RLock()
         self.feeds = Feeds()
         self.workspace = Workspace()
@@ -43,13 +43,13 @@ class Session:
                 self.workspace[name] = parameters.view(name)
             else:
                 cells_of(self.workspace).link(name, cells_of(parameters)[name])
-        for name, room in rooms.items():
-            cells_of(self.workspace)[name].room = room
+        for name, arena in arenas.items():
+            cells_of(self.workspace)[name].arena = arena
 
     def feed(self, feeds: Feeds) -> None:
         self.workspace.update(feeds.blobs)
         self.feeds = feeds
-        if self.rooms:
+        if self.arenas:
             self._overwritten = {
                 n: copy.copy(x) for n, x in feeds.blobs.items() if n in self._written
             }
@@ -105,8 +105,8 @@ class Sessions:
     def make(self, *, shares_memory: bool = False) -> Session:
         if self._only is not None:
             return self._only
-        rooms = plan_rooms(self.net, self._outputs) if shares_memory else {}
-        return Session(self.net, self._parameters, rooms)
+        arenas = plan_arenas(self.net, self._outputs) if shares_memory else {}
+        return Session(self.net, self._parameters, arenas)
 
     @contextlib.contextmanager
     def borrow(self, shapes: tuple[Shape, ...]) -> Iterator[Session]:

@@ -14,16 +14,16 @@ from blobnet._paddle import parameters, pickles, programs
 from blobnet._paddle.proto.paddle_pb2 import ProgramDesc
 from blobnet._paddle.translation import translate
 from blobnet._serving import caffe2_models
+from blobnet.base.errors import CorruptDBError, Error, listed
 from blobnet.db import drivers, locations
-from blobnet.db.access import loading, opening
+from blobnet.db.access import by_format, loader
 from blobnet.db.drivers import minidb
-from blobnet.db.errors import CorruptDBError, Error, listed
 from blobnet.db.foreign import refusals, table
 from blobnet.db.foreign.specimen import Specimen
 from blobnet.db.records import single
-from blobnet.db.records.reading import Load
+from blobnet.db.records.db_reader import Load
 from blobnet.runtime import messages
-from blobnet.runtime.building.definitions import without_source_lines
+from blobnet.runtime.graph.definitions import without_source_lines
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.workspace import Workspace
@@ -43,7 +43,7 @@ _PARAMETER_NAMES = ("params", "__params__", "init_net.pb", "init_net.pbtxt")
 
 
 @dataclasses.dataclass
-class Part:
+class Source:
     """A model or its parameters: a file's bytes, a net or blobs; or None, for a folder."""
 
     name: str
@@ -51,7 +51,7 @@ class Part:
     path: Path | None = None
 
     @classmethod
-    def of_buffer(cls, buffer: Any, name: str) -> "Part":
+    def of_buffer(cls, buffer: Any, name: str) -> "Source":
         try:
             data = buffer if type(buffer) is bytes else memoryview(buffer).tobytes()
         except TypeError:
@@ -70,7 +70,7 @@ class Part:
         return (table.by_content(specimen) or table.by_name(specimen)) is table.ONNX
 
 
-def find(model: ModelSource, params: ParametersSource) -> tuple[Part, Part | None]:
+def find(model: ModelSource, params: ParametersSource) -> tuple[Source, Source | None]:
     if isinstance(model, str | os.PathLike) and not drivers.recognize(locations.checked(model)):
         path = Path(locations.checked(model))
         model = messages.within_limit(
@@ -86,14 +86,14 @@ def find(model: ModelSource, params: ParametersSource) -> tuple[Part, Part | Non
     return found, None if params is None else _part(params, "the given parameters")
 
 
-def _tuned_weights(given: ModelSource | Mapping[str, Any]) -> Part:
+def _tuned_weights(given: ModelSource | Mapping[str, Any]) -> Source:
     """Read weights in any format, or from the newest step of a run."""
     if not isinstance(given, str | os.PathLike):
         return _part(given, "the given parameters")
     with contextlib.ExitStack() as held:
-        inventory = opening.open_any(location := locations.checked(given), held)
+        inventory = by_format.open_any(location := locations.checked(given), held)
         tensors = {name for name, item in inventory.named().items() if item.dtype is not None}
-        return Part(location, inventory.load(tensors.__contains__).blobs)
+        return Source(location, inventory.load(tensors.__contains__).blobs)
 
 
 def _with_suffix(path: Path) -> Path:
@@ -121,14 +121,14 @@ def _model_in(folder: Path) -> Path:
     raise Error(f"Cannot load {folder}: it holds none of {usual}. Name the file.")
 
 
-def _part(given: object, name: str) -> Part:
+def _part(given: object, name: str) -> Source:
     if isinstance(given, Net | NetDef):
         net = NetDef()
         net.CopyFrom(given.Proto() if isinstance(given, Net) else given)
-        return Part(name, net)
+        return Source(name, net)
     if isinstance(given, Mapping):
         blobs = given.snapshot() if isinstance(given, Workspace) else given
-        return Part(name, Workspace(blobs).snapshot())
+        return Source(name, Workspace(blobs).snapshot())
     if not isinstance(given, str | os.PathLike):
         raise Error(
             f"A model is loaded from a path or a net, not from {type(given).__name__}. "
@@ -136,12 +136,12 @@ def _part(given: object, name: str) -> Part:
         )
     path = Path(locations.checked(given))
     if drivers.recognize(str(path)) not in (None, "minidb"):
-        return Part(str(path), loading.load(path, into=Workspace()).snapshot(), path)
+        return Source(str(path), loader.load(path, into=Workspace()).snapshot(), path)
     if os.path.isdir(path):
-        return Part(str(path), None, path)
+        return Source(str(path), None, path)
     with drivers.explaining("read", str(path)):
         if table.by_content(specimen := Specimen(str(path))) is table.PADDLE_PICKLE:
-            return Part(str(path), pickles.read(path), path)
+            return Source(str(path), pickles.read(path), path)
         is_named_onnx = table.by_name(specimen) is table.ONNX
         if is_named_onnx and table.by_content(specimen) is table.TEXT:
             raise refusals.refusal(str(path), table.TEXT)
@@ -149,12 +149,12 @@ def _part(given: object, name: str) -> Part:
         if table.by_content(specimen) is table.ONNX:
             from blobnet._onnx import outlines
 
-            return Part(str(path), outlines.read(path), path)
-    return Part(str(path), _files.read(path), path)
+            return Source(str(path), outlines.read(path), path)
+    return Source(str(path), _files.read(path), path)
 
 
 def open_model(
-    model: Part, params: Part | None, quantification: bool | None, device: str | None = "CPU"
+    model: Source, params: Source | None, quantification: bool | None, device: str | None = "CPU"
 ) -> Model:
     """A net that asks for a GPU is refused, unless `device` is "CPU"."""
     model, params = _unwrapped(model, params)
@@ -187,7 +187,7 @@ def open_model(
     return caffe2_models.from_blobs(first, second or {}, source, device)
 
 
-def _refuse_quantification(model: Part, quantification: bool | None) -> None:
+def _refuse_quantification(model: Source, quantification: bool | None) -> None:
     if quantification:
         raise Error(
             f"Cannot load {model.name} with 8-bit parameters: only Paddle's models have them. "
@@ -195,7 +195,7 @@ def _refuse_quantification(model: Part, quantification: bool | None) -> None:
         )
 
 
-def as_onnx(model: Part, params: Part | None = None) -> "OnnxFile | None":
+def as_onnx(model: Source, params: Source | None = None) -> "OnnxFile | None":
     """Parse the model if it is ONNX's, or is a pack's payload that holds one."""
     model, params = _unwrapped(model, params)
     if not (isinstance(model.content, bytes) and model.is_onnx):
@@ -210,7 +210,7 @@ def as_onnx(model: Part, params: Part | None = None) -> "OnnxFile | None":
     return file
 
 
-def as_payload(model: Part, params: Part | None) -> bytes:
+def as_payload(model: Source, params: Source | None) -> bytes:
     """Give two buffers that `open_model` takes as it does these parts, joined."""
     model, params = _unwrapped(model, params)
     if onnx := as_onnx(model, params):
@@ -235,16 +235,16 @@ def as_payload(model: Part, params: Part | None) -> bytes:
     return payloads.join(net.SerializeToString(), minidb.to_bytes(records))
 
 
-def _unwrapped(model: Part, params: Part | None) -> tuple[Part, Part | None]:
+def _unwrapped(model: Source, params: Source | None) -> tuple[Source, Source | None]:
     if not (isinstance(model.content, bytes) and payloads.is_ours(model.content)):
         return model, params
     if params is not None:
         raise Error(f"{model.name} holds its own parameters. Leave out {params.name}.")
     first, second = payloads.split(model.content, model.name)
-    return Part(model.name, bytes(first)), Part(model.name, bytes(second)) if second else None
+    return Source(model.name, bytes(first)), Source(model.name, bytes(second)) if second else None
 
 
-def _as_program(model: Part) -> ProgramDesc | None:
+def _as_program(model: Source) -> ProgramDesc | None:
     if not isinstance(model.content, bytes):
         return None
     if payloads.is_megengine_graph(model.content):
@@ -253,7 +253,7 @@ def _as_program(model: Part) -> ProgramDesc | None:
     return programs.as_program(model.content)
 
 
-def _layout(program: ProgramDesc, model: Part, params: Part | None) -> parameters.Layout:
+def _layout(program: ProgramDesc, model: Source, params: Source | None) -> parameters.Layout:
     variables = programs.tensors_of(program, only_parameters=True)
     if params is not None and isinstance(params.content, bytes):
         return parameters.combined(params.content, params.name, variables)
@@ -263,7 +263,7 @@ def _layout(program: ProgramDesc, model: Part, params: Part | None) -> parameter
     return parameters.in_folder(folder or Path(), variables)
 
 
-def _as_caffe2(part: Part) -> NetDef | Mapping[str, Any]:
+def _as_caffe2(part: Source) -> NetDef | Mapping[str, Any]:
     content = part.content
     if content is None:
         _files.refuse_other_formats(Specimen(part.name))

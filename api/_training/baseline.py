@@ -3,15 +3,15 @@
 import numpy as np
 
 from blobnet._training.fingerprints import fingerprint
+from blobnet._training.net_watcher import counters
 from blobnet._training.origins import Origins
 from blobnet._training.roles import roles_of
-from blobnet._training.witness import counters
 from blobnet.db.records import codecs
-from blobnet.ops.files.saving import CHECKPOINT_TYPES
-from blobnet.runtime.building import dataflow
-from blobnet.runtime.building.names import MadeUpNames
+from blobnet.ops.files.save import CHECKPOINT_TYPES
+from blobnet.runtime.blob_map import BlobMap
+from blobnet.runtime.graph import dataflow
+from blobnet.runtime.graph.names import MadeUpNames
 from blobnet.runtime.proto.net_pb2 import NetDef
-from blobnet.runtime.workspace import Workspace
 
 
 class Baseline:
@@ -29,7 +29,7 @@ class Baseline:
         roles: How to know those of them whose names are made up.
     """
 
-    def __init__(self, net: NetDef, init: NetDef, origins: Origins, workspace: Workspace) -> None:
+    def __init__(self, net: NetDef, init: NetDef, origins: Origins, workspace: BlobMap) -> None:
         blobs = workspace.snapshot()
         self.fixed, self.drawn = origins
         self.needed = dict.fromkeys(dataflow.read_before_written(net.op, wary=True))

@@ -9,15 +9,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error, listed, warn
-from blobnet.db.host_arrays import host_array
+from blobnet.base import dtypes
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import Error, listed, warn
 from blobnet.db.ranks.groups import Group
 from blobnet.db.runs.arguments import whole_number
+from blobnet.db.state.host_arrays import host_array
+from blobnet.runtime import ports
 from blobnet.runtime.blob import Empty
-from blobnet.runtime.building import dataflow, ports
-from blobnet.runtime.cells import cells_of
+from blobnet.runtime.blob_map import cells_of
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.workspace import Workspace
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from blobnet.db import dtypes
+from blobnet.base import dtypes
 from blobnet.db.records import codecs
 from blobnet.db.state.stores import is_object
 

@@ -5,16 +5,16 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from blobnet._training import slips
+from blobnet._training import mistakes
+from blobnet._training.checkpoints import Checkpoints
+from blobnet._training.early_stop import Patience
 from blobnet._training.feeds import ExhaustedError, Feed
 from blobnet._training.origins import Origins, initialise
 from blobnet._training.parallel import proto_of, refuse_later_updates
 from blobnet._training.progress import shown
 from blobnet._training.ranks import Ranks
-from blobnet._training.saving import Saving
 from blobnet._training.steps import Outcome, Stepper
-from blobnet._training.stopping import Patience
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.locations import Location
 from blobnet.db.runs.arguments import whole_number
 from blobnet.db.runs.checkpointer import Checkpointer, ranking_of
@@ -82,13 +82,15 @@ def train(
     proto = proto_of(net, "train")
     init_proto = NetDef() if init is None else proto_of(init, "train")
     refuse_later_updates(proto)
-    slips.refuse_an_evaluation_net(proto)
+    mistakes.refuse_an_evaluation_net(proto)
     with contextlib.ExitStack() as cleanup:
-        saving = Saving.of(proto, ws, checkpoint, cleanup, has_after_step=after_step is not None)
+        saving = Checkpoints.of(
+            proto, ws, checkpoint, cleanup, has_after_step=after_step is not None
+        )
         ranks = Ranks(proto, None if saving is None else saving.run)
         group, running = ranks.group, proto if saving is None else saving.net
         rule = _patience(patience, saving)
-        slips.refuse_to_wipe(init_proto, ws, lambda: bool(saving and saving.run.steps()))
+        mistakes.refuse_to_wipe(init_proto, ws, lambda: bool(saving and saving.run.steps()))
 
         def start() -> tuple[Stepper, Origins]:
             feed = None if data is None else Feed(data, batch_size, proto, group)
@@ -106,8 +108,8 @@ def train(
         done = 0
         if saving is not None:
             done = saving.resume(init_proto, origins, stepper, ranks, from_step)
-            slips.warn_of_other_arrays(proto, saving.notes, saving.run.location)
-        check_loss = slips.watch_the_loss(proto, ws)
+            mistakes.warn_of_other_arrays(proto, saving.notes, saving.run.location)
+        check_loss = mistakes.watch_the_loss(proto, ws)
         is_shown = progress and group.rank == 0
         tell = cleanup.enter_context(shown(proto, ws, done, until, is_wanted=is_shown))
 
@@ -141,7 +143,7 @@ def train(
     return ws
 
 
-def _patience(limit: int | None, saving: Saving | None) -> Patience | None:
+def _patience(limit: int | None, saving: Checkpoints | None) -> Patience | None:
     if limit is None:
         return None
     if saving is None or (higher_is_better := ranking_of(saving.run)) is None:

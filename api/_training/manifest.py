@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from blobnet._training.roles import Role
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from blobnet._models import WEIGHTS_ARGUMENT
 from blobnet.ops.collectives import COLLECTIVE_TYPES
-from blobnet.runtime.building import dataflow
-from blobnet.runtime.cells import cells_of
+from blobnet.runtime.blob_map import cells_of
 from blobnet.runtime.execution.executor import BoundNet
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.arguments import recorded_names
 from blobnet.runtime.schemas.schema import schema_of

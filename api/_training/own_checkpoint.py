@@ -5,13 +5,13 @@ from typing import Self, cast
 import numpy as np
 
 from blobnet._training.state import TrainingState
-from blobnet.db.errors import listed, warn
+from blobnet.base.errors import listed, warn
 from blobnet.db.runs.checkpointer import Checkpointer
 from blobnet.db.runs.patterns import Pattern
 from blobnet.db.runs.series import Series
-from blobnet.ops.files import saving
+from blobnet.ops.files import save
 from blobnet.ops.files.names import locate
-from blobnet.runtime.building import dataflow
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.schemas.schema import operators
 from blobnet.runtime.workspace import Workspace
@@ -23,7 +23,7 @@ class OwnCheckpoint:
         self._op = net.op[position]
         arguments = operators[self._op.type].read_arguments(self._op)
         self.every: int = arguments["every"]
-        self._arguments = cast(saving.SaveArguments, arguments)
+        self._arguments = cast(save.SaveArguments, arguments)
         self._workspace, self._root = workspace, workspace.root
         self._options = {
             name: arguments[name] for name in ("keep", "background", "reuse_unchanged")
@@ -34,11 +34,11 @@ class OwnCheckpoint:
 
     @classmethod
     def find(cls, net: NetDef, workspace: Workspace) -> list[Self]:
-        positions = (n for n, op in enumerate(net.op) if op.type in saving.CHECKPOINT_TYPES)
+        positions = (n for n, op in enumerate(net.op) if op.type in save.CHECKPOINT_TYPES)
         return [cls(net, position, workspace) for position in positions]
 
     def series(self) -> Series:
-        return saving.series_of(self._root, self._arguments)
+        return save.series_of(self._root, self._arguments)
 
     def checkpointer(self) -> Checkpointer:
         """Give what resumes the operator's series, and can save as it would."""
@@ -76,7 +76,7 @@ class OwnCheckpoint:
     def adapt(self, state: TrainingState, *, is_replaced: bool) -> None:
         """Make `state` expect what the operator stores, and warn if that cannot resume exactly."""
         inputs = list(self._op.input)
-        state.listed = dict(zip(inputs, saving.stored_names(inputs, self._arguments), strict=True))
+        state.listed = dict(zip(inputs, save.stored_names(inputs, self._arguments), strict=True))
         if is_replaced:
             return
         if left_out := [name for name in state.baseline.changing if name not in state.listed]:

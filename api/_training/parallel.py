@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from blobnet._training.updates import Updates
-from blobnet.db.errors import Error, listed
+from blobnet.base.errors import Error, listed
 from blobnet.db.ranks import mpi
 from blobnet.ops.collectives import COLLECTIVE_TYPES
-from blobnet.runtime.building import dataflow, scopes
-from blobnet.runtime.building.definitions import create_operator
-from blobnet.runtime.building.names import UniqueNames
+from blobnet.runtime.graph import dataflow, scopes
+from blobnet.runtime.graph.definitions import create_operator
+from blobnet.runtime.graph.names import UniqueNames
 from blobnet.runtime.net import Net
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.arguments import make_argument

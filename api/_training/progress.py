@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from blobnet.runtime.cells import cells_of
+from blobnet.runtime.blob_map import cells_of
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.workspace import Workspace
 

@@ -6,16 +6,16 @@ import numpy as np
 
 from blobnet._training.fingerprints import fingerprint
 from blobnet._training.updates import Updates, computed_from
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.ranks import mpi
 from blobnet.db.ranks.groups import ALONE, Group
 from blobnet.db.runs.checkpointer import Checkpointer, writers_of
-from blobnet.db.state.flattening import flatten
+from blobnet.db.state.flat_state import flatten
 from blobnet.db.state.marks import PerRank
 from blobnet.db.state.portions import arrays_in
 from blobnet.db.state.stores import is_object
 from blobnet.ops.collectives import COLLECTIVE_TYPES
-from blobnet.runtime.building import dataflow
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
 
 

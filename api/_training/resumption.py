@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
-from blobnet._training import matching
+from blobnet._training import blob_matches
 from blobnet._training.baseline import Baseline
 from blobnet._training.manifest import Manifest
-from blobnet.db import dtypes
-from blobnet.db.errors import Error, listed, warn
+from blobnet.base import dtypes
+from blobnet.base.errors import Error, listed, warn
 from blobnet.db.state.stores import is_object
 from blobnet.ops.files.readers import DBReader
-from blobnet.runtime.workspace import Workspace
+from blobnet.runtime.blob_map import BlobMap
 
 _log = logging.getLogger("blobnet")
 
@@ -27,7 +27,7 @@ class Resumption:
         self,
         baseline: Baseline,
         manifest: Manifest | None,
-        workspace: Workspace,
+        workspace: BlobMap,
         source: str,
         *,
         by_operator: Mapping[str, str],
@@ -37,7 +37,7 @@ class Resumption:
         self._baseline, self._workspace, self._by_operator = baseline, workspace, by_operator
         self._step = f"newest checkpoint of {source}"
         self._stored_as = by_operator if manifest is None else manifest.stored_as
-        self._script = matching.Script(
+        self._script = blob_matches.Script(
             start=baseline.savable,
             expected=list(by_operator if by_operator and manifest is None else baseline.names),
             constants={name for name in baseline.fixed if name not in baseline.changing},
@@ -50,7 +50,7 @@ class Resumption:
         """Give the workspace's blobs by the names that the step has for them."""
         stored_as = dict(self._stored_as)
         if self.manifest is not None:
-            match = matching.by_manifest(self.manifest.roles, self.manifest, self._script)
+            match = blob_matches.by_manifest(self.manifest.roles, self.manifest, self._script)
             pairs = (match.taken | match.kept).items()
             stored_as |= {ours: self._stored_as.get(theirs, theirs) for theirs, ours in pairs}
         blobs = self._workspace.snapshot()
@@ -68,14 +68,14 @@ class Resumption:
                 "such object to take it. Put it there before calling train."
             )
 
-    def apply(self, stored: Mapping[str, object], warned_of: Collection[str]) -> matching.Match:
+    def apply(self, stored: Mapping[str, object], warned_of: Collection[str]) -> blob_matches.Match:
         """Restore the blobs. The user already knows that those in `warned_of` may be lacking."""
         names = {theirs: ours for ours, theirs in self._stored_as.items()}
         saved = {names.get(name, name): blob for name, blob in stored.items()}
         if self.manifest is None:
-            match = matching.by_values(saved, self._script)
+            match = blob_matches.by_values(saved, self._script)
         else:
-            match = matching.by_manifest(saved, self.manifest, self._script)
+            match = blob_matches.by_manifest(saved, self.manifest, self._script)
         live = self._workspace.snapshot()
         if differences := list(self._differences(live, saved, match)):
             lines = "".join(f"\n  {difference}" for difference in differences)
@@ -98,7 +98,7 @@ class Resumption:
         return match
 
     def _differences(
-        self, live: Mapping[str, object], saved: Mapping[str, object], match: matching.Match
+        self, live: Mapping[str, object], saved: Mapping[str, object], match: blob_matches.Match
     ) -> Iterator[str]:
         baseline, found = self._baseline, {*match.taken.values(), *match.kept.values()}
         for name in baseline.changing:
@@ -124,7 +124,7 @@ class Resumption:
             )
 
     def _tell_of_edits(
-        self, live: Mapping[str, object], saved: Mapping[str, object], match: matching.Match
+        self, live: Mapping[str, object], saved: Mapping[str, object], match: blob_matches.Match
     ) -> None:
         """A script that makes a constant with NumPy's random numbers edits it unawares."""
         kept = ((ours, saved[theirs]) for theirs, ours in match.kept.items() if ours in live)

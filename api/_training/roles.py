@@ -11,8 +11,8 @@ from typing import NamedTuple
 import xxhash
 
 from blobnet._training.fingerprints import Fingerprint
-from blobnet.runtime.building import dataflow
-from blobnet.runtime.building.names import MadeUpNames
+from blobnet.runtime.graph import dataflow
+from blobnet.runtime.graph.names import MadeUpNames
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 
 

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 from blobnet._training.baseline import Baseline
 from blobnet._training.fingerprints import Fingerprint, can_be_saved, fingerprint
 from blobnet._training.manifest import Manifest
+from blobnet._training.net_watcher import Witness
 from blobnet._training.origins import Origins
 from blobnet._training.ranks import Ranks
 from blobnet._training.resumption import Resumption
-from blobnet._training.witness import Witness
-from blobnet.db import dtypes
-from blobnet.db.errors import listed, warn
+from blobnet.base import dtypes
+from blobnet.base.errors import listed, warn
 from blobnet.db.state import marks
 from blobnet.db.state.stores import is_object
 from blobnet.ops.files.readers import DBReader
-from blobnet.runtime.building import dataflow
-from blobnet.runtime.cells import cells_of
+from blobnet.runtime.blob_map import cells_of
 from blobnet.runtime.execution.executor import BoundNet
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from blobnet._training.early_stop import Stop
 from blobnet._training.feeds import Feed
-from blobnet._training.stopping import Stop
 from blobnet.db.runs.arguments import real_number
 from blobnet.runtime.execution import nans
 from blobnet.runtime.execution.executor import BoundNet

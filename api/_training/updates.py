@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from blobnet.ops.collectives import COLLECTIVE_TYPES
-from blobnet.runtime.building import dataflow
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 
 # Where the operators that take a sparse gradient have its ids and its values.

@@ -6,7 +6,7 @@ of its result. `build` then turns values into an ordinary `Net` and its init net
 
 from typing import NoReturn
 
-from blobnet.db.errors import did_you_mean
+from blobnet.base.errors import did_you_mean
 from blobnet.nn import _numpy as _numpy
 from blobnet.nn._build import build
 from blobnet.nn._functions import (

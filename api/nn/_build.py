@@ -7,15 +7,16 @@ import numpy as np
 
 from blobnet import _fusion
 from blobnet._models import WEIGHTS_ARGUMENT
-from blobnet.db.errors import Error, warn
+from blobnet.base.errors import Error, warn
 from blobnet.nn._emitter import Emitter, needed_for
 from blobnet.nn._leaves import Input, Parameter
 from blobnet.nn._modules import parameters_in
 from blobnet.nn._nodes import Node
 from blobnet.nn._optimizers import PREFIX, Optimizer
 from blobnet.nn._values import Value, as_value, specs_for
-from blobnet.runtime.building import ports, scopes
-from blobnet.runtime.building.gradients import add_gradient_operators
+from blobnet.runtime import ports
+from blobnet.runtime.autodiff.gradients import add_gradient_operators
+from blobnet.runtime.graph import scopes
 from blobnet.runtime.net import Net
 from blobnet.runtime.passes import Known
 from blobnet.runtime.schemas.arguments import record_names

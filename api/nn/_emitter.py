@@ -7,7 +7,7 @@ from blobnet import _fusion
 from blobnet.nn._leaves import Parameter
 from blobnet.nn._nodes import Node, Result, Specs, Training
 from blobnet.nn._values import Value
-from blobnet.runtime.building.references import BlobReference
+from blobnet.runtime.graph.references import BlobReference
 from blobnet.runtime.net import Net
 from blobnet.runtime.passes import Known
 from blobnet.runtime.schemas.schema import mark_as_ours

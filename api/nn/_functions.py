@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.nn._nodes import Training, refusal
 from blobnet.nn._numpy.arithmetic import as_floats, where
 from blobnet.nn._values import Length, Size, Value, as_value, call, specs_for

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.nn._functions import attention, dropout, window
 from blobnet.nn._leaves import weight
 from blobnet.nn._modules import Module

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from blobnet.db.errors import Error
-from blobnet.db.host_arrays import host_array
+from blobnet.base.errors import Error
+from blobnet.db.state.host_arrays import host_array
 from blobnet.nn import _samples
 from blobnet.nn._nodes import Node, describe
 from blobnet.nn._values import Value, as_array, element_type, specs_for
-from blobnet.runtime.building.ports import Declared
+from blobnet.runtime.ports import Declared
 from blobnet.runtime.types import TensorSpec
 
 

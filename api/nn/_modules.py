@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.locations import Location
 from blobnet.db.state.selection import Rename
 from blobnet.nn import _pretrained

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.nn import _samples
-from blobnet.runtime.building.definitions import create_operator, users_line
-from blobnet.runtime.building.references import BlobReference
+from blobnet.runtime.graph.definitions import create_operator, users_line
+from blobnet.runtime.graph.references import BlobReference
 from blobnet.runtime.schemas.schema import Schema
 from blobnet.runtime.types import TensorSpec
 

@@ -6,10 +6,10 @@ import numbers
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.nn._emitter import Emitter
 from blobnet.nn._schedules import Schedule
-from blobnet.runtime.building.references import Gradient, GradientSlice
+from blobnet.runtime.graph.references import Gradient, GradientSlice
 from blobnet.runtime.types import Shape
 
 PREFIX = "optimizer/"

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from blobnet.base.errors import Error, did_you_mean, listed, warn
 from blobnet.db.access import arrays
-from blobnet.db.errors import Error, did_you_mean, listed, warn
-from blobnet.db.host_arrays import host_array
 from blobnet.db.locations import Location
+from blobnet.db.state.host_arrays import host_array
 from blobnet.db.state.prefixes import Prefixes
 from blobnet.db.state.selection import Rename, Selection
 from blobnet.nn._leaves import Parameter

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 Schedule: TypeAlias = Callable[[Any], Any]
 

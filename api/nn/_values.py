@@ -13,12 +13,12 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
-from blobnet.db.dtypes import DType
-from blobnet.db.errors import Error, did_you_mean
-from blobnet.db.host_arrays import host_array
+from blobnet.base.dtypes import DType
+from blobnet.base.errors import Error, did_you_mean
+from blobnet.db.state.host_arrays import host_array
 from blobnet.nn import _samples
 from blobnet.nn._nodes import Node, Result, Specs, describe, inferred, refusal, sizes_of
-from blobnet.runtime.building.inference import spec_of
+from blobnet.runtime.graph.inference import spec_of
 from blobnet.runtime.schemas.schema import Schema, operators, own_operators
 from blobnet.runtime.types import TensorSpec
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 import torch
 from accelerate import skip_first_batches
 
-from blobnet.db.errors import warn
+from blobnet.base.errors import warn
 from blobnet.db.ranks.groups import Group
 from blobnet.transformers import _digests, _streams
 

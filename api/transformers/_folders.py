@@ -8,12 +8,13 @@ import re
 import shutil
 from collections.abc import Iterator
 
-from blobnet.db import drivers, interrupts
-from blobnet.db.drivers import filesystem, locks, staging
-from blobnet.db.errors import CorruptDBError, Error, MissingDBError, warn
+from blobnet.base import interrupts
+from blobnet.base.errors import CorruptDBError, Error, MissingDBError, warn
+from blobnet.db import drivers
+from blobnet.db.drivers import atomic, filesystem, locks
 from blobnet.db.ranks.groups import Group
 from blobnet.transformers import _steps
-from blobnet.transformers._steps import Step
+from blobnet.transformers._steps import CheckedFolder
 
 _STEP = re.compile(r"checkpoint-([0-9]+)")
 # Scripts take every "checkpoint-*" for a step, and `push_to_hub` leaves out every "_*".
@@ -29,12 +30,12 @@ def name_of(step: int) -> str:
 def steps_in(folder: str) -> dict[int, str]:
     """Give the steps' folders, oldest first."""
     with drivers.explaining("read", folder):
-        names = staging.listing(folder) if os.path.isdir(folder) else []
+        names = atomic.listing(folder) if os.path.isdir(folder) else []
     paths = {int(x[1]): os.path.join(folder, x[0]) for x in map(_STEP.fullmatch, names) if x}
     return {step: path for step, path in sorted(paths.items()) if not os.path.isfile(path)}
 
 
-def newest_whole(path: str, group: Group, *, needs_optimizer: bool) -> Step:
+def newest_whole(path: str, group: Group, *, needs_optimizer: bool) -> CheckedFolder:
     """`path` is a folder of steps, or one step, which then stands for the earlier ones too."""
     failures: list[str] = []
     for folder in group.first(lambda: _candidates(path), "resuming"):
@@ -56,7 +57,7 @@ def newest_whole(path: str, group: Group, *, needs_optimizer: bool) -> Step:
 def _candidates(path: str) -> list[str]:
     parent, name = os.path.split(path.rstrip("/"))
     steps = steps_in(path)
-    if not (steps or os.path.isdir(staging.current(path))):
+    if not (steps or os.path.isdir(atomic.current(path))):
         saved = list(map(name_of, steps_in(parent or ".")))
         hint = f"Beside it are {', '.join(saved)}." if saved else "Check the path."
         raise MissingDBError(f"Cannot resume from {path}: there is no such folder. {hint}")
@@ -64,7 +65,7 @@ def _candidates(path: str) -> list[str]:
     if named := _STEP.fullmatch(name):
         earlier = (x for step, x in steps_in(parent or ".").items() if step < int(named[1]))
         paths = [*earlier, path]
-    return list(map(staging.current, reversed(paths)))
+    return list(map(atomic.current, reversed(paths)))
 
 
 class Folder:
@@ -110,7 +111,7 @@ class Folder:
                 stage.path, target = folder, self.path_of(step)
                 with drivers.explaining("save to", target):
                     if step not in self._other_line:
-                        _copy_missing(staging.current(target), folder)
+                        _copy_missing(atomic.current(target), folder)
                     # Synced first, so that a disk that fails has displaced nothing.
                     filesystem.sync_tree(folder)
                     with interrupts.deferred():
@@ -130,7 +131,7 @@ class Folder:
             kept.update(paths[-1:] if keeps_newest or not kept else ())
             for path in [x for x in paths if x not in kept][: max(0, len(paths) - (limit or 0))]:
                 try:
-                    staging.delete(path)
+                    atomic.delete(path)
                 except OSError as error:
                     warn(f"Cannot delete {path}: {error.strerror}. It stays for now.")
 
@@ -156,14 +157,14 @@ class Folder:
             )
 
     @contextlib.contextmanager
-    def _stage(self) -> Iterator[tuple[staging.Stage | None, str]]:
-        stages: list[staging.Stage] = []
+    def _stage(self) -> Iterator[tuple[atomic.Stage | None, str]]:
+        stages: list[atomic.Stage] = []
 
         def make() -> str:
             with drivers.explaining("save to", self.path):
                 filesystem.make_folders(self.path)
-                staging.clear_dead_stages(self.path)
-                stages.append(held.enter_context(staging.Stage(self.path)))
+                atomic.clear_dead_stages(self.path)
+                stages.append(held.enter_context(atomic.Stage(self.path)))
             return stages[0].path
 
         with contextlib.ExitStack() as held:
@@ -178,7 +179,7 @@ class Folder:
                 names = (name_of(step) + f".{n}" * (n > 1) for n in itertools.count(1))
                 places = (os.path.join(aside, name) for name in names)
                 unused = next(itertools.filterfalse(os.path.lexists, places))
-                filesystem.current.rename(staging.current(path), unused)
+                filesystem.current.rename(atomic.current(path), unused)
                 filesystem.current.sync(aside)
                 _log.warning("%s is not of this run, and is now %s.", path, unused)
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch.distributed as dist
 
 from blobnet.db import drivers
-from blobnet.db.access import loading
+from blobnet.db.access import loader
 from blobnet.db.ranks import jobs
 from blobnet.db.storage import files
 
@@ -32,7 +32,7 @@ class Job:
     def load(self, path: str, into: dict[str, Any]) -> dict[str, Any]:
         """Fill `into` with the entries that it names, and read no others."""
         self._meet()
-        loading.load(path, into=into, names=list(into), group=self._ranks)
+        loader.load(path, into=into, names=list(into), group=self._ranks)
         return into
 
     def _meet(self) -> None:

@@ -10,14 +10,14 @@ from typing import Any
 import transformers
 from transformers.trainer_jit_checkpoint import JITCheckpointCallback
 
-from blobnet.db.errors import warn
+from blobnet.base.errors import warn
 from blobnet.db.runs.preemption import Preemption
 from blobnet.transformers import _callbacks, _streams
 from blobnet.transformers._batches import Batches
 from blobnet.transformers._folders import Folder
 from blobnet.transformers._job import Job
 from blobnet.transformers._progress import Cursor, Layout, Progress
-from blobnet.transformers._steps import Step
+from blobnet.transformers._steps import CheckedFolder
 from blobnet.transformers._weights import Weights
 
 
@@ -30,7 +30,7 @@ class Call:
     folder: Folder | None = None
     progress: Progress | None = None
     preemption: Preemption | None = None
-    resumed: Step | None = None
+    resumed: CheckedFolder | None = None
     # Of that step: where it stood, and what was this rank's own, until that has been put back.
     cursor: Cursor | None = None
     own: dict[str, Any] | None = None

@@ -4,8 +4,8 @@ from typing import Any
 
 from transformers.utils import is_sagemaker_mp_enabled
 
+from blobnet.base.errors import Error
 from blobnet.db import locations
-from blobnet.db.errors import Error
 
 _STOCK = "Use transformers' own Trainer for that."
 # Of accelerate's kinds of job, those whose state is not in the model and the optimizer.

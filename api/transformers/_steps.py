@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from blobnet.base.errors import CorruptDBError, Error, MissingDBError, NotADBError, damage, warn
 from blobnet.db import drivers, storage
-from blobnet.db.access import loading
-from blobnet.db.errors import CorruptDBError, Error, MissingDBError, NotADBError, damage, warn
+from blobnet.db.access import loader
 from blobnet.db.ranks.groups import Group
 from blobnet.transformers import _digests
 
@@ -31,7 +31,7 @@ _STOCK_ZIPS = re.compile(r"(optimizer|scheduler|scaler|rng_state(_\d+)?)\.(pt|pt
 _STOCK_WEIGHTS = re.compile(r"(\w+_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
 
 
-class Step(NamedTuple):
+class CheckedFolder(NamedTuple):
     """A folder that has been checked. It has no `record` if transformers' own Trainer wrote it."""
 
     folder: str
@@ -45,15 +45,15 @@ def record_of(folder: str, facts: dict[str, Any]) -> dict[str, Any]:
     return {"version": _VERSION, "files": files, **facts}
 
 
-def checked(folder: str, group: Group, *, needs_optimizer: bool) -> Step:
+def checked(folder: str, group: Group, *, needs_optimizer: bool) -> CheckedFolder:
     """Read all that a resume would, the ranks dividing the work, and raise if any is damaged."""
     try:
         if group.first(lambda: os.path.lexists(os.path.join(folder, STATE)), "checking"):
-            return Step(folder, _checked_record(folder, group))
+            return CheckedFolder(folder, _checked_record(folder, group))
         group.first(lambda: _check_stock(folder, needs_optimizer), "checking")
     except _DAMAGE as error:
         raise CorruptDBError(str(error)) from error
-    return Step(folder, None)
+    return CheckedFolder(folder, None)
 
 
 def verify_db(location: str, group: Group) -> None:
@@ -77,7 +77,7 @@ def _files_in(folder: str) -> Iterator[str]:
 
 def _checked_record(folder: str, group: Group) -> dict[str, Any]:
     verify_db(location := os.path.join(folder, STATE), group)
-    stored = group.first(lambda: loading.load(location, names=["record"]), "checking")
+    stored = group.first(lambda: loader.load(location, names=["record"]), "checking")
     record: dict[str, Any] = stored["record"]
     if record["version"] > _VERSION:
         raise Error(f"Cannot load {folder}: a later blobnet wrote it. Upgrade blobnet.")
@@ -115,7 +115,7 @@ def _check_stock(folder: str, needs_optimizer: bool) -> None:
         for name in filter(_STOCK_ZIPS.fullmatch, names):
             _check_zip(folder, name)
         if any(map(_STOCK_WEIGHTS.fullmatch, names)):
-            loading.verify(folder)
+            loader.verify(folder)
         elif not any(_STOCK_WEIGHTS.search(n) or "model_fsdp" in n for n in _files_in(folder)):
             raise damage(folder, "it has no weights")
     has_optimizer = "scheduler.pt" in names and any(name.startswith("optimizer") for name in names)

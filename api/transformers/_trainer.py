@@ -7,14 +7,14 @@ from typing import Any
 
 from accelerate.optimizer import AcceleratedOptimizer
 
+from blobnet.base.errors import CorruptDBError, Error, listed, warn
 from blobnet.db import drivers
-from blobnet.db.errors import CorruptDBError, Error, listed, warn
-from blobnet.db.state import flattening, wrappers
+from blobnet.db.state import flat_state, wrappers
 from blobnet.db.state.marks import PerRank
 from blobnet.transformers import _callbacks, _folders, _refusals, _steps, _weights
 from blobnet.transformers._folders import Folder
 from blobnet.transformers._loop import _ExactLoop
-from blobnet.transformers._steps import Step
+from blobnet.transformers._steps import CheckedFolder
 from blobnet.transformers._weights import Places
 
 
@@ -94,7 +94,7 @@ class Trainer(_ExactLoop):
         if progress and not progress.is_rehearsed and args.save_strategy != "no":
             progress.is_rehearsed = True
             state = {"model": self.model} | ({} if args.save_only_model else self._optimization())
-            group.each(lambda: flattening.rehearse(state, args.output_dir, group), "training")
+            group.each(lambda: flat_state.rehearse(state, args.output_dir, group), "training")
         super()._maybe_log_save_evaluate(*loop, **more)
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
@@ -166,7 +166,7 @@ class Trainer(_ExactLoop):
 
     # Resuming
 
-    def _step_to_resume(self, asked: Any) -> Step | None:
+    def _step_to_resume(self, asked: Any) -> CheckedFolder | None:
         if asked is None or asked is False:
             return None
         group, folder = self._blobnet.job.group, os.fspath(self.args.output_dir)
@@ -199,7 +199,7 @@ class Trainer(_ExactLoop):
             )
         super()._issue_warnings_after_load(load_result)
 
-    def _find_best_step_again(self, resumed: Step) -> None:
+    def _find_best_step_again(self, resumed: CheckedFolder) -> None:
         """The state has the path that it had when it was saved, and the run may have moved."""
         if best := self.state.best_global_step:
             path = resumed.folder.rstrip("/")

@@ -14,7 +14,7 @@ import torch
 from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor
 
-from blobnet.db.errors import CorruptDBError, Error, listed, warn
+from blobnet.base.errors import CorruptDBError, Error, listed, warn
 from blobnet.db.state import wrappers
 from blobnet.db.state.marks import Unsynced
 from blobnet.transformers import _digests, _steps

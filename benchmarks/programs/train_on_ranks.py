@@ -10,7 +10,7 @@ from train_with_caffe2 import classifier
 
 import blobnet
 from blobnet import brew, model_helper
-from blobnet.db import threads
+from blobnet.base import threads
 
 GLOBAL_BATCH, WARM_UP, STEPS = 512, 3, 8
 

@@ -9,15 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from blobnet.db import locations, regions, storage
+from blobnet.base import regions
+from blobnet.base.dtypes import DType, Tensor
+from blobnet.base.errors import CorruptDBError, Error, MissingBlobError, did_you_mean
+from blobnet.base.regions import Region
+from blobnet.db import locations, storage
 from blobnet.db.access import entries
-from blobnet.db.access.opening import open_any
-from blobnet.db.dtypes import DType, Tensor
-from blobnet.db.errors import CorruptDBError, Error, MissingBlobError, did_you_mean
+from blobnet.db.access.by_format import open_any
 from blobnet.db.locations import Location
 from blobnet.db.records import inventory
 from blobnet.db.records.inventory import Inventory, Item
-from blobnet.db.regions import Region
 
 _BYTES_AT_ONCE = 1 << 24
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import MissingBlobError, did_you_mean
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import MissingBlobError, did_you_mean
 from blobnet.db.records.inventory import Inventory, Item
 from blobnet.db.state import paths, trees
 

@@ -6,16 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from blobnet.db import locations
-from blobnet.db.drivers import staging, strangers
-from blobnet.db.drivers.base import Driver, Reader
-from blobnet.db.drivers.leveldb import LevelDB
-from blobnet.db.drivers.lmdb import LMDB
-from blobnet.db.drivers.minidb import MiniDB
-from blobnet.db.drivers.objects.buckets import SCHEMES
-from blobnet.db.drivers.objects.driver import ObjectDB, ObjectShards
-from blobnet.db.drivers.shards import Shards
-from blobnet.db.errors import (
+from blobnet.base.errors import (
     CorruptDBError,
     Error,
     MissingDBError,
@@ -23,6 +14,15 @@ from blobnet.db.errors import (
     did_you_mean,
     listed,
 )
+from blobnet.db import locations
+from blobnet.db.drivers import atomic, foreign_files
+from blobnet.db.drivers.base import Driver, Reader, known_drivers
+from blobnet.db.drivers.leveldb import LevelDB
+from blobnet.db.drivers.lmdb import LMDB
+from blobnet.db.drivers.minidb import MiniDB
+from blobnet.db.drivers.objects.buckets import SCHEMES
+from blobnet.db.drivers.objects.driver import ObjectDB, ObjectShards
+from blobnet.db.drivers.shards import Shards
 
 if TYPE_CHECKING:
     import importlib.metadata
@@ -35,7 +35,7 @@ SHARDS = "shards"
 _BUILT_IN = {"minidb": MiniDB(), "lmdb": LMDB(), "leveldb": LevelDB(), SHARDS: Shards()}
 _IN_STORES: dict[str, Driver] = {"minidb": ObjectDB(), SHARDS: ObjectShards()}
 
-_drivers: dict[str, Driver] = dict(_BUILT_IN)
+known_drivers.update(_BUILT_IN)
 
 
 def register_driver(name: str, driver: Driver | type[Driver]) -> None:
@@ -45,16 +45,16 @@ def register_driver(name: str, driver: Driver | type[Driver]) -> None:
         raise Error(f"Cannot register {name!r}: {driver!r} is not a blobnet.db.Driver.")
     if CAFFE2_SPELLINGS.get(name, name) in _BUILT_IN:
         raise Error(f"Cannot register {name!r}: blobnet has a driver of that name. Choose another.")
-    _drivers[name] = instance
+    known_drivers[name] = instance
 
 
 def registered() -> Mapping[str, Driver]:
-    return _drivers
+    return known_drivers
 
 
 def names() -> list[str]:
     """Give every driver's name, those of installed packages included."""
-    return list(dict.fromkeys([*_drivers, *_installed().names]))
+    return list(dict.fromkeys([*known_drivers, *_installed().names]))
 
 
 def _installed() -> "importlib.metadata.EntryPoints":
@@ -65,12 +65,12 @@ def _installed() -> "importlib.metadata.EntryPoints":
 
 def named(db_type: str) -> Driver:
     name = CAFFE2_SPELLINGS.get(db_type, db_type)
-    if name not in _drivers:
+    if name not in known_drivers:
         if name not in names():
             hint = did_you_mean(str(name), names()) or f" Use one of {listed(names())}."
             raise Error(f"There is no db_type {db_type!r}.{hint}")
         register_driver(name, _installed()[name].load())
-    return _drivers[name]
+    return known_drivers[name]
 
 
 def at(location: str, db_type: str) -> Driver:
@@ -88,16 +88,18 @@ def at(location: str, db_type: str) -> Driver:
 
 def recognize(location: str) -> str | None:
     """Give the name of the driver whose db is at `location`, if there is one."""
-    candidates = _drivers
+    candidates = known_drivers
     if scheme := locations.scheme(locations.checked(location)):
-        added = {name: driver for name, driver in _drivers.items() if name not in _BUILT_IN}
+        added = {name: driver for name, driver in known_drivers.items() if name not in _BUILT_IN}
         candidates = (_IN_STORES if scheme in SCHEMES else {}) | added
     # The newest first: almost any file could be a minidb, since that format has no header.
     with explaining("open", location):
         for name, driver in reversed(candidates.items()):
             if driver.recognizes(location):
                 return name
-    return next((n for n in names() if n not in _drivers and named(n).recognizes(location)), None)
+    return next(
+        (n for n in names() if n not in known_drivers and named(n).recognizes(location)), None
+    )
 
 
 def open_reader(location: str, db_type: str | None = None) -> Reader:
@@ -115,7 +117,7 @@ def open_typed(location: str, db_type: str | None) -> tuple[str, Reader]:
     try:
         with explaining("read", location):
             if db_type != SHARDS:
-                strangers.refuse_impostor(location, reader)
+                foreign_files.refuse_impostor(location, reader)
     except BaseException:
         reader.close()
         raise
@@ -129,8 +131,8 @@ def _open(location: str, db_type: str | None, *, names_strangers: bool) -> tuple
             if found and db_type:
                 raise Error(f"Cannot open {location} as {db_type}: pass db_type={found!r} for it.")
             if not found and names_strangers:
-                strangers.refuse_location(location)
-            if not found and os.path.isdir(staging.current(location)):
+                foreign_files.refuse_location(location)
+            if not found and os.path.isdir(atomic.current(location)):
                 raise CorruptDBError(
                     f"Cannot open {location}: the folder holds no db, or has lost its files. "
                     "Check the path, or use another copy."
@@ -141,7 +143,7 @@ def _open(location: str, db_type: str | None, *, names_strangers: bool) -> tuple
             return db_type, driver.open(location)
         except (CorruptDBError, FileNotFoundError):
             if names_strangers:
-                strangers.refuse_unfetched(location, driver)
+                foreign_files.refuse_unfetched(location, driver)
             raise
 
 

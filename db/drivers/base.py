@@ -121,3 +121,7 @@ class Driver(abc.ABC):
     def claim(self, folder: str, name: str) -> contextlib.AbstractContextManager[object]:
         """Make `folder`, and hold `name` in it. Raises `BlockingIOError` if another holds it."""
         return contextlib.nullcontext()
+
+
+# By `db_type`: ours, and those that have been registered or loaded since.
+known_drivers: dict[str, Driver] = {}

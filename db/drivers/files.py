@@ -3,8 +3,8 @@
 import os
 import weakref
 
+from blobnet.base.errors import CorruptDBError, damage
 from blobnet.db.drivers.base import Reader, Record
-from blobnet.db.errors import CorruptDBError, damage
 from blobnet.db.format.keys import name_in_key
 
 

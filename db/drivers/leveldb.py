@@ -12,12 +12,12 @@ import threading
 import weakref
 from collections.abc import Collection, Iterator, Sequence
 
-from blobnet.db.drivers import leveldb_engine, staging
+from blobnet.base.errors import CorruptDBError, Error, damage
+from blobnet.db.drivers import atomic, leveldb_engine
 from blobnet.db.drivers.base import Put, Reader, Record, Writer
 from blobnet.db.drivers.files import File
 from blobnet.db.drivers.leveldb_engine import EngineError, open_engine
 from blobnet.db.drivers.local import LocalDriver
-from blobnet.db.errors import CorruptDBError, Error, damage
 from blobnet.db.format import seal, wire
 
 _TABLE = re.compile(r"\d{6,}\.(ldb|sst)")
@@ -180,8 +180,8 @@ class _PrivateCopy:
         self._temporary = os.environ.get("TMPDIR", "/tmp")
         try:
             self._temporary = tempfile.gettempdir()
-            staging.clear_dead_stages(self._temporary)
-            self._folder = cleanup.enter_context(staging.Stage(self._temporary)).path
+            atomic.clear_dead_stages(self._temporary)
+            self._folder = cleanup.enter_context(atomic.Stage(self._temporary)).path
             os.mkdir(self._folder, 0o700)
             for name, data in copies.items():
                 with open(os.path.join(self._folder, name), "wb") as copy:

@@ -6,11 +6,11 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from blobnet.base.errors import Error
 from blobnet.db.drivers import filesystem
 from blobnet.db.drivers.base import Put, Reader, Writer
 from blobnet.db.drivers.lmdb_pages import OvertakenError, PageReader, is_data_file
 from blobnet.db.drivers.local import LocalDriver
-from blobnet.db.errors import Error
 
 _DATA = "data.mdb"
 _SMALLEST_MAP = 1 << 24

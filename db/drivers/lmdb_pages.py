@@ -16,9 +16,9 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from blobnet.base.errors import Error
 from blobnet.db.drivers.base import Record
 from blobnet.db.drivers.files import File, FileReader
-from blobnet.db.errors import Error
 
 _MAGIC = 0xBEEFC0DE
 _BRANCH, _LEAF, _OVERFLOW = 1, 2, 4

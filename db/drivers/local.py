@@ -9,10 +9,10 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Self
 
+from blobnet.base.errors import Error
 from blobnet.db import locations
-from blobnet.db.drivers import filesystem, locks, permissions, staging
-from blobnet.db.drivers.base import Driver, Put, Reader, Writer
-from blobnet.db.errors import Error
+from blobnet.db.drivers import atomic, filesystem, locks, permissions
+from blobnet.db.drivers.base import Driver, Put, Reader, Writer, known_drivers
 
 # A save may replace a folder, and remove the old one, while it is being opened.
 _ATTEMPTS = 100
@@ -51,14 +51,14 @@ class LocalDriver(Driver):
 
     def recognizes(self, location: str) -> bool:
         for _ in range(_ATTEMPTS):
-            path = staging.current(location)
+            path = atomic.current(location)
             before = _identity(path)
             with contextlib.suppress(FileNotFoundError):
                 if os.path.isdir(path) and self.owns(os.listdir(path)):
                     return True
                 if os.path.isfile(path) and self.recognizes_file(path):
                     return True
-            if _identity(staging.current(location)) == before:
+            if _identity(atomic.current(location)) == before:
                 break
         return False
 
@@ -69,10 +69,10 @@ class LocalDriver(Driver):
             return _Durable(writer, replacement.publish, cleanup.pop_all().close)
 
     def append(self, location: str) -> Writer:
-        if not os.path.exists(staging.current(location)):
+        if not os.path.exists(atomic.current(location)):
             with self.create(location) as empty:
                 empty.commit()
-        path = os.path.realpath(staging.current(location))
+        path = os.path.realpath(atomic.current(location))
         if not self.recognizes(path) and not (os.path.isdir(path) and not os.listdir(path)):
             raise Error(f"Cannot add to {location}: it is not a db of this type.")
         writer = self.open_writer(path, 0)
@@ -80,18 +80,18 @@ class LocalDriver(Driver):
 
     def open(self, location: str) -> Reader:
         for _ in range(_ATTEMPTS):
-            path = staging.current(location)
+            path = atomic.current(location)
             before = _identity(path)
             try:
                 return self.open_reader(path)
             except (OSError, Error):
-                if _identity(path) == before and staging.current(location) == path:
+                if _identity(path) == before and atomic.current(location) == path:
                     raise
         raise Error(f"Cannot open {location}: it is replaced faster than it can be opened.")
 
     def list(self, folder: str) -> list[str]:
         try:
-            return staging.listing(folder or ".")
+            return atomic.listing(folder or ".")
         except FileNotFoundError:
             return []
 
@@ -104,10 +104,10 @@ class LocalDriver(Driver):
                 filesystem.current.rename(os.path.join(location, name), os.path.join(kept, name))
             filesystem.current.sync(kept)
         _refuse_unless_replaceable(location, "delete")
-        staging.delete(location)
+        atomic.delete(location)
 
     def rename(self, location: str, unused: str) -> None:
-        filesystem.current.rename(staging.current(location), unused)
+        filesystem.current.rename(atomic.current(location), unused)
         filesystem.current.sync(os.path.dirname(unused) or ".")
 
     def claim(self, folder: str, name: str) -> locks.Lock:
@@ -124,9 +124,9 @@ class Replacement:
         if _replaces_links.get() and os.path.islink(location):
             self._target = locations.absolute(location)
         _refuse_unless_replaceable(self._target, "save to")
-        staging.clear_dead_stages(os.path.dirname(self._target))
+        atomic.clear_dead_stages(os.path.dirname(self._target))
         is_private = permissions.is_private(self._target)
-        self._stage = staging.Stage(os.path.dirname(self._target), is_private=is_private)
+        self._stage = atomic.Stage(os.path.dirname(self._target), is_private=is_private)
         self.path = self._stage.path
 
     def __enter__(self) -> Self:
@@ -149,10 +149,8 @@ def _identity(path: str) -> tuple[int, int] | None:
 
 
 def _strangers_in(path: str) -> list[str]:
-    from blobnet.db import drivers
-
     strangers = set(names := os.listdir(path) if os.path.isdir(path) else [])
-    for driver in drivers.registered().values():
+    for driver in known_drivers.values():
         if isinstance(driver, LocalDriver):
             strangers.difference_update(driver.owns(names))
     return sorted(name for name in strangers if not _LITTER.fullmatch(name))

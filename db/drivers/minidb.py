@@ -4,11 +4,11 @@ import os
 import struct
 from collections.abc import Generator, Iterable, Iterator, Sequence
 
+from blobnet.base.errors import Error
 from blobnet.db.drivers import filesystem
 from blobnet.db.drivers.base import Buffer, Put, Record, Writer
 from blobnet.db.drivers.files import FileReader
 from blobnet.db.drivers.local import LocalDriver
-from blobnet.db.errors import Error
 from blobnet.db.format.seal import MAGIC
 
 _SIZES = struct.Struct("<ii")

@@ -7,10 +7,10 @@ import os
 import re
 from collections.abc import Collection
 
+from blobnet.base.errors import Error, damage
 from blobnet.db.drivers import minidb
 from blobnet.db.drivers.base import Reader, Writer
 from blobnet.db.drivers.local import LocalDriver
-from blobnet.db.errors import Error, damage
 
 MANIFEST = "manifest.blobnet"
 PART = re.compile(r"part-[0-9a-f]{16}\.minidb")

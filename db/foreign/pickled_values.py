@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.dtypes import DType, Tensor
-from blobnet.db.foreign.allowance import PER_ENTRY, PER_INSTRUCTION, Allowance
+from blobnet.base import dtypes
+from blobnet.base.dtypes import DType, Tensor
+from blobnet.db.foreign.pickle_limits import PER_ENTRY, PER_INSTRUCTION, Allowance
 from blobnet.db.foreign.pickles import Call, InvalidError, Name
 
 _DEEPEST = 64

@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Iterable
 from typing import IO, Any, cast
 
-from blobnet.db.foreign.allowance import PER_ENTRY, PER_INSTRUCTION, Allowance
+from blobnet.db.foreign.pickle_limits import PER_ENTRY, PER_INSTRUCTION, Allowance
 
 _MOST_INSTRUCTIONS = 1 << 22
 _MOST_PARTS_OF_A_KEY = 64

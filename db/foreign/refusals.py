@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable
 
-from blobnet.db.errors import Error, NotADBError
+from blobnet.base.errors import Error, NotADBError
 from blobnet.db.foreign import table
 from blobnet.db.foreign.specimen import Specimen
 from blobnet.db.foreign.table import Format

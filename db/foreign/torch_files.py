@@ -9,11 +9,11 @@ from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error
+from blobnet.base import dtypes
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import Error
 from blobnet.db.foreign import pickles
-from blobnet.db.foreign.allowance import Allowance
+from blobnet.db.foreign.pickle_limits import Allowance
 from blobnet.db.foreign.pickled_values import sizes
 from blobnet.db.foreign.pickles import Call, InvalidError
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.dtypes import DType, Tensor
-from blobnet.db.foreign.allowance import Allowance
+from blobnet.base import dtypes
+from blobnet.base.dtypes import DType, Tensor
+from blobnet.db.foreign.pickle_limits import Allowance
 from blobnet.db.foreign.pickled_values import Builder, Odd, sizes
 from blobnet.db.foreign.pickles import Call, InvalidError, Name
 from blobnet.db.foreign.torch_files import Storage, TorchFile

@@ -6,17 +6,17 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from blobnet.base.errors import CorruptDBError
 from blobnet.db import drivers, locations
-from blobnet.db.drivers import staging
+from blobnet.db.drivers import atomic
 from blobnet.db.drivers.base import Reader, Record
 from blobnet.db.drivers.minidb import MiniReader
-from blobnet.db.errors import CorruptDBError
 from blobnet.db.format import keys, seal
-from blobnet.db.inspection.carving import Remains
+from blobnet.db.inspection.salvage import Remains
 from blobnet.db.records import catalog
 from blobnet.db.records.inventory import Fault, Inventory
-from blobnet.db.records.scanning import Entry, Scan
-from blobnet.db.shards.reading import Shards
+from blobnet.db.records.scanner import Scan, ScannedRecord
+from blobnet.db.shards.shard_reader import Shards
 from blobnet.db.state import trees
 
 
@@ -84,7 +84,7 @@ def _overall(walk: "_Walk", first: CorruptDBError) -> Iterator[str]:
 
 
 def _files_in(location: str, held: contextlib.ExitStack) -> list[MiniReader]:
-    folder = staging.current(location)
+    folder = atomic.current(location)
     if locations.scheme(location) or not os.path.isdir(folder):
         return []
     paths = sorted(entry.path for entry in os.scandir(folder) if entry.is_file())
@@ -140,7 +140,7 @@ class _Walk:
             *_, save, number, count, _ = seal.unpack(start)
             saves[save, count].setdefault(number, light)
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[ScannedRecord]:
         """Give the records of the one save. This finds `notes`, if record 0 is among them."""
         scan = Scan(_Chosen(self.reader, self.records), self._location)
         yield from scan

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 Result = TypeVar("Result")
 Answer = TypeVar("Answer")

@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from blobnet.db import interrupts
-from blobnet.db.errors import Error
-from blobnet.db.ranks import lookout
+from blobnet.base import interrupts
+from blobnet.base.errors import Error
+from blobnet.db.ranks import watchdog
 from blobnet.db.ranks.groups import GONE_ON, LEAVING, BrokenGroupError, Group, RankGoneError
 
 # In seconds: how long rank 0 waits for a first other rank to make a call, and its longest nap.
@@ -109,7 +109,7 @@ class HubGroup(Group):
     def _exchange(self, report: Any) -> Sequence[Any]:
         with self._speaking:
             if not (self._exchanges or self._channel):
-                lookout.watch(self)
+                watchdog.watch(self)
             return super()._exchange(report)
 
     def _allgather(self, report: Any) -> Sequence[Any]:

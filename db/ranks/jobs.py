@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.ranks import exits, mpi
 from blobnet.db.ranks.groups import Communicator, Group
 from blobnet.db.ranks.hub import HubGroup

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from types import TracebackType
 from typing import Any
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.ranks import exits
 from blobnet.db.ranks.groups import ALONE, BrokenGroupError, Communicator, Group, RankGoneError
 

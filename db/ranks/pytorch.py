@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.ranks.groups import ALONE, BrokenGroupError, Group, RankGoneError
 from blobnet.db.ranks.hub import LONGEST_WAIT, HubGroup, comes_true
 

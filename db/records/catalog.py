@@ -8,19 +8,19 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import CorruptDBError, MissingDBError
+from blobnet.base.regions import Region
 from blobnet.db import drivers
-from blobnet.db.drivers import strangers
+from blobnet.db.drivers import foreign_files
 from blobnet.db.drivers.base import Buffer, Reader, Record
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import CorruptDBError, MissingDBError
 from blobnet.db.format import seal
 from blobnet.db.format.wire import MalformedError
 from blobnet.db.records import headers, payloads
+from blobnet.db.records.db_reader import Load, no_records, parse_sealed, read_notes
 from blobnet.db.records.headers import Chunk, Content
 from blobnet.db.records.inventory import Fault, Inventory, Item, Loaded, Task, Wanted
-from blobnet.db.records.reading import Load, no_records, parse_sealed, read_notes
-from blobnet.db.records.scanning import Entry, Scan
-from blobnet.db.regions import Region
+from blobnet.db.records.scanner import Scan, ScannedRecord
 
 # How much of each value stays in memory: a header, and more where reading again means a seek.
 _KEPT, _KEPT_WITHOUT_RANGES = 1 << 8, 1 << 12
@@ -44,7 +44,7 @@ class Db(Inventory):
         try:
             return _about_the_state(read_notes(self._reader, self.location) or {})
         except CorruptDBError:
-            strangers.refuse_contents(self.location, self._reader)
+            foreign_files.refuse_contents(self.location, self._reader)
             raise
 
     @functools.cached_property
@@ -57,7 +57,7 @@ class Db(Inventory):
             finally:
                 # Now, since a dataset may have millions of records, each of which would be a fault.
                 if not scan.sealed:
-                    strangers.refuse_contents(self.location, self._reader)
+                    foreign_files.refuse_contents(self.location, self._reader)
             found = index(self._reader, self.location, itertools.chain(first, entries))
         scan.check_count()
         if scan.sealed is None:
@@ -85,9 +85,9 @@ def is_replaced(reader: Reader, location: str) -> bool:
     return False
 
 
-def index(reader: Reader, location: str, entries: Iterable[Entry]) -> Inventory:
+def index(reader: Reader, location: str, entries: Iterable[ScannedRecord]) -> Inventory:
     """Group checked records by blob. A blob whose headers make no sense becomes a fault."""
-    grouped: dict[str, list[Entry]] = collections.defaultdict(list)
+    grouped: dict[str, list[ScannedRecord]] = collections.defaultdict(list)
     for record, name, header, at, digest in entries:
         grouped[name].append((lightened(reader, record), name, header, at, digest))
     inventory = Inventory(location, "", {})
@@ -127,7 +127,7 @@ def _reads_ranges(reader: Reader) -> bool:
 class _Blob:
     __slots__ = ("_entries", "_first", "_is_sealed", "_location", "_name", "_reader")
 
-    def __init__(self, reader: Reader, location: str, entries: list[Entry]) -> None:
+    def __init__(self, reader: Reader, location: str, entries: list[ScannedRecord]) -> None:
         self._reader, self._location, self._entries = reader, location, entries
         self._name, self._is_sealed = entries[0][1], entries[0][2] is not None
 
@@ -163,7 +163,7 @@ class _Blob:
         found, payload = headers.parse_blob(memoryview(self._reader.value(record)))
         return found, len(payload)
 
-    def _parse(self, entry: Entry) -> tuple[Chunk, Buffer | None]:
+    def _parse(self, entry: ScannedRecord) -> tuple[Chunk, Buffer | None]:
         """Caffe2 says which elements a record holds only after them, so all of it is read."""
         record, _, header, at, _ = entry
         found, payload = (
@@ -191,7 +191,9 @@ class _Blob:
             if not self._is_sealed:
                 payloads.check_coverage(chunks)
 
-    def _fill(self, entry: Entry, chunk: Chunk, payload: Buffer | None, out: Tensor | None) -> None:
+    def _fill(
+        self, entry: ScannedRecord, chunk: Chunk, payload: Buffer | None, out: Tensor | None
+    ) -> None:
         with payloads.blaming(self._location, self._name):
             record = entry[0] if payload is not None else refetched(self._reader, entry[0])
             payloads.fill(self._reader, (record, *entry[1:]), chunk, payload, out)

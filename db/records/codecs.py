@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
+from blobnet.base.registry import Registry
 from blobnet.db.format.wire import MalformedError
 from blobnet.db.records.headers import Content
-from blobnet.db.registry import Registry
 
 Value = TypeVar("Value")
 

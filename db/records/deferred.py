@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable
 
-from blobnet.db.dtypes import DType, Tensor
+from blobnet.base.dtypes import DType, Tensor
 
 
 class Deferred:

@@ -6,9 +6,9 @@ from types import ModuleType
 
 import numpy as np
 
+from blobnet.base.dtypes import DType, Tensor
+from blobnet.base.errors import Error
 from blobnet.db.drivers.base import Buffer
-from blobnet.db.dtypes import DType, Tensor
-from blobnet.db.errors import Error
 from blobnet.db.format import wire
 from blobnet.db.format.wire import MalformedError
 from blobnet.db.records import numbers

@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.dtypes import DType, Tensor
+from blobnet.base import dtypes
+from blobnet.base.dtypes import DType, Tensor
 
 
 @functools.cache

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.dtypes import DType
-from blobnet.db.errors import Error
+from blobnet.base import dtypes
+from blobnet.base.dtypes import DType
+from blobnet.base.errors import Error
 from blobnet.db.format import wire
 from blobnet.db.format.wire import FIXED32, FIXED64, VARINT, MalformedError, tag
 from blobnet.db.records.encodings import BFLOAT16, RAW, STRINGS, VARINTS, ZSTD_PLANES, Encoding

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from blobnet.db import dtypes, regions, threads
-from blobnet.db.dtypes import DType, Tensor
-from blobnet.db.errors import CorruptDBError, Error, damage
-from blobnet.db.records import codecs, writing
+from blobnet.base import dtypes, regions, threads
+from blobnet.base.dtypes import DType, Tensor
+from blobnet.base.errors import CorruptDBError, Error, damage
+from blobnet.base.regions import Region
+from blobnet.db.records import codecs, db_writer
 from blobnet.db.records.headers import Content
 from blobnet.db.records.payloads import blaming
-from blobnet.db.regions import Region
 
 Task: TypeAlias = Callable[[], object]
 # Gives the work that reads a region into an array of any strides; or, given None, only checks it.
@@ -88,7 +88,7 @@ class Item(NamedTuple):
         """Describe a blob that is already in memory."""
         if isinstance(blob, np.ndarray):
             return cls.tensor(blob.dtype, blob.shape, lambda: blob)
-        content = writing.as_content(location, name, blob)
+        content = db_writer.as_content(location, name, blob)
         return cls(content.type, None, len(content.data), lambda: content)
 
     @property

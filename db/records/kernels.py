@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db.dtypes import Tensor
-from blobnet.db.jit import Site, instruction, kernel
+from blobnet.base.dtypes import Tensor
+from blobnet.base.jit import Site, instruction, kernel
 
 u64 = np.uint64
 _MORE_BITS = u64(0x8080808080808080)
@@ -81,8 +81,8 @@ def decode_varints(data: Tensor, words: Tensor, values: Tensor, firsts: Tensor) 
     """
     at, done, count, block = u64(0), u64(0), u64(len(values)), u64(_BLOCK)
     while done < count:
-        found, room = u64(0), min(u64(len(firsts)), count - done)
-        while found + block <= room and at + block <= u64(len(words)):
+        found, most = u64(0), min(u64(len(firsts)), count - done)
+        while found + block <= most and at + block <= u64(len(words)):
             ends = _last_bytes(words, at)
             if not ends:
                 break

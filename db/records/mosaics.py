@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobnet.db import regions
-from blobnet.db.boxes import Box
-from blobnet.db.dtypes import DType, Tensor
+from blobnet.base import regions
+from blobnet.base.boxes import Box
+from blobnet.base.dtypes import DType, Tensor
 
 
 class Mosaic(NamedTuple):
@@ -28,8 +28,8 @@ class Mosaic(NamedTuple):
                     return array.reshape(-1)[begin - first : end - first]
         rest = out = np.empty(end - begin, self.dtype)
         for run in regions.boxes_between(self.shape, begin, end):
-            room, rest = rest[: run.size].reshape(run.shape), rest[run.size :]
+            target, rest = rest[: run.size].reshape(run.shape), rest[run.size :]
             for box, array in self.boxes.items():
                 if (shared := run.overlap(box)).size:
-                    room[shared.within(run)] = array[shared.within(box)]
+                    target[shared.within(run)] = array[shared.within(box)]
         return out

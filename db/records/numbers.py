@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from blobnet.base.dtypes import Tensor
 from blobnet.db.drivers.base import Buffer
-from blobnet.db.dtypes import Tensor
 from blobnet.db.format import wire
 
 LONGEST_VARINT = 10

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from blobnet.db import drivers, regions
-from blobnet.db.boxes import Box
+from blobnet.base import regions
+from blobnet.base.boxes import Box
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import CorruptDBError, Error, damage
+from blobnet.base.regions import Region
+from blobnet.db import drivers
 from blobnet.db.drivers.base import Buffer, Reader
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import CorruptDBError, Error, damage
 from blobnet.db.format.seal import checksum
 from blobnet.db.format.wire import MalformedError
 from blobnet.db.records.encodings import RAW
 from blobnet.db.records.headers import Chunk
-from blobnet.db.records.scanning import Entry
-from blobnet.db.regions import Region
+from blobnet.db.records.scanner import ScannedRecord
 
 # A payload this small is decoded on the spot, since handing it to a thread would take longer.
 SMALL = 1 << 16
@@ -28,17 +29,17 @@ _MISMATCH = "its data does not match its checksum"
 
 
 def fill(
-    reader: Reader, entry: Entry, chunk: Chunk, payload: Buffer | None, out: Tensor | None
+    reader: Reader, entry: ScannedRecord, chunk: Chunk, payload: Buffer | None, out: Tensor | None
 ) -> None:
     """Without `out`, only check. A `payload` that is given is a foreign record's, and unsealed."""
     record, _, _, at, digest = entry
     if payload is None and chunk.encoding is RAW and len(record.head) < record.size:
         size = record.size - at
         piece = max(1, size if reader.is_remote else _PIECE)
-        room = (np.empty(min(size, piece), np.uint8) if out is None else out.view(np.uint8)).data
+        buffer = (np.empty(min(size, piece), np.uint8) if out is None else out.view(np.uint8)).data
         hashed = xxhash.xxh3_64()
         for start in range(0, size, piece):
-            part = room[: size - start] if out is None else room[start : start + piece]
+            part = buffer[: size - start] if out is None else buffer[start : start + piece]
             reader.read_into(record, at + start, part)
             hashed.update(part)
         if hashed.intdigest() != digest:
@@ -48,7 +49,7 @@ def fill(
     chunk.encoding.decode(checked(reader, entry) if payload is None else payload, out)
 
 
-def checked(reader: Reader, entry: Entry) -> memoryview:
+def checked(reader: Reader, entry: ScannedRecord) -> memoryview:
     record, _, _, at, digest = entry
     if len(record.head) == record.size:
         payload = memoryview(record.head)[at:]

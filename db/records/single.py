@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import CorruptDBError, Error
+from blobnet.base import dtypes
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import CorruptDBError, Error
 from blobnet.db.format import wire
 from blobnet.db.format.wire import MalformedError
-from blobnet.db.records import chunking, codecs, headers
+from blobnet.db.records import chunker, codecs, headers
+from blobnet.db.records.db_writer import as_content
 from blobnet.db.records.headers import Chunk
-from blobnet.db.records.writing import as_content
 
 _FLOAT = 1
 _PROTOS = wire.tag(1)
@@ -20,10 +20,10 @@ _PROTOS = wire.tag(1)
 def serialize(name: str, value: object) -> bytes:
     """Give a whole blob as one BlobProto."""
     if isinstance(value, np.ndarray):
-        chunk, *more = chunking.cut(value, chunking.Options(chunking.WHOLE))
+        chunk, *more = chunker.cut(value, chunker.ChunkOptions(chunker.WHOLE))
         if more:
             raise Error(f"Blob {name!r} is too large for one message. Save it to a db instead.")
-        payload = chunk.encoding.encode(chunking.elements(value, chunk))
+        payload = chunk.encoding.encode(chunker.elements(value, chunk))
         header = headers.describe_chunk(chunk, len(payload))
     else:
         content = as_content("bytes", name, value)

@@ -4,7 +4,7 @@ import contextlib
 import operator
 from typing import Any
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

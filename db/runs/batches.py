@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import Error
 from blobnet.db.runs.arguments import whole_number
 
 

@@ -5,12 +5,12 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
+from blobnet.base.errors import Error, warn
 from blobnet.db import drivers, locations, storage
-from blobnet.db.errors import Error, warn
 from blobnet.db.locations import Location
 from blobnet.db.ranks import jobs
 from blobnet.db.ranks.groups import Communicator, Group
-from blobnet.db.runs import restoring
+from blobnet.db.runs import newest_step
 from blobnet.db.runs.arguments import real_number, whole_number
 from blobnet.db.runs.display import run_as_html
 from blobnet.db.runs.omissions import Omissions
@@ -18,8 +18,8 @@ from blobnet.db.runs.owner import Call, Run
 from blobnet.db.runs.plan import Policy
 from blobnet.db.runs.preemption import Preemption
 from blobnet.db.runs.series import Series
-from blobnet.db.snapshot import is_store
-from blobnet.db.state import adapters, flattening
+from blobnet.db.state import adapters, flat_state
+from blobnet.db.state.blob_store import is_store
 from blobnet.db.state.selection import Rename, Selection
 from blobnet.db.storage import files
 from blobnet.db.storage.requests import Request
@@ -45,8 +45,8 @@ class _Subject(NamedTuple):
     state: Any
     omissions: Omissions
 
-    def flatten(self, location: str, ranks: Group | None) -> flattening.Flat:
-        flat = flattening.flatten(self.state, location, ranks)
+    def flatten(self, location: str, ranks: Group | None) -> flat_state.Flat:
+        flat = flat_state.flatten(self.state, location, ranks)
         self.omissions.warn_of_any(self.state, flat, location)
         if is_store(self.state):
             flat.notes["random"] = self.state.random_state()
@@ -55,7 +55,7 @@ class _Subject(NamedTuple):
         return flat
 
     def rehearse(self, location: str, ranks: Group | None) -> None:
-        flattening.rehearse(self.state, location, ranks)
+        flat_state.rehearse(self.state, location, ranks)
 
 
 class Checkpointer:
@@ -223,7 +223,9 @@ class Checkpointer:
 
         run.meet(state, "restoring")
         with contextlib.ExitStack() as held:
-            found = restoring.newest_whole(run.series, step, request, run.group, run.damaged, held)
+            found = newest_step.newest_whole(
+                run.series, step, request, run.group, run.damaged, held
+            )
             if found is None:
                 adapters.watch(state)
                 return None

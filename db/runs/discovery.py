@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Callable
 
+from blobnet.base.errors import Error, listed
 from blobnet.db import drivers, locations
-from blobnet.db.errors import Error, listed
 from blobnet.db.runs.series import Series
 
 

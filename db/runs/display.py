@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from blobnet.db import notebook
-from blobnet.db.errors import Error
-from blobnet.db.runs.listing import notes_of
+from blobnet.base import notebook
+from blobnet.base.errors import Error
 from blobnet.db.runs.series import Series
+from blobnet.db.runs.step_index import notes_of
 
 # Each costs the opening of a db, perhaps over a network.
 _MOST_STEPS = 30

@@ -7,15 +7,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from blobnet.db import storage, threads
-from blobnet.db.boxes import Box
-from blobnet.db.dtypes import DType, Tensor
+from blobnet.base import threads
+from blobnet.base.boxes import Box
+from blobnet.base.dtypes import DType, Tensor
+from blobnet.db import storage
 from blobnet.db.ranks.groups import ALONE
-from blobnet.db.records import chunking
-from blobnet.db.records.chunking import Options
+from blobnet.db.records import chunker
+from blobnet.db.records.chunker import ChunkOptions
 from blobnet.db.records.floats import has_nan, is_float
 from blobnet.db.records.inventory import Inventory
-from blobnet.db.state.flattening import Flat
+from blobnet.db.state.flat_state import Flat
 from blobnet.db.state.portions import Portion, arrays_in
 
 _SMALL = 1 << 14
@@ -40,12 +41,12 @@ def in_state(flat: Flat, names: Collection[str] | None = None) -> dict[str, int]
 
 
 def refusing_others(
-    options: Options | Callable[[str], Options], names: Collection[str]
-) -> Options | Callable[[str], Options]:
+    options: ChunkOptions | Callable[[str], ChunkOptions], names: Collection[str]
+) -> ChunkOptions | Callable[[str], ChunkOptions]:
     """Give options with which a save stops at a NaN in any blob but these."""
-    if isinstance(options, Options) and not names:
+    if isinstance(options, ChunkOptions) and not names:
         return options._replace(refuses_nan=True)
-    choose = (lambda name: options) if isinstance(options, Options) else options
+    choose = (lambda name: options) if isinstance(options, ChunkOptions) else options
     return lambda name: choose(name)._replace(refuses_nan=name not in names)
 
 
@@ -102,5 +103,5 @@ def _in_boxes(blobs: Mapping[str, Any]) -> collections.Counter[_Place]:
 def _parts(array: Tensor) -> Iterator[Callable[[], Tensor]]:
     # In the order of its memory, in which a transposed array needs no copy.
     array = array.transpose(np.argsort(array.strides, kind="stable")[::-1])
-    for chunk in chunking.cut(array, Options(_BYTES_AT_ONCE // array.itemsize)):
-        yield functools.partial(chunking.elements, array, chunk)
+    for chunk in chunker.cut(array, ChunkOptions(_BYTES_AT_ONCE // array.itemsize)):
+        yield functools.partial(chunker.elements, array, chunk)

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from blobnet.db.errors import warn
+from blobnet.base.errors import warn
 from blobnet.db.state import adapters
-from blobnet.db.state.flattening import Flat
+from blobnet.db.state.flat_state import Flat
 
 # The first may come before any training, and a stale copy shows only when it comes again.
 _SAVES_AUDITED = 2

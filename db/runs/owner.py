@@ -5,19 +5,20 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from blobnet.db import drivers, interrupts, storage
-from blobnet.db.errors import Error
+from blobnet.base import interrupts
+from blobnet.base.errors import Error
+from blobnet.db import drivers, storage
 from blobnet.db.ranks import jobs
 from blobnet.db.ranks.groups import ALONE, Communicator, Group
-from blobnet.db.records.chunking import Options
+from blobnet.db.records.chunker import ChunkOptions
 from blobnet.db.runs import plan
-from blobnet.db.runs.listing import Listing
 from blobnet.db.runs.plan import Policy, Position, Step
 from blobnet.db.runs.series import Series
 from blobnet.db.runs.sources import Sources
+from blobnet.db.runs.step_index import StepIndex
 from blobnet.db.runs.writer import Writer
-from blobnet.db.state.flattening import Flat
-from blobnet.db.storage import rivals
+from blobnet.db.state.flat_state import Flat
+from blobnet.db.storage import rival_writers
 from blobnet.db.storage.background import Saver
 
 
@@ -64,7 +65,7 @@ class Run:
         self,
         series: Series,
         policy: Policy,
-        options: Options | Callable[[str], Options],
+        options: ChunkOptions | Callable[[str], ChunkOptions],
         *,
         background: bool,
         communicator: Communicator | None = None,
@@ -165,7 +166,7 @@ class Run:
     def best(self) -> int | None:
         while True:
             steps = self.steps()
-            listing = dict(Listing(steps, self.damaged, {}))
+            listing = dict(StepIndex(steps, self.damaged, {}))
             # A writer may have pruned a step since the listing, for one that is better.
             if None not in listing.values() or self.series.steps() == steps:
                 return plan.best(listing, self._policy.higher_is_better)
@@ -233,7 +234,7 @@ class Run:
             with interrupts.at_safe_points():
                 flat = self.group.each(lambda: subject.flatten(step.location, self.ranks), "saving")
                 flat.notes.update(position._asdict(), epoch=call.epoch)
-                rivals.refuse_same_step(step.location, flat)
+                rival_writers.refuse_same_step(step.location, flat)
                 if self._writer.holds_lock:
                     self.group.first(self._writer.claim, "saving")
                 write = functools.partial(self._writer.write, step)

@@ -2,8 +2,8 @@
 
 import re
 
+from blobnet.base.errors import Error
 from blobnet.db import locations
-from blobnet.db.errors import Error
 
 _CONVERSION = re.compile(r"%(?:%|([-+ #0]*\d{0,3}(?:\.\d{1,3})?)(?:hh?|ll?|[jzt])?([diuxXo]))?")
 _BASES = {"x": 16, "X": 16, "o": 8}

@@ -6,7 +6,7 @@ import threading
 from types import FrameType
 from typing import Any
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.runs import loader_workers
 
 

@@ -8,10 +8,10 @@ import re
 from collections.abc import Sequence
 from typing import Self
 
+from blobnet.base.errors import Error, warn
 from blobnet.db import drivers, locations
 from blobnet.db.drivers.base import Driver
 from blobnet.db.drivers.objects.driver import ObjectDB
-from blobnet.db.errors import Error, warn
 from blobnet.db.foreign import refusals
 from blobnet.db.foreign.specimen import Specimen
 from blobnet.db.runs.patterns import Pattern

@@ -5,17 +5,17 @@ import functools
 import math
 from collections.abc import Callable, Collection, Mapping
 
+from blobnet.base.errors import Error, UnexpectedNaNError, listed
 from blobnet.db import storage
 from blobnet.db.drivers import local
-from blobnet.db.errors import Error, UnexpectedNaNError, listed
 from blobnet.db.ranks.groups import ALONE
-from blobnet.db.records.chunking import Options
+from blobnet.db.records.chunker import ChunkOptions
 from blobnet.db.runs import nans, plan
-from blobnet.db.runs.listing import Listing, facts_in
 from blobnet.db.runs.plan import Facts, Policy, Step
 from blobnet.db.runs.series import Series
+from blobnet.db.runs.step_index import StepIndex, facts_in
 from blobnet.db.shards.history import History
-from blobnet.db.state.flattening import Flat
+from blobnet.db.state.flat_state import Flat
 
 
 class Writer:
@@ -33,7 +33,7 @@ class Writer:
         self,
         series: Series,
         policy: Policy,
-        options: Options | Callable[[str], Options],
+        options: ChunkOptions | Callable[[str], ChunkOptions],
         *,
         reuse_unchanged: bool = False,
         holds_lock: bool = True,
@@ -101,7 +101,7 @@ class Writer:
         step: Step,
         flat: Flat,
         counts: Mapping[str, int],
-        options: Options | Callable[[str], Options],
+        options: ChunkOptions | Callable[[str], ChunkOptions],
     ) -> tuple[str | None, list[str]]:
         floor = step.number if self.floor is None else self.floor
         alarm, floor = (flat.group or ALONE).first(
@@ -121,8 +121,8 @@ class Writer:
                 history=self._history,
             )
 
-    def listing(self) -> Listing:
-        return Listing(
+    def listing(self) -> StepIndex:
+        return StepIndex(
             self._series.steps(), self.damaged, {} if self._lock is None else self._known
         )
 
@@ -158,7 +158,7 @@ class Writer:
         return f"{self._series} may have diverged by step {step.number}: {cause}. {advice}", floor
 
     def _nans_in(
-        self, listing: Listing, step: Step | None, names: Mapping[str, int]
+        self, listing: StepIndex, step: Step | None, names: Mapping[str, int]
     ) -> Mapping[str, int] | None:
         if step is None or (facts := listing[step]) is None:
             return None
@@ -177,7 +177,7 @@ class Writer:
             return None, ()
         newest = (own or whole)[-1]
         with contextlib.suppress(Error):
-            if facts := Listing([newest], (), self._known if self.holds_lock else {})[newest]:
+            if facts := StepIndex([newest], (), self._known if self.holds_lock else {})[newest]:
                 return newest.location, facts.nans
         return newest.location, None
 

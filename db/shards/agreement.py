@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.ranks.groups import Group
-from blobnet.db.records.chunking import Options
+from blobnet.db.records.chunker import ChunkOptions
 from blobnet.db.shards import pieces
 from blobnet.db.shards.pieces import Holdings
 from blobnet.db.state import paths, trees
-from blobnet.db.state.flattening import Flat
+from blobnet.db.state.flat_state import Flat
 from blobnet.db.state.portions import Portion
 
 _MARK_IT = "Mark it with blobnet.PerRank or blobnet.Slice, or make it the same on every rank."
@@ -25,7 +25,9 @@ def with_unsynced_settled(flat: Flat, group: Group) -> Flat:
 
     def digests() -> dict[str, tuple[object, ...]]:
         kept = ((name, flat.blobs[name]) for name, keeps_own in flat.unsynced.items() if keeps_own)
-        return {name: (x.shape, x.dtype.str, pieces.digest_of(x, Options())) for name, x in kept}
+        return {
+            name: (x.shape, x.dtype.str, pieces.digest_of(x, ChunkOptions())) for name, x in kept
+        }
 
     firsts = group.first(digests)
     blobs, versions = dict(flat.blobs), {}

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blobnet.db import regions
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error, UnexpectedNaNError
+from blobnet.base import regions
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import Error, UnexpectedNaNError
 from blobnet.db.records import floats, inventory, numbers
-from blobnet.db.records.chunking import Options
+from blobnet.db.records.chunker import ChunkOptions
 from blobnet.db.records.deferred import Deferred
 from blobnet.db.shards import comparisons, patches, pieces
 from blobnet.db.shards.history import RowDigests
@@ -60,7 +60,11 @@ class Changes:
     """
 
     def __init__(
-        self, held: Holdings, options: Callable[[str], Options], errand: Errand, known: RowDigests
+        self,
+        held: Holdings,
+        options: Callable[[str], ChunkOptions],
+        errand: Errand,
+        known: RowDigests,
     ) -> None:
         self._held, self._options, self._errand, self._known = held, options, errand, known
         self._parts = Parts(errand.source or "")
@@ -162,9 +166,9 @@ class Changes:
     def _read(self, cut: Cut, old: Piece, read: Callable[[Patch], patches.Rows]) -> Tensor:
         """Into memory that the thread uses again, since fresh pages cost more than the read."""
         kind, whole = self._held.kinds[cut.name], regions.whole(cut.box.shape)
-        if len(getattr(self._scratch, "room", ())) < cut.value.nbytes:
-            self._scratch.room = np.empty(cut.value.nbytes, np.uint8)
-        stored: Tensor = np.ndarray(cut.box.shape, kind.dtype, self._scratch.room)
+        if len(getattr(self._scratch, "buffer", ())) < cut.value.nbytes:
+            self._scratch.buffer = np.empty(cut.value.nbytes, np.uint8)
+        stored: Tensor = np.ndarray(cut.box.shape, kind.dtype, self._scratch.buffer)
         for task in self._parts.base(cut.name, kind, old).tasks(whole, stored):
             task()
         for patch in old.patches:
@@ -172,7 +176,7 @@ class Changes:
         return stored
 
 
-def _as_stored(array: Tensor, options: Options) -> Tensor:
+def _as_stored(array: Tensor, options: ChunkOptions) -> Tensor:
     """Give the elements that a load would, in C order."""
     array = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
     if options.bfloat16 and array.dtype == np.float32:

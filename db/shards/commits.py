@@ -4,17 +4,17 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from blobnet.base.errors import Error
 from blobnet.db import drivers, locations
-from blobnet.db.errors import Error
 from blobnet.db.format import seal
-from blobnet.db.records.writing import Records
-from blobnet.db.shards import agreement, comparisons, folders, planning, table
+from blobnet.db.records.db_writer import Records
+from blobnet.db.shards import agreement, comparisons, folders, part_plan, table
 from blobnet.db.shards.changes import Errand, Findings
 from blobnet.db.shards.history import History
 from blobnet.db.shards.layout import Layout, Offer
-from blobnet.db.shards.planning import Jobs
-from blobnet.db.shards.reading import Shards
+from blobnet.db.shards.part_plan import Jobs
 from blobnet.db.shards.reuse import Reuse
+from blobnet.db.shards.shard_reader import Shards
 from blobnet.db.shards.table import Table
 
 
@@ -84,10 +84,10 @@ class Commit:
 
     def plan(self, shared: Sequence[list[str]]) -> list[tuple[Jobs, Jobs]]:
         """Give each rank the parts to write: those of whole pieces, and those of patches."""
-        carried, patched = planning.Carried(), [Jobs() for _ in shared]
+        carried, patched = part_plan.Carried(), [Jobs() for _ in shared]
         if self._reuse is not None:
             carried, patched = self._reuse.carried({part for parts in shared for part in parts})
-        whole, parts, self._table = planning.plan(
+        whole, parts, self._table = part_plan.plan(
             self._layout, self._ranks, self._part_size, carried
         )
         self._has_patches = any(piece.patches for piece in carried.pieces.values())

@@ -5,9 +5,9 @@ import os
 
 import numpy as np
 
+from blobnet.base.dtypes import Tensor
+from blobnet.base.jit import kernel
 from blobnet.db import locations
-from blobnet.db.dtypes import Tensor
-from blobnet.db.jit import kernel
 from blobnet.db.shards import patches
 
 u64 = np.uint64

@@ -7,13 +7,14 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from blobnet.db import drivers, locations, threads
-from blobnet.db.drivers import filesystem, local, staging
+from blobnet.base import threads
+from blobnet.base.errors import Error, StoreError
+from blobnet.db import drivers, locations
+from blobnet.db.drivers import atomic, filesystem, local
 from blobnet.db.drivers.base import Writer
 from blobnet.db.drivers.minidb import MiniDB
 from blobnet.db.drivers.objects import layout, manifest, store
 from blobnet.db.drivers.shards import MANIFEST, PART
-from blobnet.db.errors import Error, StoreError
 
 
 class NewFolder(NamedTuple):
@@ -110,7 +111,7 @@ def share_parts(source: str, files: Mapping[str, Iterable[str]], folder: str) ->
             if is_remote:
                 store.current().copy(f"{source}/{file}", f"{folder}/{file}")
             else:
-                os.link(f"{staging.current(source)}/{file}", f"{folder}/{file}")
+                os.link(f"{atomic.current(source)}/{file}", f"{folder}/{file}")
         except StoreError:
             raise
         except OSError:  # It has gone, or the file system has no links. It is written instead.

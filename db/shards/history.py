@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-from blobnet.db.boxes import Box
-from blobnet.db.dtypes import Tensor
+from blobnet.base.boxes import Box
+from blobnet.base.dtypes import Tensor
 
 # By a piece's blob, type and box, a digest of each of its rows.
 RowDigests: TypeAlias = dict[tuple[str, str, Box], Tensor]

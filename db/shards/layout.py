@@ -6,12 +6,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from blobnet.db.boxes import Box, tiling_fault
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error
+from blobnet.base.boxes import Box, tiling_fault
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import Error
 from blobnet.db.shards.pieces import Holdings, size_of
 from blobnet.db.shards.table import Kind
-from blobnet.db.state.flattening import Flat
+from blobnet.db.state.flat_state import Flat
 
 # In place of a rank, for a piece that all of them hold.
 EVERY_RANK = -1

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import CorruptDBError, MissingDBError, damage
+from blobnet.base.regions import Region
 from blobnet.db import drivers, locations
-from blobnet.db.drivers import staging, strangers
+from blobnet.db.drivers import atomic, foreign_files
 from blobnet.db.drivers.base import Reader
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import CorruptDBError, MissingDBError, damage
 from blobnet.db.format.wire import MalformedError
 from blobnet.db.records.catalog import Db
 from blobnet.db.records.inventory import Fault, Inventory, Item, Task, allocate
-from blobnet.db.regions import Region
 from blobnet.db.shards import patches
 from blobnet.db.shards.table import Kind, Patch, Piece
 
@@ -90,7 +90,7 @@ class Parts:
             stated = found.notes.get("part")
         except CorruptDBError as error:
             with contextlib.suppress(CorruptDBError):
-                strangers.refuse_contents(location, reader)
+                foreign_files.refuse_contents(location, reader)
             if self._survey is None:
                 raise
             found = self._survey(location, error)
@@ -103,7 +103,7 @@ class Parts:
     def _reader(self, part: str) -> tuple[str, Reader]:
         # Twice, since a commit that cannot exchange folders may move this one aside at any moment.
         for _ in range(2):
-            location = f"{staging.current(self.folder)}/{part}"
+            location = f"{atomic.current(self.folder)}/{part}"
             with contextlib.suppress(MissingDBError), drivers.explaining("open", location):
                 return location, drivers.at(location, "minidb").open(location)
         raise damage(self.folder, f"its {part} is missing")

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobnet.db import regions
-from blobnet.db.boxes import Box
-from blobnet.db.dtypes import DType, Tensor
+from blobnet.base import regions
+from blobnet.base.boxes import Box
+from blobnet.base.dtypes import DType, Tensor
+from blobnet.base.regions import Region
 from blobnet.db.format.wire import MalformedError
-from blobnet.db.regions import Region
 
 # A gap is a sum of bytes, which goes on for as long as they have this value.
 _MORE = 255

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from blobnet.db import dtypes, threads
-from blobnet.db.boxes import Box
-from blobnet.db.records import chunking, encodings
-from blobnet.db.records.chunking import Options
+from blobnet.base import dtypes, threads
+from blobnet.base.boxes import Box
+from blobnet.db.records import chunker, encodings
+from blobnet.db.records.chunker import ChunkOptions
 from blobnet.db.records.deferred import Deferred
 from blobnet.db.shards.table import Kind
-from blobnet.db.state.flattening import Flat
+from blobnet.db.state.flat_state import Flat
 from blobnet.db.state.portions import Portion
 
 _WORTH_A_THREAD = 1 << 18
@@ -45,7 +45,7 @@ def is_shared(flat: Flat, name: str) -> bool:
     return name not in flat.own and not isinstance(flat.blobs[name], Portion)
 
 
-def holdings(flat: Flat, most_bytes: int, options: Callable[[str], Options]) -> Holdings:
+def holdings(flat: Flat, most_bytes: int, options: Callable[[str], ChunkOptions]) -> Holdings:
     has_others = flat.group is not None and flat.group.size > 1
     shared = [name for name in flat.blobs if is_shared(flat, name)]
     rest = [name for name in flat.blobs if not is_shared(flat, name)]
@@ -89,7 +89,7 @@ def _cut_array(name: str, held: Box, array: Any, most_bytes: int) -> Iterator[Cu
 
 
 def _add_digests(
-    cuts: list[Cut], is_wanted: Callable[[Cut], bool], options: Callable[[str], Options]
+    cuts: list[Cut], is_wanted: Callable[[Cut], bool], options: Callable[[str], ChunkOptions]
 ) -> None:
     def add(number: int) -> None:
         name, box, value, _ = cuts[number]
@@ -105,13 +105,13 @@ def _add_digests(
     threads.run(tasks())
 
 
-def digest_of(value: Any, options: Options) -> str:
+def digest_of(value: Any, options: ChunkOptions) -> str:
     # A piece that was stored rounded must not pass for an exact one.
     digest = xxhash.xxh3_128(seed=options.bfloat16)
     if not isinstance(value, np.ndarray):
         digest.update(value.data)
     else:
-        for chunk in chunking.cut(value, Options()):
+        for chunk in chunker.cut(value, ChunkOptions()):
             encoding = encodings.STRINGS if chunk.dtype == dtypes.STRING else encodings.RAW
-            digest.update(encoding.encode(chunking.elements(value, chunk)))
+            digest.update(encoding.encode(chunker.elements(value, chunk)))
     return digest.hexdigest()

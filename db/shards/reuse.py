@@ -3,10 +3,10 @@
 import collections
 from collections.abc import Collection, Iterable, Sequence
 
-from blobnet.db.shards import patches, planning, table
+from blobnet.db.shards import part_plan, patches, table
 from blobnet.db.shards.changes import Errand, Finding, Findings
 from blobnet.db.shards.layout import Layout
-from blobnet.db.shards.planning import Carried, Jobs
+from blobnet.db.shards.part_plan import Carried, Jobs
 from blobnet.db.shards.table import Kind, Patch, Piece, Table
 
 # Of the state's size, how much a step may write again only to drop pieces that are out of date.
@@ -37,7 +37,7 @@ class Reuse:
         self._old = [known.get((name, kind.type, box)) for name, kind, box in listed]
         # For each rank, the numbers of the pieces that it looks at, by their places among its cuts.
         self._numbers: list[dict[int, int]] = [{} for _ in range(ranks)]
-        for number, (rank, place) in enumerate(planning.steady_holders(layout, ranks)):
+        for number, (rank, place) in enumerate(part_plan.steady_holders(layout, ranks)):
             self._numbers[rank][place] = number
         self._findings: dict[int, Finding] = {}
         self.damage = damage

@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
-from blobnet.db import dtypes
-from blobnet.db.boxes import Box, tiling_fault
+from blobnet.base import dtypes
+from blobnet.base.boxes import Box, tiling_fault
 from blobnet.db.drivers.shards import PART
 from blobnet.db.shards.patches import grid_of
 from blobnet.db.state import trees
@@ -54,7 +54,7 @@ class Kind(NamedTuple):
         return "string" if self.shape is not None and self.dtype is None else self.type
 
 
-class Entry(NamedTuple):
+class ShardedBlob(NamedTuple):
     kind: Kind
     pieces: list[Piece]
 
@@ -74,7 +74,7 @@ def encode(parts: dict[str, int], entries: Iterable[Listed]) -> bytes:
 class Table(NamedTuple):
     # Each part's name, and the size of all the pieces in it, even those no longer used.
     parts: dict[str, int]
-    entries: dict[str, Entry]
+    entries: dict[str, ShardedBlob]
 
     @classmethod
     def from_bytes(cls, data: Any, location: str) -> Self:
@@ -91,7 +91,7 @@ class Table(NamedTuple):
 _fault = functools.lru_cache(32)(tiling_fault)
 
 
-def _entry(parts: list[str], kind: str, shape: list[int] | None, *rows: list[Any]) -> Entry:
+def _entry(parts: list[str], kind: str, shape: list[int] | None, *rows: list[Any]) -> ShardedBlob:
     whole = Box.whole(_sizes(shape or []))
     # NumPy's limits, which hold even for an array that has no elements.
     if len(whole.shape) > 64 or math.prod(filter(None, whole.shape)) >= 2**59:
@@ -100,7 +100,7 @@ def _entry(parts: list[str], kind: str, shape: list[int] | None, *rows: list[Any
         _piece(parts, number, digest, *rest) if rest else Piece(whole, str(digest), parts[number])
         for number, digest, *rest in rows
     ]
-    entry = Entry(Kind(str(kind), None if shape is None else whole.shape), pieces)
+    entry = ShardedBlob(Kind(str(kind), None if shape is None else whole.shape), pieces)
     is_whole = len(pieces) == 1 and pieces[0].box == whole
     if not is_whole and (fault := _fault(tuple(piece.box for piece in pieces), whole.shape)):
         raise ValueError(f"the pieces of a blob do not cover it: {fault}")

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db.state import paths, values
-from blobnet.db.state.values.base import Kind, RefusalError
+from blobnet.db.state import kinds, paths
+from blobnet.db.state.kinds import Kind, RefusalError
 
 TOO_DEEP = f"it is nested more than {paths.DEEPEST} deep. Flatten it"
 # Python refuses to read very long decimal numbers.
@@ -36,7 +36,7 @@ def node_of(value: Any, depth: int = 0) -> Any:
 
 
 def _everyday(value: Any, depth: int) -> Any:
-    kind = values.kind_of(value)
+    kind = kinds.kind_of(value)
     if kind is None or (kind.is_container and kind.fields is None):
         raise RefusalError(
             f"a key cannot be a {type(value).__name__}, nor can a part of a set or of a slice. "

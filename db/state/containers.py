@@ -7,11 +7,11 @@ import collections
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from blobnet.db.state import adapters, plainness, trees, values
+from blobnet.db.state import adapters, kinds, plain_values, trees
 from blobnet.db.state.adapters.base import Holder, Leaf
+from blobnet.db.state.key_spellings import Regrouped, regroup
 from blobnet.db.state.paths import Path
-from blobnet.db.state.plan import Plan
-from blobnet.db.state.regrouping import Regrouped, regroup
+from blobnet.db.state.plan import RestorePlan
 from blobnet.db.state.saved import Pending, Saved
 
 
@@ -23,7 +23,7 @@ class Containers:
         dropped: The template's entries that go, because they were not saved.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: RestorePlan) -> None:
         self.roots: set[Path] = {()}
         self.dropped: list[Path] = []
         self._plan = plan
@@ -73,7 +73,7 @@ class Containers:
         new = self._rekeyed(new, old)
         may_drop = plan.takes_whole(path) if is_tally else self._may_drop(path) and not is_root
         absent = (key for key in old if may_drop and key not in new)
-        lost = dict.fromkeys(key for key in absent if plainness.is_plain(old[key]))
+        lost = dict.fromkeys(key for key in absent if plain_values.is_plain(old[key]))
         if not is_tally:
             self.dropped += [(*path, trees.label_of(key)) for key in lost]
         fitted = self._matched({k: x for k, x in old.items() if k not in lost}, new, path, in_place)
@@ -118,12 +118,12 @@ class Containers:
     def of_list(self, owner: Any, old: Any, new: Any, path: Path, in_place: bool) -> list[Any]:
         """Give the items that `owner`, which has `old`, is to have."""
         if not isinstance(new, dict):
-            if plainness.is_basic(old) and plainness.is_basic(new):
+            if plain_values.is_basic(old) and plain_values.is_basic(new):
                 return list(new)
             if not old:
                 return list(self._plan.value(list(new)))
-            is_window = isinstance(owner, collections.deque) and plainness.is_data(old)
-            if is_window or (plainness.is_plain(old) and plainness.is_record(new)):
+            is_window = isinstance(owner, collections.deque) and plain_values.is_data(old)
+            if is_window or (plain_values.is_plain(old) and plain_values.is_record(new)):
                 return self._history(old, new, path, in_place)
             new = dict(enumerate(new))
         return list(self.entries(dict(enumerate(old)), new, path, in_place).values())
@@ -148,12 +148,12 @@ def _are_metrics(old: Any, new: Any, is_root: bool) -> bool:
     # A quick answer for the dicts of arrays, of which there may be thousands.
     if type(first := next(iter(new.values()), None)) is Saved and first.ndim:
         return False
-    is_saved_plain = plainness.is_plain if is_root else plainness.is_record
-    return plainness.is_plain(dict(old)) and is_saved_plain(dict(new))
+    is_saved_plain = plain_values.is_plain if is_root else plain_values.is_record
+    return plain_values.is_plain(dict(old)) and is_saved_plain(dict(new))
 
 
 def _is_guide(old: Any, new: Any) -> bool:
-    if plainness.is_basic(old) or not plainness.is_plain(old):
+    if plain_values.is_basic(old) or not plain_values.is_plain(old):
         return False
     if isinstance(new, Pending):
         return new.class_name == type(old).__name__
@@ -167,7 +167,7 @@ def _blank_entry(owner: Any, new: Any) -> Any:
     factory = owner.default_factory if isinstance(owner, collections.defaultdict) else None
     # Not called for what cannot be an object's state, since it may count its calls.
     blank = factory() if factory is not None and isinstance(new, dict | list | tuple) else None
-    is_alike = isinstance(new, Pending) and new.kind is values.kind_of(blank)
+    is_alike = isinstance(new, Pending) and new.kind is kinds.kind_of(blank)
     return blank if is_alike or isinstance(adapters.adapt(blank), Holder) else None
 
 

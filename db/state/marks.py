@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blobnet.db.boxes import Box
-from blobnet.db.errors import Error
+from blobnet.base.boxes import Box
+from blobnet.base.errors import Error
 
 
 class Slice:

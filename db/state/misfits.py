@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from blobnet.db.state import paths, values
+from blobnet.db.state import kinds, paths
 from blobnet.db.state.paths import Path
 from blobnet.db.state.prefixes import Prefixes
 from blobnet.db.state.wrappers import bare
@@ -35,7 +35,7 @@ class Sides(NamedTuple):
 
 
 def names_in(value: Any, path: Path = ()) -> Iterator[str]:
-    value = value if isinstance(value, dict) else values.unwrapped(value)
+    value = value if isinstance(value, dict) else kinds.unwrapped(value)
     if isinstance(value, Mapping) and value and len(path) < paths.DEEPEST:
         for key, item in value.items():
             yield from names_in(item, (*path, key))

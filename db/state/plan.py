@@ -5,10 +5,10 @@ import contextlib
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from blobnet.db import interrupts
-from blobnet.db.errors import CorruptDBError, Error, warn
+from blobnet.base import interrupts
+from blobnet.base.errors import CorruptDBError, Error, warn
 from blobnet.db.ranks.groups import Group
-from blobnet.db.state import adapters, misfits, paths, plainness
+from blobnet.db.state import adapters, misfits, paths, plain_values
 from blobnet.db.state.adapters.base import Holder, Leaf, Stage
 from blobnet.db.state.marks import Slice
 from blobnet.db.state.misfits import Misfit
@@ -25,7 +25,7 @@ def report(error: Error, strict: bool) -> None:
     warn(str(error))
 
 
-class Plan(abc.ABC):
+class RestorePlan(abc.ABC):
     """See `adapters.base.Fit` for what the public methods mean."""
 
     def __init__(
@@ -176,7 +176,7 @@ class Plan(abc.ABC):
 
 
 def _names_under(path: Path, value: Any) -> Iterator[str]:
-    holder = None if plainness.is_scalar(value) else adapters.adapt(value)
+    holder = None if plain_values.is_scalar(value) else adapters.adapt(value)
     return misfits.names_in(holder.members() if isinstance(holder, Holder) else value, path)
 
 

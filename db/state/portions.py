@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blobnet.db.boxes import Box
-from blobnet.db.dtypes import DType, Tensor
+from blobnet.base.boxes import Box
+from blobnet.base.dtypes import DType, Tensor
 
 
 class Portion(NamedTuple):

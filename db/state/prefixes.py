@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.state.wrappers import bare
 
 _AT_THE_START, _AT_ANY_KEY, _AT_THE_LAST_KEY = "^", "(?<![^/])", "(?<![^/])(?=[^/]*$)"

@@ -10,13 +10,13 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from blobnet.db import cores, dtypes, regions
-from blobnet.db.boxes import Box
-from blobnet.db.dtypes import Tensor
+from blobnet.base import cores, dtypes, regions
+from blobnet.base.boxes import Box
+from blobnet.base.dtypes import Tensor
+from blobnet.base.regions import Region
 from blobnet.db.records import inventory
 from blobnet.db.records.inventory import Item
-from blobnet.db.regions import Region
-from blobnet.db.state.values.base import Kind
+from blobnet.db.state.kinds import Kind
 
 _BYTES_AT_ONCE = 1 << 24
 _MOST_HELD = 1 << 25

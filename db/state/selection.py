@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeAlias
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.state import paths
 from blobnet.db.state.paths import Path
 from blobnet.db.state.prefixes import Prefixes

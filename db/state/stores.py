@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.errors import Error
-from blobnet.db.snapshot import BlobStore, is_store
-from blobnet.db.state import adapters, marks, paths, values
+from blobnet.base import dtypes
+from blobnet.base.errors import Error
+from blobnet.db.state import adapters, kinds, marks, paths
 from blobnet.db.state.adapters import builtin
 from blobnet.db.state.adapters.base import Fit, Holder, Leaf, Stage
+from blobnet.db.state.blob_store import BlobStore, is_store
 from blobnet.db.state.marks import PerRank
 from blobnet.db.state.paths import Path
 from blobnet.db.state.saved import Pending, Saved
@@ -121,7 +121,7 @@ def _as_blobs(state: Any, path: Path) -> Iterator[tuple[str, object]]:
             yield from _as_blobs(item, (*path, key))
     elif isinstance(state, Pending):
         yield from _as_blobs(state.contents, path)
-    elif (kind := values.kind_of(state)) is not None and not kind.is_users:
+    elif (kind := kinds.kind_of(state)) is not None and not kind.is_users:
         yield from _as_blobs(kind.contents(state), path)
     elif isinstance(state, str):
         yield paths.as_name(path), dtypes.as_bytes(state)

@@ -11,21 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db.errors import Error, listed, warn
-from blobnet.db.snapshot import is_store
-from blobnet.db.state import adapters, marks, paths, plainness, stores, values
+from blobnet.base.errors import Error, listed, warn
+from blobnet.db.state import adapters, kinds, marks, paths, plain_values, stores
 from blobnet.db.state.adapters.base import TIED, Holder, Leaf, Names
+from blobnet.db.state.blob_store import is_store
 from blobnet.db.state.containers import Containers
-from blobnet.db.state.everyday import Everyday
 from blobnet.db.state.marks import PerRank, Slice
+from blobnet.db.state.new_values import Revival, assign, like
 from blobnet.db.state.paths import Path
-from blobnet.db.state.plan import Plan
-from blobnet.db.state.revival import Revival, assign, like
+from blobnet.db.state.plan import RestorePlan
 from blobnet.db.state.saved import Saved
 from blobnet.db.state.selection import Selection
+from blobnet.db.state.value_updates import Everyday
 
 
-class Fit(Plan):
+class Fit(RestorePlan):
     """How a loaded state fits a template. See `adapters.base.Fit` for what adapters may call.
 
     What the template cannot know yet, None or an empty container, takes whatever was saved.
@@ -87,10 +87,12 @@ class Fit(Plan):
     def match(self, old: Any, new: Any, path: Path, *, in_place: bool = True) -> Any:
         if old is None:
             return self.value(new)
-        if plainness.is_scalar(old):
-            if (kind := values.kind_of(old)) is not None:
+        if plain_values.is_scalar(old):
+            if (kind := kinds.kind_of(old)) is not None:
                 return self._everyday.match(kind, old, new, path, in_place)
-            return self.value(new) if plainness.can_replace(old, new) else self.kept(old, new, path)
+            return (
+                self.value(new) if plain_values.can_replace(old, new) else self.kept(old, new, path)
+            )
         if len(path) > paths.DEEPEST:
             return self.kept(old, new, path)
         if isinstance(old, PerRank):
@@ -104,7 +106,7 @@ class Fit(Plan):
             return self._array(adapter, new, path, in_place)
         if isinstance(adapter, Holder):
             return self._object(adapter, new, path, in_place)
-        if type(old) not in paths.MAPPINGS and (kind := values.kind_of(old)) is not None:
+        if type(old) not in paths.MAPPINGS and (kind := kinds.kind_of(old)) is not None:
             return self._everyday.match(kind, old, new, path, in_place)
         if isinstance(old, MutableMapping):
             return self._mapping(self._unshared(old, new, in_place), new, path, in_place)

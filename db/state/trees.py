@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db.errors import Error, damage
+from blobnet.base.errors import Error, damage
 from blobnet.db.records.inventory import Item
-from blobnet.db.state import adapters, constants, marks, paths, values
+from blobnet.db.state import adapters, constants, kinds, marks, paths
+from blobnet.db.state.kinds import RefusalError
 from blobnet.db.state.paths import Path
 from blobnet.db.state.saved import Annotated, Saved, pending, together
-from blobnet.db.state.values.base import RefusalError
 
 _MAPPINGS = {kind.__name__: kind for kind in paths.MAPPINGS}
 ARRAYS = ("blob", "torch", "jax")
@@ -112,9 +112,9 @@ class Builder:
 
     def _everyday(self, name: str, node: Any, details: list[Any], depth: int) -> Any:
         contents = self.build(node, depth + 1)
-        if values.is_out_of_reach(name):
+        if kinds.is_out_of_reach(name):
             return contents
-        if (kind := values.named(name)) is None:
+        if (kind := kinds.named(name)) is None:
             raise _UnknownKindError(name)
         parts = tuple(self.build(detail, depth + 1) for detail in details)
         kind.check(contents, parts)

@@ -5,18 +5,19 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from blobnet.db import drivers, interrupts
-from blobnet.db.errors import CorruptDBError, Error
+from blobnet.base import interrupts
+from blobnet.base.errors import CorruptDBError, Error
+from blobnet.db import drivers
 from blobnet.db.ranks import jobs
 from blobnet.db.ranks.groups import Communicator, Group
 from blobnet.db.records.catalog import Db
-from blobnet.db.records.chunking import Options
+from blobnet.db.records.chunker import ChunkOptions
+from blobnet.db.records.db_writer import write_db
 from blobnet.db.records.inventory import Inventory
 from blobnet.db.records.mosaics import Mosaic
-from blobnet.db.records.writing import write_db
 from blobnet.db.shards.history import History
 from blobnet.db.state import adapters
-from blobnet.db.state.flattening import Flat
+from blobnet.db.state.flat_state import Flat
 from blobnet.db.state.portions import Portion
 
 Result = TypeVar("Result")
@@ -42,7 +43,7 @@ def write(
     db_type: str,
     flat: Flat,
     *,
-    options: Options | Callable[[str], Options],
+    options: ChunkOptions | Callable[[str], ChunkOptions],
     before_commit: Callable[[], None] = lambda: None,
     history: History | None = None,
 ) -> list[str]:
@@ -51,9 +52,9 @@ def write(
         if flat.group is None:
             write_db(location, db_type, _as_wholes(flat.blobs), flat.notes, options, before_commit)
             return []
-        from blobnet.db.shards.writing import write_shards
+        from blobnet.db.shards.shard_writer import write_shards
 
-        chosen = (lambda name: options) if isinstance(options, Options) else options
+        chosen = (lambda name: options) if isinstance(options, ChunkOptions) else options
         return write_shards(location, flat, flat.group, chosen, before_commit, history)
 
 
@@ -71,7 +72,7 @@ def open_db(location: str, db_type: str | None, held: contextlib.ExitStack) -> I
     held.enter_context(reader)
     if found != drivers.SHARDS:
         return Db(reader, location, found)
-    from blobnet.db.shards.reading import Shards
+    from blobnet.db.shards.shard_reader import Shards
 
     return held.enter_context(contextlib.closing(Shards(reader, location)))
 

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db import interrupts, locations, threads
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import warn
+from blobnet.base import interrupts, threads
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import warn
+from blobnet.db import locations
 from blobnet.db.ranks.groups import ALONE
-from blobnet.db.state.flattening import Flat
+from blobnet.db.state.flat_state import Flat
 from blobnet.db.state.portions import Portion
 
 _COPY_AT_ONCE = 1 << 23
@@ -35,15 +36,15 @@ class Buffers:
         tasks: list[Callable[[], None]] = []
 
         def copy(key: Hashable, array: Tensor) -> Tensor:
-            room = spare.pop(key, None)
-            if room is None or (room.shape, room.dtype) != (array.shape, array.dtype):
-                room = np.empty(array.shape, array.dtype)
+            buffer = spare.pop(key, None)
+            if buffer is None or (buffer.shape, buffer.dtype) != (array.shape, array.dtype):
+                buffer = np.empty(array.shape, array.dtype)
             if array.nbytes < _COPY_AT_ONCE // 64:
-                room[...] = array
+                buffer[...] = array
             else:
-                tasks.extend(_copy_in_parts(room, array))
-            kept[key] = room
-            return room
+                tasks.extend(_copy_in_parts(buffer, array))
+            kept[key] = buffer
+            return buffer
 
         snapshot = dict(flat.blobs)
         for name, blob in flat.blobs.items():

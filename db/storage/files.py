@@ -6,9 +6,9 @@ from blobnet.db import drivers, locations, storage
 from blobnet.db.locations import Location
 from blobnet.db.ranks.groups import ALONE, Communicator
 from blobnet.db.records import encodings
-from blobnet.db.records.chunking import Options
-from blobnet.db.state.flattening import flatten
-from blobnet.db.storage import rivals
+from blobnet.db.records.chunker import ChunkOptions
+from blobnet.db.state.flat_state import flatten
+from blobnet.db.storage import rival_writers
 
 
 class _Default(str):
@@ -43,11 +43,11 @@ def save(
     each = (ranks or ALONE).each
     location, options = each(lambda: (locations.checked(path), options_for(compress)), "saving")
     flat = each(lambda: flatten(state, location, ranks), "saving")
-    rivals.refuse_other_state(location, flat)
+    rival_writers.refuse_other_state(location, flat)
     storage.write(location, db_type, flat, options=options)
 
 
-def options_for(compress: bool) -> Options:
+def options_for(compress: bool) -> ChunkOptions:
     if compress:
         encodings.zstandard()
-    return Options(compress=compress)
+    return ChunkOptions(compress=compress)

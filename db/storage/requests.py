@@ -5,15 +5,15 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from blobnet.base.errors import Error, MissingBlobError, did_you_mean, listed, warn
 from blobnet.db import storage
-from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed, warn
 from blobnet.db.ranks.groups import Group
+from blobnet.db.records.db_reader import no_records
 from blobnet.db.records.inventory import Inventory
-from blobnet.db.records.reading import no_records
-from blobnet.db.snapshot import is_store
-from blobnet.db.state import paths, pruning, saved, trees
-from blobnet.db.state.narrowing import Narrowing
+from blobnet.db.state import paths, saved, subtrees, trees
+from blobnet.db.state.blob_store import is_store
 from blobnet.db.state.plan import report
+from blobnet.db.state.rank_filter import RankFilter
 from blobnet.db.state.selection import Selection
 from blobnet.db.state.template import Fit
 
@@ -74,11 +74,11 @@ class Request(NamedTuple):
             loaded = _load(inventory, by_names and (lambda name: bool(by_names.matches((name,)))))
             if selection is None and self.template is None:
                 return loaded.blobs
-            blobs, tree = loaded.blobs, pruning.flat([*loaded.blobs, *loaded.others])
+            blobs, tree = loaded.blobs, subtrees.flat([*loaded.blobs, *loaded.others])
         else:
-            tree = pruning.flat(inventory.named())
+            tree = subtrees.flat(inventory.named())
         if "ranks" in notes and self.template is not None:
-            narrowing = Narrowing(notes, tree, self.template, self.group, selection)
+            narrowing = RankFilter(notes, tree, self.template, self.group, selection)
             if narrowing.left:
                 warn(narrowing.warning(inventory.location))
         if selection is not None:
@@ -95,7 +95,7 @@ class Request(NamedTuple):
             return trees.Builder(blobs, for_template=self.template is not None).build(tree)
 
     def _select(self, location: str, whole: Any, selection: Selection) -> Any:
-        tree, absent = pruning.select(whole, selection)
+        tree, absent = subtrees.select(whole, selection)
         if absent:
             hint = did_you_mean(str(absent[0]), trees.entry_names(whole))
             report(MissingBlobError(f"{location} has no {listed(absent)}.{hint}"), self.strict)
@@ -142,4 +142,4 @@ class _Unread(Mapping[str, Any]):
             return tree
         kinds = ", ".join(f"{name!r} ({self._items[name].type:.80})" for name in sorted(met)[:5])
         warn(f"{self._location} has {len(met)} unreadable entries, which are left out: {kinds}.")
-        return pruning.keeping(tree, self._items.keys() - met)
+        return subtrees.keeping(tree, self._items.keys() - met)

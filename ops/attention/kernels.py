@@ -12,9 +12,9 @@ import numpy as np
 
 from blobnet.ops.common import ONE, ZERO
 from blobnet.ops.elementwise.exponentials import EXP_COST, exp_of_negative
-from blobnet.ops.linalg import simd
-from blobnet.ops.linalg.layouts import Axes, first_element, merged, offset_of, table_of
-from blobnet.ops.linalg.simd import LANES, Pointer, address, least
+from blobnet.ops.kernels import simd
+from blobnet.ops.kernels.layouts import Axes, first_element, merged, offset_of, table_of
+from blobnet.ops.kernels.simd import LANES, Pointer, address, least
 from blobnet.runtime import Launch, Shape, Tensor, kernel
 
 _NOTHING = np.float32(-np.inf)

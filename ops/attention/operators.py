@@ -8,10 +8,10 @@ import numpy as np
 
 from blobnet.ops.attention import kernels
 from blobnet.ops.common import broadcast_shape
-from blobnet.ops.elementwise.broadcasting import sum_into
+from blobnet.ops.elementwise.broadcasts import sum_into
+from blobnet.ops.kernels.copies import copy_view
+from blobnet.ops.kernels.simd import LANES
 from blobnet.ops.linalg.contraction import broadcast, contract
-from blobnet.ops.linalg.simd import LANES
-from blobnet.ops.shapes.copying import copy_view
 from blobnet.runtime import (
     BlobReference,
     Error,

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.ops.caffe2_backward.restating import restate
+from blobnet.ops.caffe2_backward.aliases import restate
 from blobnet.ops.common import check_same_type, same_shapes
 from blobnet.ops.elementwise.arithmetic import multiply_into
-from blobnet.ops.elementwise.broadcasting import Broadcast, aligned_shapes, sum_into, unbroadcast
+from blobnet.ops.elementwise.broadcasts import Broadcast, aligned_shapes, sum_into, unbroadcast
 from blobnet.ops.elementwise.casts import copy
 from blobnet.ops.elementwise.extremes import keep_where_equal
 from blobnet.ops.shapes.channels import Order

@@ -1,6 +1,6 @@
 """Caffe2's gradients of InstanceNorm and Dropout."""
 
-from blobnet.ops.caffe2_backward.restating import restate
+from blobnet.ops.caffe2_backward.aliases import restate
 from blobnet.ops.common import copy_elements, same_shapes
 from blobnet.ops.elementwise.dropout import check_ratio, dropout_gradient
 from blobnet.ops.normalization.groups import group_norm_gradient

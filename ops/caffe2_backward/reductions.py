@@ -1,6 +1,6 @@
 """Caffe2's gradients of the reductions."""
 
-from blobnet.ops.caffe2_backward.restating import restate
+from blobnet.ops.caffe2_backward.aliases import restate
 from blobnet.ops.reductions.ends import reduce_end_gradient
 from blobnet.ops.reductions.extremes import reduce_extreme_gradient
 from blobnet.ops.reductions.sums import reduce_sum_gradient

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from blobnet.ops.caffe2_backward.restating import restate
+from blobnet.ops.caffe2_backward.aliases import restate
 from blobnet.ops.common import like_input
 from blobnet.ops.sparse.bags import bag_weights_gradient, lengths_max_gradient, spread_over_bags
 from blobnet.ops.sparse.gather import gather, gather_gradient

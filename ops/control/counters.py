@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from blobnet.db import dtypes
+from blobnet.base import dtypes
 from blobnet.db.proto.blob_pb2 import TensorProto
 from blobnet.db.records import codecs, single
 from blobnet.ops.optimizers.schedule import count_step, counted

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db.errors import listed
+from blobnet.base.errors import listed
 from blobnet.ops.control.nested import workspace_beside
 from blobnet.runtime import BlobReference, Context, Error, GradientSlice, Net
 from blobnet.runtime.blob import Empty
-from blobnet.runtime.building import dataflow
-from blobnet.runtime.building.primitives import primitives
-from blobnet.runtime.cells import cells_of
+from blobnet.runtime.blob_map import cells_of
 from blobnet.runtime.execution.context import stream_key
 from blobnet.runtime.execution.executor import BoundNet
-from blobnet.runtime.execution.memory import plan_rooms
+from blobnet.runtime.execution.memory import plan_arenas
+from blobnet.runtime.graph import dataflow
+from blobnet.runtime.net import primitives
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.schemas.schema import mark_as_ours, schema_of
 
@@ -34,8 +34,8 @@ class Function:
         cells = cells_of(workspace)
         for name, outer in zip(reversed(captured), reversed(ctx.inputs), strict=False):
             cells.link(name, cells_of(ctx.workspace)[outer])
-        for name, room in plan_rooms(net, [*parameters, *net.external_output]).items():
-            cells[name].room = room
+        for name, arena in plan_arenas(net, [*parameters, *net.external_output]).items():
+            cells[name].arena = arena
         self._parameters = [cells[name] for name in parameters]
         self._results = [cells[name] for name in net.external_output]
         for blob in self._parameters:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db import dtypes
+from blobnet.base import dtypes
 from blobnet.ops.control.functions import Derivative, Function, detached
 from blobnet.ops.control.nested import is_true
 from blobnet.ops.sequences.optionals import zero_gradient
 from blobnet.runtime import MANY, BlobReference, Bools, Context, Error, Longs, Net, Tensor, operator
-from blobnet.runtime.building import dataflow
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.schemas.schema import own_operators
 

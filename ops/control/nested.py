@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from blobnet.db import dtypes
+from blobnet.base import dtypes
 from blobnet.db.records import codecs
 from blobnet.runtime import MANY, Blob, Context, Error, operator
 from blobnet.runtime.blob import Empty
-from blobnet.runtime.cells import cells_of
+from blobnet.runtime.blob_map import BlobMap, cells_of
 from blobnet.runtime.execution.context import stream_key
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.proto.net_pb2 import NetDef
@@ -26,7 +26,7 @@ def _bound(ctx: Context, *nets: NetDef | None) -> list[BoundNet | None]:
     return bound
 
 
-def _bind(ctx: Context, net: NetDef, workspace: Workspace) -> BoundNet:
+def _bind(ctx: Context, net: NetDef, workspace: BlobMap) -> BoundNet:
     bound = BoundNet(net, workspace, within=stream_key(ctx))
     bound.create_outputs()
     return bound
@@ -78,7 +78,7 @@ class Scope:
     """Remembers the workspace in which a Do last ran."""
 
     def __init__(self) -> None:
-        self.workspace: Workspace | None = None
+        self.workspace: BlobMap | None = None
 
     def __repr__(self) -> str:
         return "Scope()"
@@ -131,7 +131,7 @@ def run_apart(
 operators["Do"].isolates = True
 
 
-def workspace_beside(outer: Workspace) -> Workspace:
+def workspace_beside(outer: BlobMap) -> Workspace:
     """Give a workspace that shares everything with `outer` but its blobs."""
     inner = Workspace(root=outer.root)
     cells_of(inner).streams = cells_of(outer).streams

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from blobnet.runtime import MANY, Blob, BlobReference, Context, Error, Net, operator
-from blobnet.runtime.building.references import as_list
-from blobnet.runtime.cells import cells_of
+from blobnet.runtime.blob_map import cells_of
+from blobnet.runtime.graph.references import as_list
 from blobnet.runtime.schemas.schema import operators
 from blobnet.runtime.views import TensorView, WorkspaceView
 

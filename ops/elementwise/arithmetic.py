@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from blobnet.ops.common import check_same_type, copy_elements, like_input, same_shapes
-from blobnet.ops.elementwise.broadcasting import (
+from blobnet.ops.elementwise.broadcasts import (
     BROADCASTING,
     Broadcast,
     aligned,

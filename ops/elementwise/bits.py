@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from blobnet.ops.common import check_same_type
-from blobnet.ops.elementwise.broadcasting import broadcast_spec
+from blobnet.ops.elementwise.broadcasts import broadcast_spec
 from blobnet.ops.elementwise.casts import element_type
 from blobnet.ops.elementwise.elements import Integers
 from blobnet.runtime import Error, Launches, Tensor, TensorSpec, no_gradient, operator

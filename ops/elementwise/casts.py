@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.dtypes import DType
+from blobnet.base import dtypes
+from blobnet.base.dtypes import DType
 from blobnet.db.proto.blob_pb2 import TensorProto
 from blobnet.db.records.floats import is_float
 from blobnet.ops.common import copy_elements, like_input

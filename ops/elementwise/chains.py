@@ -10,11 +10,18 @@ import numpy as np
 
 from blobnet.ops.common import ONE, ZERO
 from blobnet.ops.elementwise import gaussian
-from blobnet.ops.elementwise.broadcasting import common_shape
+from blobnet.ops.elementwise.broadcasts import common_shape
 from blobnet.ops.elementwise.exponentials import EXP_COST, hyperbolic_tangent, logistic
-from blobnet.ops.linalg import simd
-from blobnet.ops.linalg.layouts import Plan, first_element, merged, offset_of, rest_of_run, table_of
-from blobnet.ops.linalg.simd import LANES, Pointer, address, least
+from blobnet.ops.kernels import simd
+from blobnet.ops.kernels.layouts import (
+    KernelCall,
+    first_element,
+    merged,
+    offset_of,
+    rest_of_run,
+    table_of,
+)
+from blobnet.ops.kernels.simd import LANES, Pointer, address, least
 from blobnet.runtime import Error, Floats, Launches, Shape, Tensor, TensorSpec, kernel, operator
 
 MOST_INPUTS, MOST_WORDS = 4, 16
@@ -72,7 +79,7 @@ def _compiled(formula: tuple[str, ...], inputs: int) -> tuple[Tensor, Tensor]:
 
 
 @functools.lru_cache(maxsize=512)
-def _plan(formula: tuple[str, ...], shapes: tuple[Shape, ...], whole: Shape) -> Plan:
+def _plan(formula: tuple[str, ...], shapes: tuple[Shape, ...], whole: Shape) -> KernelCall:
     layouts, count = [], 1
     for shape in shapes:
         axes, step = [], 1
@@ -84,7 +91,7 @@ def _plan(formula: tuple[str, ...], shapes: tuple[Shape, ...], whole: Shape) -> 
         count *= size
     codes, numbers = _compiled(formula, len(shapes))
     cost = sum(EXP_COST if _SIGMOID <= code <= _TANH_GELU else 0.5 for code in codes.tolist())
-    return Plan(_follow, count, cost, (table_of([layouts]), codes, numbers))
+    return KernelCall(_follow, count, cost, (table_of([layouts]), codes, numbers))
 
 
 @kernel

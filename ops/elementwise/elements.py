@@ -4,7 +4,7 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from blobnet.db.dtypes import DType
+from blobnet.base.dtypes import DType
 from blobnet.db.records.floats import is_float
 from blobnet.runtime import Elements, Tensor
 

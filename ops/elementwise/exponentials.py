@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from blobnet.ops.common import ONE, ZERO
-from blobnet.ops.linalg.simd import multiply_add
+from blobnet.ops.kernels.simd import multiply_add
 from blobnet.runtime import kernel
 
 # What `exp_of_negative` costs, in simple operations.

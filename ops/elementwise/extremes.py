@@ -7,7 +7,7 @@ import numpy as np
 
 from blobnet.ops.common import ZERO, check_same_type
 from blobnet.ops.elementwise.arithmetic import fold
-from blobnet.ops.elementwise.broadcasting import common_shape
+from blobnet.ops.elementwise.broadcasts import common_shape
 from blobnet.ops.elementwise.elements import Numeric
 from blobnet.runtime import (
     BlobReference,

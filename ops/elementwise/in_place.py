@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from blobnet.db.jit import Kernel
+from blobnet.base.jit import Kernel
 from blobnet.runtime import Launch, Shape, Tensor, allocate, kernel
 
 # A kernel's input and output: `(x, y)`, or `(y,)` in place.

@@ -7,7 +7,7 @@ from typing import Unpack
 import numpy as np
 
 from blobnet.ops.common import check_same_type, same_shapes
-from blobnet.ops.elementwise.broadcasting import (
+from blobnet.ops.elementwise.broadcasts import (
     BROADCASTING,
     Broadcast,
     aligned,

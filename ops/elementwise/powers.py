@@ -8,7 +8,7 @@ import numpy as np
 
 from blobnet.ops.common import check_same_type
 from blobnet.ops.elementwise.arithmetic import operand_specs
-from blobnet.ops.elementwise.broadcasting import Broadcast, aligned, broadcast_spec, unbroadcast
+from blobnet.ops.elementwise.broadcasts import Broadcast, aligned, broadcast_spec, unbroadcast
 from blobnet.ops.elementwise.in_place import Ends, ends, span
 from blobnet.runtime import (
     BlobReference,

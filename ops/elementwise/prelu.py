@@ -8,7 +8,7 @@ import numpy as np
 
 from blobnet.ops.common import ONE, ZERO, same_shapes
 from blobnet.ops.elementwise.arithmetic import multiply_into
-from blobnet.ops.elementwise.broadcasting import unbroadcast
+from blobnet.ops.elementwise.broadcasts import unbroadcast
 from blobnet.ops.elementwise.in_place import Ends, ends
 from blobnet.ops.shapes.channels import Order
 from blobnet.runtime import (

@@ -6,7 +6,7 @@ import numpy as np
 
 from blobnet.ops.common import check_same_type
 from blobnet.ops.elementwise.arithmetic import check_divisor
-from blobnet.ops.elementwise.broadcasting import broadcast_spec
+from blobnet.ops.elementwise.broadcasts import broadcast_spec
 from blobnet.ops.elementwise.elements import Numeric
 from blobnet.runtime import BlobReference, Launches, Net, Tensor, TensorSpec, operator
 

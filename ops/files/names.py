@@ -3,8 +3,8 @@
 import collections
 from collections.abc import Iterable
 
+from blobnet.base.errors import listed
 from blobnet.db import locations
-from blobnet.db.errors import listed
 from blobnet.runtime import Error
 
 

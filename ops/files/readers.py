@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from blobnet.db import drivers, dtypes
-from blobnet.db.cursor import Cursor
+from blobnet.base import dtypes
+from blobnet.base.errors import CorruptDBError
+from blobnet.db import drivers
+from blobnet.db.access.cursor import Cursor
 from blobnet.db.drivers.base import Buffer
-from blobnet.db.errors import CorruptDBError
 from blobnet.db.format import wire
 from blobnet.db.proto.blob_pb2 import DBReaderProto
 from blobnet.db.ranks import jobs

@@ -3,9 +3,10 @@
 from typing import TypeAlias
 
 from blobnet.ops.common import ZERO
-from blobnet.ops.linalg import simd, tile
-from blobnet.ops.linalg.packing import Block
-from blobnet.ops.linalg.simd import LANES, Pointer, address, least, quotient
+from blobnet.ops.kernels import simd
+from blobnet.ops.kernels.simd import LANES, Pointer, address, least, quotient
+from blobnet.ops.linalg import tile
+from blobnet.ops.linalg.panels import Block
 from blobnet.ops.linalg.tile import SUMS
 from blobnet.runtime import kernel
 

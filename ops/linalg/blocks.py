@@ -6,9 +6,8 @@ one *strip* of a tile's height at a time. Every entry is summed in the order of 
 rows and columns are split among threads changes no bit.
 """
 
-from blobnet.ops.linalg import simd, tile
-from blobnet.ops.linalg.bands import MAX_DEPTH, Band, multiply_band
-from blobnet.ops.linalg.layouts import (
+from blobnet.ops.kernels import simd
+from blobnet.ops.kernels.layouts import (
     BIAS,
     OUT,
     A,
@@ -19,8 +18,10 @@ from blobnet.ops.linalg.layouts import (
     offset_of,
     rest_of_run,
 )
-from blobnet.ops.linalg.packing import copy_rows, pack_panels
-from blobnet.ops.linalg.simd import LANES, Pointer, address, least, quotient
+from blobnet.ops.kernels.simd import LANES, Pointer, address, least, quotient
+from blobnet.ops.linalg import tile
+from blobnet.ops.linalg.bands import MAX_DEPTH, Band, multiply_band
+from blobnet.ops.linalg.panels import copy_rows, pack_panels
 from blobnet.runtime import Tensor, kernel
 
 # The limits of a packed block: its elements (384 KiB) and its columns.

@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from blobnet.ops.kernels.layouts import Axes, KernelCall, first_element, gapless, merged, table_of
+from blobnet.ops.kernels.simd import HALF, LANES
 from blobnet.ops.linalg import blocks, thin, tile
 from blobnet.ops.linalg.bands import MAX_DEPTH
-from blobnet.ops.linalg.layouts import Axes, Plan, first_element, gapless, merged, table_of
-from blobnet.ops.linalg.simd import HALF, LANES
 from blobnet.runtime import Launches, Shape, Tensor
 
 # With no more rows or columns than this, packing the other operand costs more than it saves.
@@ -67,7 +67,7 @@ def contract(
         a, b = (np.zeros([max(size, 1) for size in x.shape], np.float32) for x in (a, b))
     bias = _NO_BIAS if bias is None else bias
     views = (a.shape, a.strides), (b.shape, b.strides), (out.shape, out.strides)
-    options = Options(addend is not None, relu, accumulate)
+    options = Epilogue(addend is not None, relu, accumulate)
     plan, is_turned = _plan(formula, (*views, (bias.shape, bias.strides)), options)
     operands = *((b, a) if is_turned else (a, b)), out, bias, out if addend is None else addend
     yield plan.launch(*map(first_element, operands))
@@ -78,7 +78,7 @@ def broadcast(x: Tensor, shape: Shape) -> Tensor:
     return as_strided(x, shape, np.broadcast_to(x, shape).strides)
 
 
-class Options(NamedTuple):
+class Epilogue(NamedTuple):
     adds: bool = False
     relu: bool = False
     accumulate: bool = False
@@ -109,18 +109,20 @@ class Product:
         is_gapless = gapless(self._left.columns) == gapless(self._right.rows) == self._depth
         return is_gapless and min(self.height, self.width) <= _THIN
 
-    def by_dots(self, relu: bool) -> Plan:
+    def by_dots(self, relu: bool) -> KernelCall:
         settings = table_of(self._stacks), (self.height, self._depth, self.width), relu
         items = self._batches * -(-self.height // thin.STREAMS)
-        return Plan(thin.multiply_by_dots, items, self.width * (self._depth + 32), settings)
+        return KernelCall(thin.multiply_by_dots, items, self.width * (self._depth + 32), settings)
 
-    def by_row(self, options: Options) -> Plan:
+    def by_row(self, options: Epilogue) -> KernelCall:
         """The left-hand matrix must be one row, and the right-hand one packed."""
         sizes, panel = (self._depth, _evenly(self._depth, MAX_DEPTH), self.width), tile.shape()[1]
         settings = sizes, (options.adds, options.relu)
-        return Plan(thin.multiply_row, -(-self.width // panel), self._depth * panel / 8, settings)
+        return KernelCall(
+            thin.multiply_row, -(-self.width // panel), self._depth * panel / 8, settings
+        )
 
-    def by_tiles(self, options: Options) -> Plan:
+    def by_tiles(self, options: Epilogue) -> KernelCall:
         rows, panel = tile.shape()
         strips, (_, pitch) = -(-self.height // rows), self._right.rows[0]
         is_compact = pitch <= panel or self._depth * pitch <= _SMALL
@@ -138,7 +140,7 @@ class Product:
         cost = (min(self.height, rows) + rows / strips) * (self._depth + LANES) / LANES
         if options.accumulate:
             items, cost = 1, cost * items
-        return Plan(blocks.multiply_blocks, self._batches * items, cost, settings)
+        return KernelCall(blocks.multiply_blocks, self._batches * items, cost, settings)
 
     def _has_whole_vectors(self) -> bool:
         """Whether tiles could read the right-hand matrix where it lies."""
@@ -163,8 +165,8 @@ def _evenly(size: int, most: int) -> int:
 
 @functools.lru_cache(maxsize=512)
 def _plan(
-    formula: str, views: tuple[tuple[Shape, Shape], ...], options: Options
-) -> tuple[Plan, bool]:
+    formula: str, views: tuple[tuple[Shape, Shape], ...], options: Epilogue
+) -> tuple[KernelCall, bool]:
     """Give a plan for views of these shapes and strides, and whether it takes `b` on the left."""
     names = formula.replace("->", ",").split(",")
     names.append(names[-1][len(names[-1]) - len(views[-1][0]) :])

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from blobnet.ops.common import check_same_type
+from blobnet.ops.kernels.copies import copy_view
 from blobnet.ops.linalg.contraction import contract
-from blobnet.ops.shapes.copying import copy_view
 from blobnet.runtime import (
     MANY,
     BlobReference,

@@ -12,9 +12,9 @@ from typing import Annotated, TypeAlias
 import numpy as np
 
 from blobnet.ops.common import ZERO
-from blobnet.ops.linalg import simd
+from blobnet.ops.kernels import simd
+from blobnet.ops.kernels.simd import LANES, Pointer, address, least
 from blobnet.ops.linalg.products import product_shape
-from blobnet.ops.linalg.simd import LANES, Pointer, address, least
 from blobnet.runtime import (
     Elements,
     Error,

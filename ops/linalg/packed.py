@@ -5,10 +5,10 @@ import functools
 import numpy as np
 
 from blobnet.ops.common import same_shapes
+from blobnet.ops.kernels.copies import copy_view
+from blobnet.ops.kernels.layouts import KernelCall, first_element, merged
 from blobnet.ops.linalg import tile
-from blobnet.ops.linalg.contraction import Options, Product, Stack
-from blobnet.ops.linalg.layouts import Plan, first_element, merged
-from blobnet.ops.shapes.copying import copy_view
+from blobnet.ops.linalg.contraction import Epilogue, Product, Stack
 from blobnet.runtime import (
     Error,
     Floats,
@@ -55,14 +55,16 @@ def multiply(
 ) -> Launch:
     """Set `out` to `x @ matrix + bias + addend`. No row has gaps. `addend` lies as `out` does."""
     pitches = x.strides[0] // x.itemsize, out.strides[0] // out.itemsize
-    plan = _plan(out.shape, panels.shape, *pitches, Options(addend is not None, relu))
+    plan = _plan(out.shape, panels.shape, *pitches, Epilogue(addend is not None, relu))
     return plan.launch(
         *map(first_element, (x, panels, out, bias, out if addend is None else addend))
     )
 
 
 @functools.lru_cache(maxsize=512)
-def _plan(shape: Shape, panels: Shape, x_pitch: int, out_pitch: int, options: Options) -> Plan:
+def _plan(
+    shape: Shape, panels: Shape, x_pitch: int, out_pitch: int, options: Epilogue
+) -> KernelCall:
     (height, width), (count, depth, columns), one = shape, panels, merged([])
     product = Product(
         Stack(one, [(height, x_pitch)], [(depth, 1)]),

@@ -5,9 +5,10 @@ kernels work on four parts of the matrix side by side.
 """
 
 from blobnet.ops.common import ZERO
-from blobnet.ops.linalg import simd, tile
-from blobnet.ops.linalg.layouts import BIAS, OUT, A, B, matrix_at, offset_of
-from blobnet.ops.linalg.simd import LANES, Pointer, address, least, quotient
+from blobnet.ops.kernels import simd
+from blobnet.ops.kernels.layouts import BIAS, OUT, A, B, matrix_at, offset_of
+from blobnet.ops.kernels.simd import LANES, Pointer, address, least, quotient
+from blobnet.ops.linalg import tile
 from blobnet.ops.linalg.tile import SUMS
 from blobnet.runtime import Tensor, kernel
 

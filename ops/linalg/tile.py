@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from blobnet.ops.linalg import simd
-from blobnet.ops.linalg.simd import LANES, Pointer, VectorSite
+from blobnet.ops.kernels import simd
+from blobnet.ops.kernels.simd import LANES, Pointer, VectorSite
 from blobnet.runtime import kernel
 
 # A vector is one of AVX-512's 32 registers, which leaves room for 24 sums. It is two of AVX2's 16,

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from blobnet.db.errors import did_you_mean
+from blobnet.base.errors import did_you_mean
 from blobnet.runtime import Error
 
 

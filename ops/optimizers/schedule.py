@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from blobnet.db import dtypes
+from blobnet.base import dtypes
 from blobnet.ops.implied import imply_arguments
 from blobnet.ops.optimizers.common import check_scalars
 from blobnet.ops.optimizers.policies import COMPOSITE, Settings, schedule, settings_of
@@ -22,7 +22,7 @@ from blobnet.runtime import (
     operator,
 )
 from blobnet.runtime.blob import Empty
-from blobnet.runtime.cells import cells_of
+from blobnet.runtime.blob_map import cells_of
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.arguments import read_argument
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db.errors import listed
+from blobnet.base.errors import listed
 from blobnet.ops.common import ONE, ZERO
 from blobnet.ops.elementwise.exponentials import hyperbolic_tangent, logistic
-from blobnet.ops.linalg import simd
+from blobnet.ops.kernels import simd
 from blobnet.runtime import Error, Tensor, kernel
 
 # The defaults of alpha and beta, or None for a parameter that the function does not take.

@@ -11,12 +11,12 @@ import numpy as np
 from blobnet.ops.common import ZERO, as_matrix
 from blobnet.ops.elementwise.arithmetic import add_into
 from blobnet.ops.elementwise.exponentials import EXP_COST
+from blobnet.ops.kernels.copies import copy_view
 from blobnet.ops.linalg import packed
 from blobnet.ops.linalg.bias import bias_gradient
 from blobnet.ops.linalg.contraction import contract
 from blobnet.ops.recurrent import steps, steps_back
 from blobnet.ops.recurrent.steps import FORGET, INPUT, NEW, OUTPUT
-from blobnet.ops.shapes.copying import copy_view
 from blobnet.runtime import Launch, Launches, Tensor, scratch
 
 # With fewer steps than this, packing the weights costs more than it saves.
@@ -25,8 +25,8 @@ _STEPS_WORTH_PACKING = 4
 # Sets its second matrix to the first times some weights, plus the third if that is given.
 _Product: TypeAlias = Callable[..., list[Launch]]
 # From a step's number and its output, or that output's gradient, to its launches.
-_Step: TypeAlias = Callable[[int, Tensor], list[Launch]]
-_Prepared: TypeAlias = Generator[Launch, None, _Step]
+_TimeStep: TypeAlias = Callable[[int, Tensor], list[Launch]]
+_Prepared: TypeAlias = Generator[Launch, None, _TimeStep]
 
 
 class Weights(NamedTuple):

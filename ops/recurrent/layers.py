@@ -9,9 +9,9 @@ from typing import Any, Literal, TypedDict, Unpack
 import numpy as np
 
 from blobnet.ops.common import ZERO
+from blobnet.ops.kernels.copies import copy_view
 from blobnet.ops.recurrent.activations import functions_of
 from blobnet.ops.recurrent.cells import Cell, Gru, Lstm, Rnn, Weights
-from blobnet.ops.shapes.copying import copy_view
 from blobnet.runtime import (
     BlobReference,
     Error,

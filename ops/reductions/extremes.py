@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db.dtypes import DType
+from blobnet.base.dtypes import DType
 from blobnet.ops.reductions.axes import (
     OVER_AXES,
     Ordered,

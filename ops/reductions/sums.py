@@ -8,6 +8,7 @@ import numpy as np
 
 from blobnet.ops.common import planned_on_each_run
 from blobnet.ops.elementwise.arithmetic import divide_into
+from blobnet.ops.kernels.copies import copy_view
 from blobnet.ops.reductions.axes import (
     Axes,
     axes_among,
@@ -17,7 +18,6 @@ from blobnet.ops.reductions.axes import (
     lined_up,
     reduced_axes,
 )
-from blobnet.ops.shapes.copying import copy_view
 from blobnet.runtime import (
     BlobReference,
     Launches,

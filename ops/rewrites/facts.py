@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from blobnet.db.dtypes import DType
+from blobnet.base.dtypes import DType
 from blobnet.ops.common import like_input
 from blobnet.ops.rewrites import sizes
 from blobnet.ops.rewrites.sizes import Size

@@ -6,7 +6,7 @@ import numpy as np
 
 from blobnet.ops.rewrites import sizes
 from blobnet.ops.rewrites.facts import Sizes, facts_of, numbers_in
-from blobnet.ops.rewrites.simplifying import fold_constants
+from blobnet.ops.rewrites.idle_work import fold_constants
 from blobnet.runtime.passes import Node, Pass
 
 _RESHAPES = "Reshape", "ExpandDims", "Squeeze", "Flatten"

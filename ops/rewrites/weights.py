@@ -4,7 +4,7 @@ import weakref
 
 import numpy as np
 
-from blobnet.ops.linalg.simd import LANES
+from blobnet.ops.kernels.simd import LANES
 from blobnet.ops.rewrites.facts import facts_of
 from blobnet.ops.rewrites.facts_of_arithmetic import USUAL_WINDOW
 from blobnet.ops.rewrites.formulas import either_way, is_row_of

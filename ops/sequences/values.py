@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.dtypes import DType
+from blobnet.base import dtypes
+from blobnet.base.dtypes import DType
 from blobnet.db.records import codecs
 from blobnet.runtime import Error, Tensor
 

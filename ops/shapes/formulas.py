@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from blobnet.ops.common import axis_index
-from blobnet.ops.shapes.copying import tells_sizes, write_sizes
+from blobnet.ops.kernels.copies import tells_sizes, write_sizes
 from blobnet.runtime import Error, Launches, Tensor, TensorSpec, no_gradient, operator
 
 

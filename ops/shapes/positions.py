@@ -8,7 +8,7 @@ from typing import Annotated, TypeAlias
 import numpy as np
 
 from blobnet.ops.common import axis_index, check_same_type
-from blobnet.ops.shapes.copying import copy_view
+from blobnet.ops.kernels.copies import copy_view
 from blobnet.ops.shapes.sizes import number_from
 from blobnet.runtime import (
     BlobReference,

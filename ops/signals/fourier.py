@@ -17,7 +17,7 @@ from blobnet.runtime import (
     TensorSpec,
     operator,
 )
-from blobnet.runtime.building.inference import spec_of
+from blobnet.runtime.graph.inference import spec_of
 
 
 class Transform(TypedDict, total=False):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from blobnet.ops.shapes.copying import copy_view
+from blobnet.ops.kernels.copies import copy_view
 from blobnet.ops.shapes.sizes import number_from
 from blobnet.runtime import (
     BlobReference,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blobnet.db.jit import Kernel
+from blobnet.base.jit import Kernel
 from blobnet.ops.common import check_same_type
 from blobnet.ops.elementwise.exponentials import EXP_COST, exp_of_negative
 from blobnet.runtime import Launch, Tensor, allocate, kernel

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from blobnet.ops.common import as_matrix, axis_index, same_shapes
-from blobnet.ops.shapes.copying import copy_view
+from blobnet.ops.kernels.copies import copy_view
 from blobnet.ops.softmax import kernels
 from blobnet.runtime import (
     BlobReference,

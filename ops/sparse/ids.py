@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from blobnet.db import threads
-from blobnet.db.jit import Kernel
+from blobnet.base import threads
+from blobnet.base.jit import Kernel
 from blobnet.runtime import Error, Launch, Tensor, TensorSpec, allocate, kernel
 
 Filled = TypeVar("Filled")

@@ -5,7 +5,7 @@ Ids jump about, so the processor cannot guess the next row, and would wait for e
 
 import numpy as np
 
-from blobnet.ops.linalg import simd
+from blobnet.ops.kernels import simd
 from blobnet.runtime import Tensor, kernel
 
 # How many ids ahead a kernel asks for rows: enough to cover the latency of memory.

@@ -1,7 +1,7 @@
 """Caffe2's other names for windowed operators."""
 
 from blobnet.ops.vision.convolution import conv
-from blobnet.ops.vision.pooling import average_pool, max_pool
+from blobnet.ops.vision.pools import average_pool, max_pool
 from blobnet.runtime.schemas.schema import Schema, operators, register
 
 

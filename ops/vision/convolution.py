@@ -10,10 +10,10 @@ from typing import Any, Unpack
 import numpy as np
 
 from blobnet.ops.common import same_shapes
+from blobnet.ops.kernels.copies import copy_view, copy_within
 from blobnet.ops.linalg.bias import bias_gradient
 from blobnet.ops.linalg.contraction import broadcast, contract
 from blobnet.ops.shapes.channels import is_channels_last
-from blobnet.ops.shapes.copying import copy_view, copy_within
 from blobnet.ops.vision import planes, winograd
 from blobnet.ops.vision.window import Axis, Window, WindowArguments
 from blobnet.runtime import (

@@ -6,7 +6,7 @@ from typing import Literal, TypedDict, Unpack
 import numpy as np
 
 from blobnet.ops.shapes.sizes import with_values
-from blobnet.ops.vision.resizing import Target, differentiate, scaled, sizes_or_scales
+from blobnet.ops.vision.resize import Target, differentiate, scaled, sizes_or_scales
 from blobnet.ops.vision.taps import Taps, resample, spread
 from blobnet.runtime import Error, Floats, Launches, Tensor, TensorSpec, operator
 

@@ -12,8 +12,8 @@ from typing import TypeAlias
 import numpy as np
 
 from blobnet.ops.common import ZERO, offsets
-from blobnet.ops.linalg import simd
-from blobnet.ops.linalg.simd import LANES, Pointer, address
+from blobnet.ops.kernels import simd
+from blobnet.ops.kernels.simd import LANES, Pointer, address
 from blobnet.ops.vision.window import Axis
 from blobnet.runtime import Launch, Tensor, kernel
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from blobnet.db.jit import Kernel
-from blobnet.ops.linalg import simd
+from blobnet.base.jit import Kernel
+from blobnet.ops.kernels import simd
 from blobnet.ops.vision import planes
 from blobnet.ops.vision.window import Axis
 from blobnet.runtime import Launch, Tensor, kernel

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from blobnet.db.errors import warn
+from blobnet.base.errors import warn
 from blobnet.ops.shapes.channels import Order, is_channels_last
 from blobnet.runtime import Error, Shape, Tensor
 
@@ -109,7 +109,7 @@ class Window:
         axes = []
         for size, kernel, stride, dilation, before, after in _read(images, arguments):
             span, overhang = (kernel - 1) * dilation + 1, 0
-            room = before + size + after - span
+            slack = before + size + after - span
             if legacy == _LegacyPad.SAME:
                 count = -(-size // stride)
                 before = int(((count - 1) * stride + span - size) / 2)
@@ -117,11 +117,11 @@ class Window:
                 count = 1 - (span - size - 2 * before) // stride
                 count -= before > 0 and (count - 1) * stride >= size + before
             elif arguments.get("ceil_mode"):
-                count = 1 - (-room // stride)
+                count = 1 - (-slack // stride)
                 count -= (count - 1) * stride >= before + size
-                overhang = max((count - 1) * stride - room, 0)
+                overhang = max((count - 1) * stride - slack, 0)
             else:
-                count = 1 + _steps(room, stride, arguments.get("rounding", "down"))
+                count = 1 + _steps(slack, stride, arguments.get("rounding", "down"))
             if count < 1:
                 raise Error(
                     f"a window of {span} does not fit in {size} elements "
@@ -217,12 +217,12 @@ class Window:
         return as_strided(first, shape, (*padded.strides[:-rank], *within, *between))
 
 
-def _steps(room: int, stride: int, rounding: str) -> int:
-    """Tell how many windows follow the first, when it leaves `room` elements, perhaps below 0."""
+def _steps(slack: int, stride: int, rounding: str) -> int:
+    """Tell how many windows follow the first, when it leaves `slack` elements, perhaps below 0."""
     if rounding == "down":
-        return room // stride
-    room += stride - 1 if rounding == "up" else 0
-    return room // stride if room >= 0 else -(-room // stride)
+        return slack // stride
+    slack += stride - 1 if rounding == "up" else 0
+    return slack // stride if slack >= 0 else -(-slack // stride)
 
 
 def _first_half(padding: int, arguments: Mapping[str, Any]) -> int:

@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from blobnet.ops.linalg import simd
+from blobnet.ops.kernels import simd
+from blobnet.ops.kernels.simd import LANES, Pointer, address, quotient
 from blobnet.ops.linalg.contraction import contract
-from blobnet.ops.linalg.simd import LANES, Pointer, address, quotient
 from blobnet.ops.vision.window import Window
 from blobnet.runtime import (
     Error,
@@ -184,11 +184,11 @@ def _finish_tiles(
                 a, b = _column_of_sums(at, 0, pitch), _column_of_sums(at, 1, pitch)
                 c, d = _column_of_sums(at, 2, pitch), _column_of_sums(at, 3, pitch)
                 target = address(y, ((n * filters + m) * height + top) * width + 2 * column)
-                room = width - 2 * column
-                _store_row(_gather(a[0], b[0], c[0], d[0]), bias[m], relu, target, room)
+                remaining = width - 2 * column
+                _store_row(_gather(a[0], b[0], c[0], d[0]), bias[m], relu, target, remaining)
                 if top + 1 < height:
                     target = address(target, width)
-                    _store_row(_gather(a[1], b[1], c[1], d[1]), bias[m], relu, target, room)
+                    _store_row(_gather(a[1], b[1], c[1], d[1]), bias[m], relu, target, remaining)
 
 
 @kernel
@@ -205,9 +205,11 @@ def _gather(s0: Any, s1: Any, s2: Any, s3: Any) -> tuple[Any, Any]:
 
 
 @kernel
-def _store_row(pair: tuple[Any, Any], bias: float, relu: bool, target: Pointer, room: int) -> None:
+def _store_row(
+    pair: tuple[Any, Any], bias: float, relu: bool, target: Pointer, remaining: int
+) -> None:
     simd.always_inline()
     even, odd = simd.add(pair[0], simd.splat(bias)), simd.add(pair[1], simd.splat(bias))
     if relu:
         even, odd = simd.rectified(even), simd.rectified(odd)
-    simd.store_pairs(target, even, odd, room)
+    simd.store_pairs(target, even, odd, remaining)

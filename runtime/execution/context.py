@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from blobnet.runtime.cells import cells_of
+from blobnet.runtime.blob_map import BlobMap, cells_of
 from blobnet.runtime.proto.net_pb2 import OperatorDef
-
-if TYPE_CHECKING:
-    from blobnet.runtime.workspace import Workspace
 
 
 class Context:
@@ -24,7 +21,7 @@ class Context:
         state: Whatever the function keeps between runs. Checkpoints do not hold it.
     """
 
-    def __init__(self, op: OperatorDef, workspace: Workspace, seed: int | None, key: str | None):
+    def __init__(self, op: OperatorDef, workspace: BlobMap, seed: int | None, key: str | None):
         self.workspace = workspace
         self.inputs = tuple(op.input)
         self.outputs = tuple(op.output)

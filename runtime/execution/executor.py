@@ -6,27 +6,24 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn, cast
+from typing import NoReturn, cast
 
 import numpy as np
 import xxhash
 
-from blobnet.db import dtypes
-from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed
+from blobnet.base import dtypes
+from blobnet.base.errors import Error, MissingBlobError, did_you_mean, listed
 from blobnet.db.proto.blob_pb2 import PROTO_CPU, DeviceOption
 from blobnet.runtime.blob import Empty
-from blobnet.runtime.building.dataflow import read_before_written, written
-from blobnet.runtime.building.definitions import blame, refuse_unknown_operators
-from blobnet.runtime.cells import cells_of
+from blobnet.runtime.blob_map import BlobMap, cells_of
+from blobnet.runtime.execution.bound_ops import BoundOp, CallOp, LaunchOp
 from blobnet.runtime.execution.context import Context
 from blobnet.runtime.execution.planner import Shared
-from blobnet.runtime.execution.replay import StepError, run_steps, stretches
-from blobnet.runtime.execution.steps import CallStep, LaunchStep, Step
+from blobnet.runtime.execution.replay import OpError, run_ops, stretches
+from blobnet.runtime.graph.dataflow import read_before_written, written
+from blobnet.runtime.graph.definitions import blame, refuse_unknown_operators
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.schema import schema_of
-
-if TYPE_CHECKING:
-    from blobnet.runtime.workspace import Workspace
 
 # Each is told of a net just before it runs. That is how `train` learns what `after_step` runs.
 watchers: list[Callable[[BoundNet], None]] = []
@@ -39,12 +36,12 @@ class BoundNet:
     It is None for a net that runs once, whose streams end with it.
     """
 
-    def __init__(self, net: NetDef, workspace: Workspace, *, within: str | None = "") -> None:
+    def __init__(self, net: NetDef, workspace: BlobMap, *, within: str | None = "") -> None:
         refuse_unknown_operators(net.name, net)
         self.name = net.name
         self.workspace = workspace
         self._cells = cells_of(workspace)
-        self.steps: list[Step] = []
+        self.ops: list[BoundOp] = []
         self.outlines: list[OperatorDef] = []
         self._defined: set[str] = set()
         self._shared = Shared()
@@ -60,8 +57,8 @@ class BoundNet:
             try:
                 self._bind(op, device, None if within is None else lineage.hexdigest())
             except Error as error:
-                raise self.blame(len(self.steps), error) from None
-        self._stretches = list(stretches(self.steps))
+                raise self.blame(len(self.ops), error) from None
+        self._stretches = list(stretches(self.ops))
         names = () if workspace.parent is None else (*read_before_written(net.op), *self._defined)
         self._blobs = {name: self._cells[name] for name in names}
         self._settled_at: int | None = None
@@ -84,13 +81,13 @@ class BoundNet:
                 raise MissingBlobError(f"input {name!r} does not exist.{advice}")
         seed = device.random_seed if device.HasField("random_seed") else None
         context = Context(op, self.workspace, seed, key and f"{key}-{seed}")
-        step = (
-            LaunchStep(op, schema, context, self._shared)
+        bound = (
+            LaunchOp(op, schema, context, self._shared)
             if schema.takes_buffers
-            else CallStep(op, schema, context)
+            else CallOp(op, schema, context)
         )
-        schema.warn_of_ignored(op, step.arguments)
-        self.steps.append(step)
+        schema.warn_of_ignored(op, bound.arguments)
+        self.ops.append(bound)
         self._defined.update(written([op]))
 
     def has_moved(self) -> bool:
@@ -107,7 +104,7 @@ class BoundNet:
 
     def create_outputs(self) -> None:
         """Make the outputs exist before the first run, unset, as Caffe2's `CreateNet` does."""
-        for blob in (blob for step in self.steps for blob in step.outputs if not blob.exists):
+        for blob in (blob for bound in self.ops for blob in bound.outputs if not blob.exists):
             blob.value = Empty.UNSET
 
     def run(self, iterations: int = 1) -> None:
@@ -120,7 +117,7 @@ class BoundNet:
                 for _ in rounds:
                     for stretch in self._stretches:
                         stretch.run()
-            except StepError as failure:
+            except OpError as failure:
                 self._raise(failure)
 
     def run_range(self, start: int, end: int, *, is_new_run: bool = True) -> None:
@@ -128,8 +125,8 @@ class BoundNet:
             self._tell_watchers()
         with self._running, np.errstate(all="ignore"):
             try:
-                run_steps(self.steps[start:end])
-            except StepError as failure:
+                run_ops(self.ops[start:end])
+            except OpError as failure:
                 self._raise(failure)
 
     def _tell_watchers(self) -> None:
@@ -137,10 +134,10 @@ class BoundNet:
         for watcher in watchers.copy():
             watcher(self)
 
-    def _raise(self, failure: StepError) -> NoReturn:
+    def _raise(self, failure: OpError) -> NoReturn:
         error = cast(Exception, failure.__cause__)
         cause = error.__cause__ if isinstance(error, Error) else error
-        raise self.blame(self.steps.index(failure.step), error) from cause
+        raise self.blame(self.ops.index(failure.bound), error) from cause
 
     def blame(self, position: int, error: Exception) -> Error:
         op = self.outlines[position]

@@ -3,16 +3,16 @@
 import collections
 from collections.abc import Collection
 
-from blobnet.runtime.blob import UNREAD, VIEW, Room
-from blobnet.runtime.building import dataflow
+from blobnet.runtime.blob import UNREAD, VIEW, Arena
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
 from blobnet.runtime.schemas.schema import schema_of
 
 
-def plan_rooms(net: NetDef, keep: Collection[str]) -> dict[str, Room]:
-    """Give a room for each blob that lives within one run, and is not to be kept.
+def plan_arenas(net: NetDef, keep: Collection[str]) -> dict[str, Arena]:
+    """Give an arena for each blob that lives within one run, and is not to be kept.
 
-    The plan needs no sizes, so it holds for any shapes. The room that was freed last is taken
+    The plan needs no sizes, so it holds for any shapes. The arena that was freed last is taken
     first, since it is the likeliest to be in the cache.
     """
     # Such an operator may skip an output, read its old value, or write it from a nested net.
@@ -30,17 +30,17 @@ def plan_rooms(net: NetDef, keep: Collection[str]) -> dict[str, Room]:
         for position, op in enumerate(net.op)
         for name in (*dataflow.read_by(op), *op.output)
     }
-    rooms = dict.fromkeys(bases, VIEW)
+    arenas = dict.fromkeys(bases, VIEW)
     read = lasting.union(*map(dataflow.read_by, net.op))
     for op in net.op:
         sizes = (x for n, x in enumerate(op.output) if n in schema_of(op).size_outputs)
-        rooms |= {name: UNREAD for name in sizes if name not in read and writes[name] == 1}
-    free: list[Room] = []
-    freed_after: dict[int, list[Room]] = collections.defaultdict(list)
+        arenas |= {name: UNREAD for name in sizes if name not in read and writes[name] == 1}
+    free: list[Arena] = []
+    freed_after: dict[int, list[Arena]] = collections.defaultdict(list)
     for position, op in enumerate(net.op):
         for name in op.output:
-            if name not in lasting and name not in rooms:
-                rooms[name] = free.pop() if free else Room()
-                freed_after[last_use[name]].append(rooms[name])
+            if name not in lasting and name not in arenas:
+                arenas[name] = free.pop() if free else Arena()
+                freed_after[last_use[name]].append(arenas[name])
         free += freed_after.pop(position, ())
-    return rooms
+    return arenas

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from blobnet.db.errors import Error, listed
+from blobnet.base.errors import Error, listed
 from blobnet.runtime.blob import Blob
 from blobnet.runtime.execution.executor import BoundNet
 from blobnet.runtime.types import Tensor
@@ -12,13 +12,13 @@ from blobnet.runtime.types import Tensor
 
 def run_until_a_nan(net: BoundNet) -> None:
     """Run one operator at a time, and raise at the first whose output has one."""
-    for position, step in enumerate(net.steps):
+    for position, bound in enumerate(net.ops):
         # Noted first, since the operator may overwrite its inputs.
         given, infinite = (
-            _having(x, step.context.inputs, step.inputs) for x in (np.isnan, np.isinf)
+            _having(x, bound.context.inputs, bound.inputs) for x in (np.isnan, np.isinf)
         )
         net.run_range(position, position + 1, is_new_run=not position)
-        if made := _having(np.isnan, step.context.outputs, step.outputs):
+        if made := _having(np.isnan, bound.context.outputs, bound.outputs):
             cause = f"{listed(made)} is the first result with a NaN"
             if given:
                 cause += f". Its input {listed(given)} had one before the net ran"

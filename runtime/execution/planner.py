@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from blobnet.db.errors import Error
-from blobnet.db.jit import KernelLaunch
+from blobnet.base.errors import Error
+from blobnet.base.jit import KernelLaunch
 from blobnet.runtime.blob import UNREAD, VIEW, Blob, allocate
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.schema import Schema
@@ -84,13 +84,13 @@ class Planner:
         self._schema, self._shared, (self._inputs, self._outputs) = schema, shared, blobs
         self._function = functools.partial(schema.function, **keywords)
         self._yields = inspect.isgeneratorfunction(schema.function)
-        every = [*self._inputs, *(self._inputs[0] if x.room is VIEW else x for x in self._outputs)]
+        every = [*self._inputs, *(self._inputs[0] if x.arena is VIEW else x for x in self._outputs)]
         firsts = {blob: position for position, blob in reversed(list(enumerate(every)))}
         # The positions, among inputs and outputs, of those with memory of their own.
         self._distinct = sorted(firsts.values())
         self._kind = None
         if schema.is_ours and schema.is_pure and op.input:
-            layout = ((firsts[blob], blob.room is UNREAD) for blob in every)
+            layout = ((firsts[blob], blob.arena is UNREAD) for blob in every)
             self._kind = shared.kind_of(op, len(op.input), *layout)
 
     def plan(
@@ -153,10 +153,10 @@ class Planner:
 
     def _buffer(self, blob: Blob, spec: TensorSpec) -> Tensor:
         current: Tensor = blob.value
-        if blob.room is VIEW:
+        if blob.arena is VIEW:
             view: Tensor = self._inputs[0].value.reshape(spec.shape)
             return view
-        if blob.room is UNREAD:
+        if blob.arena is UNREAD:
             return _NOTHING
         if blob.holds(spec.shape, spec.dtype):
             return current
@@ -170,5 +170,5 @@ class Planner:
                 )
             if current.size == spec.size:
                 return current.reshape(spec.shape)
-        # Not in the blob's room, which holds the input.
+        # Not in the blob's arena, which holds the input.
         return allocate(spec.shape, spec.dtype)

@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from blobnet.base.errors import listed
 from blobnet.db import locations
 from blobnet.db.drivers import explaining
-from blobnet.db.errors import listed
 from blobnet.runtime.execution.executor import BoundNet, rounds_of
 
 
@@ -89,17 +89,17 @@ class Profile:
 
 def measure(net: BoundNet, iterations: int) -> Profile:
     totals = [
-        OperatorProfile(position, step.schema.name, step.context.outputs)
-        for position, step in enumerate(net.steps)
+        OperatorProfile(position, bound.schema.name, bound.context.outputs)
+        for position, bound in enumerate(net.ops)
     ]
     events = []
     origin = time.perf_counter()
     for _ in rounds_of(iterations):
-        for total, step in zip(totals, net.steps, strict=True):
+        for total, bound in zip(totals, net.ops, strict=True):
             start = time.perf_counter()
             net.run_range(total.position, total.position + 1)
             seconds = time.perf_counter() - start
-            size = sum(getattr(blob.value, "nbytes", 0) for blob in (*step.inputs, *step.outputs))
+            size = sum(getattr(blob.value, "nbytes", 0) for blob in (*bound.inputs, *bound.outputs))
             total.calls += 1
             total.seconds += seconds
             total.bytes += size

@@ -1,4 +1,4 @@
-"""Runs a stretch of a net: plans all its steps, and then makes their launches in native calls."""
+"""Runs a stretch of a net: plans all its operators, then makes their launches in native calls."""
 
 import bisect
 import itertools
@@ -6,9 +6,9 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from blobnet.db.jit import KernelLaunch
+from blobnet.base.jit import KernelLaunch
 from blobnet.runtime.blob import Blob, Empty, value_of
-from blobnet.runtime.execution.steps import LaunchStep, Step
+from blobnet.runtime.execution.bound_ops import BoundOp, LaunchOp
 from blobnet.runtime.types import Launch, Tensor
 
 # Simple operations in one native call: about a fifth of a second, for which Ctrl-C has to wait.
@@ -18,66 +18,70 @@ _MOST_WORK_AT_ONCE = 1 << 30
 Tape: TypeAlias = list[tuple[Launch, int]]
 
 
-class StepError(Exception):
-    """Tells which step failed. Its cause is the failure."""
+class OpError(Exception):
+    """Tells which operator failed. Its cause is the failure."""
 
-    def __init__(self, step: Step) -> None:
-        self.step = step
+    def __init__(self, bound: BoundOp) -> None:
+        self.bound = bound
 
 
-def run_steps(steps: Sequence[Step]) -> None:
-    for step in steps:
+def run_ops(ops: Sequence[BoundOp]) -> None:
+    for bound in ops:
         try:
-            step.run()
+            bound.run()
         except Exception as error:
-            raise StepError(step) from error
+            raise OpError(bound) from error
 
 
-def stretches(steps: Sequence[Step]) -> Iterator["Stretch | Calls"]:
-    """Cut before each step that cannot be planned until the steps before it have run."""
-    stretch: list[LaunchStep] = []
+def stretches(ops: Sequence[BoundOp]) -> Iterator["Stretch | Calls"]:
+    """Cut before each operator that cannot be planned until the operators before it have run."""
+    stretch: list[LaunchOp] = []
     computed: set[Blob] = set()
-    for step in steps:
+    for bound in ops:
         # A user's function may look at its inputs while it plans.
-        can_wait = isinstance(step, LaunchStep) and step.schema.is_ours and not step.needs_its_turn
-        if stretch and not (can_wait and computed.isdisjoint(step.size_inputs)):
+        can_wait = isinstance(bound, LaunchOp) and bound.schema.is_ours and not bound.needs_its_turn
+        if stretch and not (can_wait and computed.isdisjoint(bound.size_inputs)):
             yield Stretch(stretch)
             stretch, computed = [], set()
-        if isinstance(step, LaunchStep) and not step.needs_its_turn:
-            stretch.append(step)
-            computed.update(step.outputs)
-            computed.difference_update(step.size_outputs)
+        if isinstance(bound, LaunchOp) and not bound.needs_its_turn:
+            stretch.append(bound)
+            computed.update(bound.outputs)
+            computed.difference_update(bound.size_outputs)
         else:
-            yield Calls([step])
+            yield Calls([bound])
     if stretch:
         yield Stretch(stretch)
 
 
 class Calls:
-    """Steps that need Python on every run."""
+    """Operators that need Python on every run."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self._steps = steps
+    def __init__(self, ops: Sequence[BoundOp]) -> None:
+        self._ops = ops
 
     def run(self) -> None:
-        run_steps(self._steps)
+        run_ops(self._ops)
 
 
 class Stretch:
-    """Steps that can all be planned before the first of them runs.
+    """Operators that can all be planned before the first of them runs.
 
     Once a run has changed no plan and left each blob with its array, the stretch is *steady*. For
     as long as the blobs keep those arrays, and sizes their values, its tape is all there is to do.
     """
 
-    def __init__(self, steps: Sequence[LaunchStep]) -> None:
-        self._steps = steps
-        self._blobs = list({blob: None for step in steps for blob in (*step.inputs, *step.outputs)})
+    def __init__(self, ops: Sequence[LaunchOp]) -> None:
+        self._ops = ops
+        self._blobs = list(
+            {blob: None for bound in ops for blob in (*bound.inputs, *bound.outputs)}
+        )
         self._size_blobs, written = set[Blob](), set[Blob]()
-        for step in steps:
-            self._size_blobs.update(blob for blob in step.size_inputs if blob not in written)
-            written.update(step.outputs)
-        self._in_rooms = [n for n, blob in enumerate(self._blobs) if blob.room and blob in written]
+        for bound in ops:
+            self._size_blobs.update(blob for blob in bound.size_inputs if blob not in written)
+            written.update(bound.outputs)
+        self._in_arenas = [
+            n for n, blob in enumerate(self._blobs) if blob.arena and blob in written
+        ]
         self._has_run = False
         self._steady: list[object] = []
         self._sizes: list[tuple[Tensor, bytes]] = []
@@ -88,7 +92,7 @@ class Stretch:
         if not self._has_run:
             # Many nets run only once, and so need not wait for a tape.
             self._has_run = True
-            run_steps(self._steps)
+            run_ops(self._ops)
             return
         before = list(map(value_of, self._blobs))
         steady, self._steady = self._steady, []
@@ -104,24 +108,24 @@ class Stretch:
     def _plan_and_play(self, before: list[object]) -> None:
         told: dict[Blob, Tensor] = {}
         try:
-            for step in self._steps:
-                step.plan(told)
-                step.publish()
-            plans = [step.planner.launches for step in self._steps]
+            for bound in self._ops:
+                bound.plan(told)
+                bound.publish()
+            plans = [bound.planner.launches for bound in self._ops]
             is_same = bool(self._plans) and all(map(operator.is_, plans, self._plans))
             if not is_same:
                 self._plans, self._tape = plans, _record(plans)
         except BaseException as error:
-            self._take_back(before, self._steps[0])
+            self._take_back(before, self._ops[0])
             if not isinstance(error, Exception):
                 raise
-            # One by one, the steps before the culprit take effect, and then it fails again.
-            run_steps(self._steps)
+            # One by one, the operators before the culprit take effect, and then it fails again.
+            run_ops(self._ops)
             return
         is_settled = is_same and all(map(operator.is_, before, map(value_of, self._blobs)))
         sizes = [(x, x.tobytes()) for x in map(value_of, self._size_blobs)] if is_settled else []
-        # A room that has grown is to lose its old memory before the new is touched.
-        for position in () if is_settled else self._in_rooms:
+        # An arena that has grown is to lose its old memory before the new is touched.
+        for position in () if is_settled else self._in_arenas:
             before[position] = Empty.UNSET
         self._play(before)
         if is_settled:
@@ -133,21 +137,21 @@ class Stretch:
                 launch()
             except BaseException as error:
                 ends = list(itertools.accumulate(map(len, self._plans)))
-                step = self._steps[bisect.bisect(ends, first + getattr(launch, "failed", 0))]
-                self._take_back(before, step)
+                bound = self._ops[bisect.bisect(ends, first + getattr(launch, "failed", 0))]
+                self._take_back(before, bound)
                 if isinstance(error, Exception):
-                    raise StepError(step) from error
+                    raise OpError(bound) from error
                 raise
 
-    def _take_back(self, before: list[object], first_undone: LaunchStep) -> None:
-        """Leave no blob with an array that a step was to fill, and did not."""
+    def _take_back(self, before: list[object], first_undone: LaunchOp) -> None:
+        """Leave no blob with an array that an operator was to fill, and did not."""
         self._plans, self._tape = [], []
-        written = {blob for step in self._steps for blob in step.outputs}
+        written = {blob for bound in self._ops for blob in bound.outputs}
         for blob, value in zip(self._blobs, before, strict=True):
             if blob in written:
                 blob.value = value
-        for step in self._steps[: self._steps.index(first_undone)]:
-            step.publish()
+        for bound in self._ops[: self._ops.index(first_undone)]:
+            bound.publish()
 
 
 def _record(plans: Sequence[Sequence[Launch]]) -> Tape:

@@ -15,8 +15,8 @@ import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
-from blobnet.db.dtypes import Tensor
-from blobnet.db.jit import Kernel, KernelLaunch, compiler
+from blobnet.base.dtypes import Tensor
+from blobnet.base.jit import Kernel, KernelLaunch, compiler
 from blobnet.runtime.native.crew import ROW
 
 _WORD, _STATUS, _POINTER = ir.IntType(64), ir.IntType(32), ir.IntType(8).as_pointer()
@@ -61,7 +61,7 @@ def _lay_out(launch: KernelLaunch) -> bool:
     except (TypeError, ValueError):
         return False
     if key not in _entries:
-        function = compiler.native_function(launch.kernel, (0, 0, *args) if ranged else args)
+        function = compiler.native_function(launch.kernel.compiled, (0, 0) * ranged + args)
         if function is None or len(function.parameters) != len(words) + 2 * ranged:
             return False
         kinds = (_POINTER if isinstance(x, ir.PointerType) else x for x in function.parameters)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from blobnet.db.dtypes import Tensor
-from blobnet.db.jit import Site, instruction, kernel
+from blobnet.base.dtypes import Tensor
+from blobnet.base.jit import Site, instruction, kernel
 
 # The columns of the table of launches.
 ADAPTER_AT, FUNCTION_AT, WORDS_AT, COUNT, PARTS = range(5)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from blobnet.db import threads
-from blobnet.db.jit import KernelLaunch
+from blobnet.base import threads
+from blobnet.base.jit import KernelLaunch
 from blobnet.runtime.native import crew
 
 # Waking a helper costs the caller about as much as this many simple operations.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blobnet.db.jit import KernelLaunch
+from blobnet.base.jit import KernelLaunch
 from blobnet.runtime.native.calls import ADDRESS_AT, address_of, count_words, is_native
 from blobnet.runtime.native.crew import ROW
 from blobnet.runtime.types import Launch, Shape, Tensor

@@ -9,11 +9,10 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from blobnet.runtime.building import dataflow, scopes
-from blobnet.runtime.building.definitions import create_operator
-from blobnet.runtime.building.primitives import primitives
-from blobnet.runtime.building.references import BlobReference
-from blobnet.runtime.net import Net
+from blobnet.runtime.graph import dataflow, scopes
+from blobnet.runtime.graph.definitions import create_operator
+from blobnet.runtime.graph.references import BlobReference
+from blobnet.runtime.net import Net, primitives
 from blobnet.runtime.passes.nodes import INPUT, LATER_OUTPUT, Node
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef
 from blobnet.runtime.schemas.schema import mark_as_ours, own_operators

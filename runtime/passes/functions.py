@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 import xxhash
 
-from blobnet.runtime.building import dataflow
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.passes.nodes import Known, Node
 from blobnet.runtime.passes.precomputation import precompute
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from blobnet.db.dtypes import DType
+from blobnet.base.dtypes import DType
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.types import Tensor
 

@@ -5,8 +5,8 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from blobnet.db.errors import Error
-from blobnet.db.registry import Registry
+from blobnet.base.errors import Error
+from blobnet.base.registry import Registry
 from blobnet.runtime.passes.nodes import Node
 from blobnet.runtime.schemas.schema import operators
 

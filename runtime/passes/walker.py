@@ -4,9 +4,9 @@ import collections
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from blobnet.db.errors import Error, warn
-from blobnet.runtime.building import dataflow
-from blobnet.runtime.building.definitions import blame, refuse_unknown_operators
+from blobnet.base.errors import Error, warn
+from blobnet.runtime.graph import dataflow
+from blobnet.runtime.graph.definitions import blame, refuse_unknown_operators
 from blobnet.runtime.passes.emitter import Emitter, Line
 from blobnet.runtime.passes.functions import with_optimized_nets
 from blobnet.runtime.passes.nodes import ALL_OUTPUTS, INPUT, LATER_OUTPUT, Known, Node

@@ -11,8 +11,8 @@ from typing import Any, Literal
 import numpy as np
 from google.protobuf.message import Message
 
-from blobnet.db import dtypes
-from blobnet.db.errors import Error, listed
+from blobnet.base import dtypes
+from blobnet.base.errors import Error, listed
 from blobnet.db.proto.blob_pb2 import TensorProto
 from blobnet.runtime.proto.net_pb2 import Argument, NetDef
 

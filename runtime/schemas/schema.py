@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from blobnet.db.errors import Error, did_you_mean, warn
-from blobnet.db.registry import Registry
+from blobnet.base.errors import Error, did_you_mean, warn
+from blobnet.base.registry import Registry
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.arguments import read_argument
 from blobnet.runtime.schemas.signature import Rule, Signature
@@ -60,7 +60,7 @@ IgnoredRule: TypeAlias = Callable[[Mapping[str, Any], int], Iterator[Ignored]]
 
 
 class Schema:
-    """An operator, as the runtime sees it. `declaring.py` makes it, and fills in its rules."""
+    """An operator, as the runtime sees it. `decorator.py` makes it, and fills in its rules."""
 
     def __init__(
         self,

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.errors import Error
+from blobnet.base import dtypes
+from blobnet.base.errors import Error
 from blobnet.runtime.blob import Empty
 from blobnet.runtime.schemas.arguments import alternatives
 from blobnet.runtime.types import Elements, TensorSpec

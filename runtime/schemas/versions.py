@@ -8,7 +8,7 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.arguments import make_argument, stored_value
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import blobnet
-from blobnet.db.errors import MissingDBError
+from blobnet.base.errors import MissingDBError
 from support.cli import run
 from support.storage import assert_same
 

@@ -9,7 +9,7 @@ import pytest
 import blobnet
 from blobnet import LoDTensor, Predictor, mobile_exporter, predictor_exporter, workspace
 from blobnet._paddle.proto.paddle_pb2 import ProgramDesc
-from blobnet.db import threads
+from blobnet.base import threads
 from support.serving import (
     PADDLE,
     expected_for,

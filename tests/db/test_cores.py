@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import blobnet
-from blobnet.db import cores, threads
+from blobnet.base import cores, threads
 from support.processes import python
 
 VARIABLES = [

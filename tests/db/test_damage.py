@@ -8,16 +8,16 @@ import pytest
 import blobnet
 from blobnet.db.format import seal, wire
 from blobnet.db.records import headers, single
-from blobnet.db.records.chunking import Options
+from blobnet.db.records.chunker import ChunkOptions
+from blobnet.db.records.db_writer import write_db
 from blobnet.db.records.encodings import RAW
-from blobnet.db.records.writing import write_db
 from support.storage import DATA, assert_same, files_of, forged, records_of, write_records
 
 BLOBS = {"weight": np.arange(12, dtype=np.float32), "ids": np.arange(5), "text": b"abc"}
 
 
 def save_in_chunks(db_type="minidb"):
-    write_db("db", db_type, BLOBS, options=Options(chunk_size=4))
+    write_db("db", db_type, BLOBS, options=ChunkOptions(chunk_size=4))
 
 
 def by_open(path):
@@ -46,7 +46,7 @@ ALIKE = {f"w{n}": np.full(1 + n // 5 % 2, n, np.float32) for n in range(12)}
 
 @pytest.mark.parametrize("blobs", [BLOBS, ALIKE])
 def test_every_flipped_bit_of_a_minidb_is_noticed(blobs):
-    write_db("db", "minidb", blobs, options=Options(chunk_size=4))
+    write_db("db", "minidb", blobs, options=ChunkOptions(chunk_size=4))
     assert not is_refused(blobs)
     (file,) = files_of("db")
     whole = file.read_bytes()
@@ -79,7 +79,7 @@ def test_a_wrong_record_among_many_small_ones_is_noticed(fault):
 
 def test_no_flip_or_cut_loads_silently(db_type):
     blobs = BLOBS | {"large": np.arange(3000.0)}
-    write_db("db", db_type, blobs, options=Options(chunk_size=2000))
+    write_db("db", db_type, blobs, options=ChunkOptions(chunk_size=2000))
     rng, refusals = np.random.default_rng(0), 0
     for file in files_of("db"):
         whole = file.read_bytes()
@@ -175,7 +175,9 @@ def test_without_seals_a_repeated_chunk_does_not_hide_a_missing_one():
 
 def test_without_seals_chunks_must_agree_on_their_shape():
     records = unsealed_chunks()
-    write_db("db", "minidb", {"weight": np.ones((3, 4), np.float32)}, options=Options(chunk_size=4))
+    write_db(
+        "db", "minidb", {"weight": np.ones((3, 4), np.float32)}, options=ChunkOptions(chunk_size=4)
+    )
     write_records("db", [*records[:2], (b"weight#%2", records_of("db")[2][1][seal.SIZE :])])
     with pytest.raises(blobnet.CorruptDBError, match="disagree"):
         blobnet.load("db")

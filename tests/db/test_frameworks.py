@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import blobnet
-from blobnet.db import dtypes
+from blobnet.base import dtypes
 from support.processes import python
 from support.storage import records_of
 

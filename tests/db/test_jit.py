@@ -11,7 +11,7 @@ import pytest
 import blobnet
 import blobnet.ops
 import blobnet.runtime
-from blobnet.db.jit import compiler, kernel
+from blobnet.base.jit import compiler, kernel
 
 _SAVE_AND_LOAD_IDS = """
 import sys, numpy as np, blobnet

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import blobnet
-from blobnet.db.jit import cache, kernel
+from blobnet.base.jit import cache, kernel
 from support.processes import python, started
 
 SOURCES = {
@@ -26,7 +26,7 @@ SOURCES = {
     """,
     "callee": """
         import sizes
-        from blobnet.db.jit import instruction, kernel
+        from blobnet.base.jit import instruction, kernel
 
         @instruction(lambda x: x)
         def negated(site, x):
@@ -38,7 +38,7 @@ SOURCES = {
     """,
     "caller": """
         import callee
-        from blobnet.db.jit import kernel
+        from blobnet.base.jit import kernel
         from sizes import OFFSETS
 
         def adding(amount):
@@ -229,8 +229,8 @@ def test_every_kernel_of_ours_has_a_fingerprint_that_other_processes_share(monke
         monkeypatch.setenv("PYTHONHASHSEED", seed)
         script = """
             import gc, blobnet.db.records.kernels, blobnet.ops, blobnet.runtime.native.crew
-            from blobnet.db.jit import Kernel
-            from blobnet.db.jit.fingerprints import fingerprint
+            from blobnet.base.jit import Kernel
+            from blobnet.base.jit.fingerprints import fingerprint
 
             for found in gc.get_objects():
                 if type(found) is Kernel:

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import blobnet
-from blobnet.db import regions
-from blobnet.db.records.chunking import Options
-from blobnet.db.records.writing import write_db
+from blobnet.base import regions
+from blobnet.db.records.chunker import ChunkOptions
+from blobnet.db.records.db_writer import write_db
 from support.processes import python
 from support.storage import DATA, assert_same, files_of
 
@@ -56,7 +56,7 @@ def test_basic_indexing_gives_what_numpy_does(data, dtype, chunk_size, is_foreig
     if is_foreign:
         np.save("x.npy", whole)
     else:
-        write_db("db", "minidb", {"x": whole}, options=Options(chunk_size))
+        write_db("db", "minidb", {"x": whole}, options=ChunkOptions(chunk_size))
     with blobnet.open("x.npy" if is_foreign else "db") as stored:
         for _ in range(10):
             index = data.draw(arrays.basic_indices(shape, allow_newaxis=True))

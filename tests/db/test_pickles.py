@@ -9,7 +9,7 @@ import pytest
 
 import blobnet
 from blobnet.db.foreign import pickles
-from blobnet.db.foreign.allowance import Allowance
+from blobnet.db.foreign.pickle_limits import Allowance
 from blobnet.db.foreign.pickled_values import Builder, Odd
 
 
@@ -52,7 +52,7 @@ CRAFTED = {
 @pytest.mark.parametrize("name", CRAFTED)
 def test_a_crafted_pickle_is_refused_within_its_allowance(name, monkeypatch):
     base, data = 1 << 20, CRAFTED[name] + b"."
-    monkeypatch.setattr("blobnet.db.foreign.allowance._BASE_ALLOWANCE", base)
+    monkeypatch.setattr("blobnet.db.foreign.pickle_limits._BASE_ALLOWANCE", base)
     tracemalloc.start()
     try:
         with pytest.raises(blobnet.Error, match="past blobnet's limits"):

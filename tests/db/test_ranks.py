@@ -164,15 +164,15 @@ def test_killing_a_rank_in_mid_save_leaves_the_old_checkpoint_whole(victim, sync
         f"""
         import itertools, signal
         from blobnet.db.drivers import filesystem
-        from blobnet.db.shards import writing
+        from blobnet.db.shards import shard_writer
 
         def die(*_):
             os.kill(os.getpid(), signal.SIGKILL)
 
-        count, sync, write = itertools.count(), filesystem.current.sync, writing._write_parts
+        count, sync, write = itertools.count(), filesystem.current.sync, shard_writer._write_parts
         if rank == {victim}:
             filesystem.current.sync = lambda path: die() if next(count) == {syncs!r} else sync(path)
-            writing._write_parts = lambda *arguments: die(write(*arguments))
+            shard_writer._write_parts = lambda *arguments: die(write(*arguments))
         blobnet.save("db", state(), "shards")
         """,
         check=False,

@@ -22,7 +22,7 @@ ENGINES = pytest.mark.parametrize("on_job", [on_torch, on_jax])
 CASES = """
 import resource, signal, threading
 from blobnet.db.ranks import hub
-from blobnet.db.shards import writing
+from blobnet.db.shards import shard_writer
 from support.storage import damage
 
 def state(value=1.0):
@@ -53,8 +53,8 @@ def alone_at_first():
 
 @case
 def background():
-    may_write, write = threading.Event(), writing._write_parts
-    writing._write_parts = lambda *arguments: may_write.wait() and write(*arguments)
+    may_write, write = threading.Event(), shard_writer._write_parts
+    shard_writer._write_parts = lambda *arguments: may_write.wait() and write(*arguments)
     with blobnet.Checkpointer("background", db_type="shards", every=1000) as run:
         run.save(0, live := state())
         live["rows"].array[:] = -1
@@ -62,7 +62,7 @@ def background():
         was_there = os.path.exists("background/step_00000000.shards")
         sum_over_ranks(0)
         may_write.set()
-    writing._write_parts = write
+    shard_writer._write_parts = write
     return totals, was_there
 
 @case
@@ -209,8 +209,8 @@ def test_a_rank_that_exits_leaves_none_waiting(on_job):
 
 def save_until_killed(victim):
     return f"""
-        from blobnet.db.shards import writing
-        write = writing._write_parts
+        from blobnet.db.shards import shard_writer
+        write = shard_writer._write_parts
         state = {{"w": blobnet.Slice(np.zeros(2), 2 * rank, 4)}}
         with blobnet.Checkpointer("run", db_type="shards") as run:
             found = run.restore(state)
@@ -219,7 +219,7 @@ def save_until_killed(victim):
                 run.save(int(state["w"].array[0]), state)
                 tell(failure_of(run.wait))
                 if rank == {victim} and not found:
-                    writing._write_parts = lambda *job: (write(*job), os.kill(os.getpid(), 9))
+                    shard_writer._write_parts = lambda *job: (write(*job), os.kill(os.getpid(), 9))
         """
 
 
@@ -248,8 +248,8 @@ def test_a_rank_that_skips_a_save_and_goes_on_to_a_collective_is_no_deadlock():
         2,
         """
         import time
-        from blobnet.db.ranks import lookout
-        lookout._SECONDS_BETWEEN_LOOKS = 0.05
+        from blobnet.db.ranks import watchdog
+        watchdog._SECONDS_BETWEEN_LOOKS = 0.05
         with blobnet.Checkpointer("run", db_type="shards", background=False) as run:
             for step in (1, 2):
                 dist.barrier()

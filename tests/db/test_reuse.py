@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import blobnet
 from blobnet.db.proto.blob_pb2 import SerializationOptions
-from blobnet.db.shards import parts, planning
+from blobnet.db.shards import part_plan, parts
 from support import cli
 from support.power import power_cuts
 from support.processes import started
@@ -157,7 +157,7 @@ def patched(tmp_path_factory):
         {k: table_at(step).reshape(shape) for k, shape in shapes.items()} for step in range(4)
     ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(planning, "SMALLEST_CUT", 20_000)
+        patch.setattr(part_plan, "SMALLEST_CUT", 20_000)
         save_steps(states, folder)
     return newest(folder), states[-1]
 
@@ -408,7 +408,7 @@ def test_the_number_of_files_stays_bounded_as_many_small_arrays_change_in_turn()
 
 
 def test_a_state_whose_size_wavers_is_still_cut_in_the_same_places(monkeypatch):
-    monkeypatch.setattr(planning, "SMALLEST_CUT", 4096)
+    monkeypatch.setattr(part_plan, "SMALLEST_CUT", 4096)
     table = table_at(0, rows=(1 << 15) - 10)
     save_steps({"table": table, "buffer": np.zeros(size, np.uint8)} for size in (1, 2000))
     assert added_by(newest()) < 0.02 * table.nbytes

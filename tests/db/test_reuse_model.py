@@ -19,7 +19,7 @@ from hypothesis.stateful import (
 
 import blobnet
 from blobnet.db import drivers
-from blobnet.db.shards import planning, reuse
+from blobnet.db.shards import part_plan, reuse
 from support.storage import assert_same
 from support.tables import reusing
 
@@ -117,7 +117,7 @@ class Training(RuleBasedStateMachine):
     ids=["disk", "store"],
 )
 def test_every_step_restores_exactly(new_location, monkeypatch):
-    monkeypatch.setattr(planning, "SMALLEST_CUT", 10_000)
+    monkeypatch.setattr(part_plan, "SMALLEST_CUT", 10_000)
     monkeypatch.setattr(reuse, "_MOST_LAYERS", 3)
     run_state_machine_as_test(
         lambda: Training(new_location), settings=settings(max_examples=12, stateful_step_count=15)

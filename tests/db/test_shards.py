@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import blobnet
-from blobnet.db.boxes import Box, tiling_fault
+from blobnet.base.boxes import Box, tiling_fault
 from blobnet.db.drivers.minidb import MiniDB
 from blobnet.db.shards.table import Table
 from support.processes import python

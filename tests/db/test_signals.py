@@ -30,7 +30,7 @@ def test_an_interrupt_at_each_line_of_a_save_costs_no_other_step(background):
         lines = itertools.count()
 
         def trace(frame, event, argument):
-            if not frame.f_globals["__name__"].startswith("blobnet.db."):
+            if not frame.f_globals["__name__"].startswith(("blobnet.base.", "blobnet.db.")):
                 return None
             if event == "line" and next(lines) == line:
                 signal.raise_signal(signal.SIGINT)

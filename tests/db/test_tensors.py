@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import blobnet
-from blobnet.db import dtypes
+from blobnet.base import dtypes
 from blobnet.db.format import wire
 from blobnet.db.proto.blob_pb2 import BlobProto
-from blobnet.db.records import chunking, numbers
-from blobnet.db.records.writing import write_db
+from blobnet.db.records import chunker, numbers
+from blobnet.db.records.db_writer import write_db
 from support.processes import python
 from support.storage import DATA, assert_same, records_of
 
@@ -52,7 +52,7 @@ def test_any_layout_survives_any_chunking(shape, dtype, chunk_size, data):
     whole = np.arange(np.prod(shape, dtype=int)).astype(dtype).reshape(shape)
     view = whole.transpose(data.draw(st.permutations(range(len(shape)))))
     view = view[(*(data.draw(st.slices(size)) for size in view.shape), ...)]
-    write_db("db", "minidb", {"x": view}, options=chunking.Options(chunk_size))
+    write_db("db", "minidb", {"x": view}, options=chunker.ChunkOptions(chunk_size))
     assert_same(blobnet.load("db")["x"], view.astype(view.dtype.newbyteorder("=")))
 
 
@@ -70,7 +70,7 @@ def test_a_tensor_over_two_gibibytes_survives():
 def test_no_record_is_larger_than_protobuf_allows():
     for dtype in NUMERIC:
         huge = np.broadcast_to(np.zeros((), dtype), 2**32)
-        for chunk in chunking.cut(huge, chunking.Options(chunking.WHOLE)):
+        for chunk in chunker.cut(huge, chunker.ChunkOptions(chunker.WHOLE)):
             assert chunk.encoding.sizes(chunk.end - chunk.begin, dtype)[1] < 2**31
 
 
@@ -124,7 +124,9 @@ def test_int32_may_come_in_five_bytes():
 @pytest.mark.usefixtures("_both_ways")
 def test_bfloat16_rounds_ties_away_from_zero_and_keeps_nan():
     bits = np.uint32([0x3F808000, 0xBF818000, 0x3F807FFF, 0x7FFFFFFF, 0x7F800001, 0x7F800000])
-    write_db("db", "minidb", {"x": bits.view(np.float32)}, options=chunking.Options(bfloat16=True))
+    write_db(
+        "db", "minidb", {"x": bits.view(np.float32)}, options=chunker.ChunkOptions(bfloat16=True)
+    )
     loaded = blobnet.load("db")["x"]
     assert loaded.view(np.uint32)[:3].tolist() == [0x3F810000, 0xBF820000, 0x3F800000]
     np.testing.assert_equal(loaded[3:], [np.nan, np.nan, np.inf])

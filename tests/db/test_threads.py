@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from blobnet.db import threads
+from blobnet.base import threads
 from support.processes import python
 
 
@@ -42,7 +42,7 @@ def test_tasks_may_run_tasks_of_their_own():
 def test_the_pool_works_in_a_forked_child():
     python("""
         import os, threading
-        from blobnet.db import threads
+        from blobnet.base import threads
 
         def meet():
             threads.run([threading.Barrier(2, timeout=30).wait] * 2)

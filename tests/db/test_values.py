@@ -25,7 +25,7 @@ from hypothesis import strategies as st
 import blobnet
 from blobnet.db.format import wire
 from blobnet.db.records import headers, single
-from blobnet.db.state.flattening import flatten
+from blobnet.db.state.flat_state import flatten
 from support import cli, processes
 from support.ranks import on_ranks
 from support.storage import DATA, forged, write_records

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import blobnet
-from blobnet.db import threads
+from blobnet.base import threads
 from support.running import run
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import blobnet
-from blobnet.db import threads
+from blobnet.base import threads
 from support.running import run
 
 LR, N = np.float32([-0.1]), np.int64([3])

@@ -5,8 +5,8 @@ import pytest
 
 import blobnet
 from blobnet.runtime import GradientSlice, no_gradient
-from blobnet.runtime.building.dataflow import walk
-from blobnet.runtime.building.gradients import add_gradient_operators
+from blobnet.runtime.autodiff.gradients import add_gradient_operators
+from blobnet.runtime.graph.dataflow import walk
 from blobnet.runtime.schemas.schema import operators
 from support.caffe2_cases import recorded_cases
 from support.examples import all_examples
@@ -68,7 +68,7 @@ def test_examples_reach_every_gradient():
 
 def test_every_differentiable_operator_has_a_gradient():
     """Of the others, those that a backward pass may meet say that they have none."""
-    stateful = ("collectives", "control.counters", "files", "optimizers", "reporting")
+    stateful = ("collectives", "control.counters", "files", "optimizers", "printers")
     backward = {"CopyOnDeviceLike", "DropoutGrad", "JoinSlices", "SpreadOverBags", "SumReduceLike"}
     lacking = {
         name

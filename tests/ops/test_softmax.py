@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import blobnet
-from blobnet.db import threads
+from blobnet.base import threads
 from support.running import run
 
 

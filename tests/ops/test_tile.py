@@ -10,7 +10,8 @@ import llvmlite.binding as llvm
 import pytest
 from llvmlite import ir
 
-from blobnet.ops.linalg import simd, tile
+from blobnet.ops.kernels import simd
+from blobnet.ops.linalg import tile
 
 X86, ARM = "x86_64-linux-gnu", "aarch64-linux-gnu"
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import blobnet
-from blobnet.db import threads
+from blobnet.base import threads
 from blobnet.ops.vision import winograd
 from support.running import run
 

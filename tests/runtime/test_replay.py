@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import blobnet
-from blobnet.db import threads
+from blobnet.base import threads
 from blobnet.runtime.native.programs import Program
 from blobnet.runtime.schemas.schema import operators
 from support.examples import all_examples

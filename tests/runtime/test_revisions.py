@@ -3,7 +3,7 @@
 import pytest
 
 from blobnet import Net, Workspace
-from blobnet.runtime.building import revisions
+from blobnet.runtime.graph import revisions
 
 
 def scaling():

@@ -14,6 +14,7 @@ import blobnet
 from blobnet import _aliases, db, nn
 from blobnet._cli.main import _app
 from blobnet.db.contract import DriverContract
+from blobnet.runtime.blob_map import BlobMap
 from blobnet.runtime.execution.context import Context
 from blobnet.runtime.execution.profiles import OperatorProfile
 
@@ -39,7 +40,7 @@ def exports_of(module):
 
 
 def is_private(cls):
-    return cls.__name__.startswith("_")
+    return cls.__name__.startswith("_") or cls is BlobMap
 
 
 def signature_of(function, skip=0):

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from blobnet._formats import hugging_face, safetensors
-from blobnet.db.drivers import filesystem, staging
+from blobnet.base.errors import Error, MissingBlobError, did_you_mean, listed
+from blobnet.db.drivers import atomic, filesystem
 from blobnet.db.drivers.local import Replacement
-from blobnet.db.errors import Error, MissingBlobError, did_you_mean, listed
 from blobnet.db.records.inventory import Inventory, Item
-from blobnet.db.state import paths, pruning, trees
+from blobnet.db.state import paths, subtrees, trees
 from blobnet.db.state.selection import Selection
 from blobnet.db.state.wrappers import bare
 
@@ -27,8 +27,8 @@ def entry_of(inventory: Inventory, name: str, *, keeps_ties: bool) -> Inventory:
     """
     blobs, prefix = inventory.named(), name.rstrip("/.")
     with trees.checking(inventory.location):
-        whole = inventory.notes["tree"][0] if "tree" in inventory.notes else pruning.flat(blobs)
-        tree, _ = pruning.select(whole, Selection(None, _relative_to(prefix, blobs)))
+        whole = inventory.notes["tree"][0] if "tree" in inventory.notes else subtrees.flat(blobs)
+        tree, _ = subtrees.select(whole, Selection(None, _relative_to(prefix, blobs)))
         # A scalar of NumPy's holds its leaf, and has no children.
         nodes = ((path, node) for path, node in trees.walk(tree) if not trees.children(node))
         leaves = [(path, leaf) for path, node in nodes for leaf in trees.leaves(node)]
@@ -46,7 +46,7 @@ def entry_of(inventory: Inventory, name: str, *, keeps_ties: bool) -> Inventory:
         elif keeps_ties:
             ties[own] = stored
         node[1] = own
-    kept = pruning.keeping(tree, {*items, *ties})
+    kept = subtrees.keeping(tree, {*items, *ties})
     found = inventory.having(items, {"tree": [kept]} | ({"aliases": ties} if ties else {}))
     is_jax = any(node[0] == "jax" for _, node in leaves)
     found.facts = {} if keeps_ties or is_jax else {"metadata": {"format": "pt"}}
@@ -89,11 +89,11 @@ def bytes_in(size: str) -> int:
 def write_shards(inventory: Inventory, location: str, most_bytes: int) -> None:
     """Write one file if that will do; or else several, and then their index, which commits them."""
     shards: list[dict[str, Item]] = [{}]
-    room = most_bytes
+    budget = most_bytes
     for name, item in inventory.items.items():
-        if (room := room - (item.size or 0)) < 0 and shards[-1]:
+        if (budget := budget - (item.size or 0)) < 0 and shards[-1]:
             shards.append({})
-            room = most_bytes - (item.size or 0)
+            budget = most_bytes - (item.size or 0)
         shards[-1][name] = item
     stem, suffix = os.path.splitext(location)
     numbered = [f"{stem}-{n:05d}-of-{len(shards):05d}{suffix}" for n in range(1, len(shards) + 1)]
@@ -113,7 +113,7 @@ def write_shards(inventory: Inventory, location: str, most_bytes: int) -> None:
     if len(shards) > 1:
         places = {name: os.path.basename(path) for path, items in files.items() for name in items}
         listing = {"metadata": {"total_size": inventory.size}, "weight_map": places}
-        staging.write_atomically(index, json.dumps(listing, indent=2).encode())
+        atomic.write_atomically(index, json.dumps(listing, indent=2).encode())
     # Only now, so that a crash leaves one whole model or the other.
     for path in files_at(location):
         if path not in files and (path != index or len(shards) == 1):

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from blobnet._cli import terminal
+from blobnet.base.errors import CorruptDBError, Error, MissingDBError, damage, printable
 from blobnet.db import drivers, locations
-from blobnet.db.access import opening
-from blobnet.db.errors import CorruptDBError, Error, MissingDBError, damage, printable
+from blobnet.db.access import by_format
 from blobnet.db.foreign import refusals
 from blobnet.db.foreign.specimen import Specimen
 from blobnet.db.inspection.survey import open_tolerantly
@@ -33,8 +33,8 @@ def opened(
         location = newest.location
     options: dict[str, Any] = {"packs": {"key": key}, "models": {"for_listing": for_listing}}
     with contextlib.ExitStack() as held:
-        if reader := opening.reader_for(location):
-            inventory = opening.open_foreign(reader, location, held, **options.get(reader, {}))
+        if reader := by_format.reader_for(location):
+            inventory = by_format.open_foreign(reader, location, held, **options.get(reader, {}))
         elif not (_is_db(location) or (tolerant and os.path.isfile(location))):
             raise _nothing_at(location)
         else:
@@ -48,7 +48,9 @@ def opened(
 
 
 def run_at(location: str) -> Series | None:
-    return discovery.run_at(locations.checked(location), lambda: bool(opening.reader_for(location)))
+    return discovery.run_at(
+        locations.checked(location), lambda: bool(by_format.reader_for(location))
+    )
 
 
 def _is_db(location: str) -> bool:

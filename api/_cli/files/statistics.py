@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.dtypes import Tensor
+from blobnet.base import dtypes
+from blobnet.base.dtypes import Tensor
 
 _BLOCK = 1 << 18
 _BINS = 10

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from blobnet._cli import words
-from blobnet._cli.nets import feeding
+from blobnet._cli.nets import readers
 from blobnet._training import train
-from blobnet.db.errors import MissingBlobError, did_you_mean, warn
+from blobnet.base.errors import MissingBlobError, did_you_mean, warn
 from blobnet.db.runs.checkpointer import Checkpointer
-from blobnet.runtime.building import dataflow
-from blobnet.runtime.execution.plan_runner import run_plan
+from blobnet.runtime.graph import dataflow
+from blobnet.runtime.plans.runner import run_plan
 from blobnet.runtime.proto.net_pb2 import NetDef, OperatorDef, PlanDef
 from blobnet.runtime.workspace import Workspace
 
@@ -17,12 +17,12 @@ _AS_FED = "@fed"
 
 class Job:
     def __init__(self, path: str, init: str | None, feeds: Sequence[str], seed: int | None) -> None:
-        self.path, self.program = path, feeding.read_net_or_plan(path)
-        self.init = NetDef() if init is None else feeding.read_net(init)
-        self.ops = feeding.operators_of(self.program)
+        self.path, self.program = path, readers.read_net_or_plan(path)
+        self.init = NetDef() if init is None else readers.read_net(init)
+        self.ops = readers.operators_of(self.program)
         self.workspace = Workspace(seed=seed)
         for feed in feeds:
-            arrays = feeding.read_feed(feed)
+            arrays = readers.read_feed(feed)
             self._warn_of_idle(feed, arrays)
             self.workspace.update(arrays)
         fed, changed = self.workspace.snapshot(), set(dataflow.written(self.ops))

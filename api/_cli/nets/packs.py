@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from blobnet._cli import terminal, words
-from blobnet._cli.nets import feeding
+from blobnet._cli.nets import readers
 from blobnet._cli.options import refuse_existing
-from blobnet._packs import container, payloads, reading
+from blobnet._packs import container, payloads, reader
 from blobnet._paddle import programs
-from blobnet._serving import packing
-from blobnet._serving.sources import Part
-from blobnet.db.drivers import explaining, filesystem, staging
-from blobnet.db.errors import Error, listed, warn
+from blobnet._serving import pack_writer
+from blobnet._serving.sources import Source
+from blobnet.base.errors import Error, listed, warn
+from blobnet.db.drivers import atomic, explaining, filesystem
 
 _INFO, _MEGENGINE_GRAPH, _UNKNOWN_MODEL = "info.json", "model.mge", "model"
 # Those under which `Predictor.load` finds a model and its parameters in a folder.
@@ -34,7 +34,7 @@ def pack(
     if Path(model, _MEGENGINE_GRAPH).is_file():
         model = os.path.join(model, _MEGENGINE_GRAPH)
     with terminal.progress(f"Packing {model}", None):
-        packing.pack(output, model, feeding.parameters_at(params), info)
+        pack_writer.pack(output, model, readers.parameters_at(params), info)
     size = os.path.getsize(output)
     if as_json:
         terminal.print_json({"input": model, "output": output, "bytes": size, "info_file": info})
@@ -48,8 +48,8 @@ def unpack(path: str, folder: str, key: bytes | None, *, force: bool, as_json: b
         raise Error(f"Cannot unpack into {folder}: it is not a folder. Name a new one.")
     if not os.path.isdir(folder) or os.listdir(folder):
         refuse_existing(folder, force)
-    data = feeding.read_message(path)
-    opened = reading.open_pack(data, path, key)
+    data = readers.read_message(path)
+    opened = reader.open_pack(data, path, key)
     files, stored = _model_files(opened.payload, path), container.parse(data, path)
     if _UNKNOWN_MODEL in files and stored.model_cipher != container.PLAIN:
         warn(f"{path} decrypts to no known kind of model. Check the key.")
@@ -72,7 +72,7 @@ def _model_files(payload: bytes, source: str) -> dict[str, bytes]:
         is_graph = payloads.is_megengine_graph(payload)
         return {_MEGENGINE_GRAPH if is_graph else _UNKNOWN_MODEL: payload}
     parts = list(map(bytes, payloads.split(payload, source)))
-    if Part(_UNKNOWN_MODEL, parts[0]).is_onnx:
+    if Source(_UNKNOWN_MODEL, parts[0]).is_onnx:
         return {_ONNX: parts[0]}
     names = _PADDLE_FILES if programs.as_program(parts[0]) else _CAFFE2_FILES
     return {name: part for name, part in zip(names, parts, strict=True) if part}
@@ -80,7 +80,7 @@ def _model_files(payload: bytes, source: str) -> dict[str, bytes]:
 
 def _create(folder: Path, files: Mapping[str, bytes]) -> None:
     filesystem.make_folders(str(folder.parent))
-    with staging.Stage(str(folder.parent)) as stage:
+    with atomic.Stage(str(folder.parent)) as stage:
         os.mkdir(stage.path)
         for name, content in files.items():
             Path(stage.path, name).write_bytes(content)
@@ -89,12 +89,12 @@ def _create(folder: Path, files: Mapping[str, bytes]) -> None:
 
 def _fill(folder: Path, files: Mapping[str, bytes]) -> None:
     """Replace our files, once all are written. Others go only if all are an earlier unpack's."""
-    present = set(staging.listing(str(folder)))
+    present = set(atomic.listing(str(folder)))
     if folders := sorted(name for name in _ALL_FILES if (folder / name).is_dir() and name in files):
         raise Error(f"Cannot unpack into {folder}: {listed(folders)} is a folder. Name a new one.")
     stale = sorted(name for name in _ALL_FILES - files.keys() if (folder / name).is_file())
     with contextlib.ExitStack() as cleanup:
-        stages = {name: cleanup.enter_context(staging.Stage(str(folder))) for name in files}
+        stages = {name: cleanup.enter_context(atomic.Stage(str(folder))) for name in files}
         for name, stage in stages.items():
             Path(stage.path).write_bytes(files[name])
         for name, stage in stages.items():

@@ -5,7 +5,7 @@ from typing import Any
 
 from blobnet._cli import terminal, words
 from blobnet._paddle.translation.rules import rules as paddles
-from blobnet.db.errors import Error, did_you_mean
+from blobnet.base.errors import Error, did_you_mean
 from blobnet.runtime import MANY, no_gradient
 from blobnet.runtime.schemas.arguments import type_name
 from blobnet.runtime.schemas.schema import Schema, operators

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from blobnet._cli import terminal, values, words
-from blobnet._cli.files import converting
-from blobnet._cli.files.converting import Target
+from blobnet._cli.files import convert
+from blobnet._cli.files.convert import Target
 from blobnet._serving.sequences import LoDTensor
+from blobnet.base.errors import Error
+from blobnet.base.notebook import counted
 from blobnet.db import locations
-from blobnet.db.errors import Error
-from blobnet.db.notebook import counted
 from blobnet.db.records.inventory import Inventory
 
 
@@ -52,7 +52,7 @@ def hand_over(
             blobs |= {f"{name}_lod{n}": np.array(level, np.int64) for n, level in enumerate(lod)}
     inventory = Inventory.holding("the results", "results", blobs)
     if target is not None:
-        left_out = converting.write(inventory, target, partial=len(blobs) > 1)["left_out"]
+        left_out = convert.write(inventory, target, partial=len(blobs) > 1)["left_out"]
         inventory.items = {n: item for n, item in inventory.items.items() if n not in left_out}
     if as_json:
         described = [

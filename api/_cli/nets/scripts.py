@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 
 def become(script: str, arguments: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ import pkgutil
 
 from blobnet._onnx.export import families
 from blobnet._onnx.export.models import Exported, export
-from blobnet._onnx.export.writing import write
+from blobnet._onnx.export.writer import write
 
 for _family in pkgutil.iter_modules(families.__path__, f"{families.__name__}."):
     importlib.import_module(_family.name)

@@ -15,8 +15,8 @@ from onnx.defs import OpSchema
 from blobnet._onnx.export import kernels, ranks
 from blobnet._onnx.export.values import Operand, Value, type_of
 from blobnet._onnx.translation.definitions import names_read_by
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import Error
 
 # Rules are written for the first. A later one serves only for an operator or a type that is new.
 OPSETS = range(21, min(26, onnx.defs.onnx_opset_version()) + 1)

@@ -10,8 +10,9 @@ from blobnet._models import Model, Port
 from blobnet._onnx.export.values import type_of
 from blobnet._onnx.files import dtype_of
 from blobnet._onnx.translation.kinds import is_tensor
-from blobnet.db.dtypes import DType
-from blobnet.runtime.building import dataflow, ports
+from blobnet.base.dtypes import DType
+from blobnet.runtime import ports
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.schema import schema_of
 

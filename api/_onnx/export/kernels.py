@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from blobnet.db.dtypes import DType
+from blobnet.base.dtypes import DType
 
 # These only move or compare elements, so a wider type gives the same ones.
 _CHOOSY = {

@@ -12,12 +12,12 @@ from blobnet._models import Model
 from blobnet._onnx import interfaces
 from blobnet._onnx.export import inputs, outputs
 from blobnet._onnx.export.builder import MOST_KNOWN_ELEMENTS, Builder, needed
-from blobnet._onnx.export.nets import Blobs, Walk, steps_toward
+from blobnet._onnx.export.nets import Blobs, Walk, needed_for
 from blobnet._onnx.export.values import Value, type_of
 from blobnet._onnx.translation.definitions import graphs_in, names_read_by
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error, listed
-from blobnet.runtime.building import dataflow
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import Error, listed
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 
 # How many other guesses at the inputs are tried, for each operator that refuses the last one.
@@ -40,7 +40,7 @@ def export(model: Model, only_shapes: Collection[str] = ()) -> Exported:
     interface = interfaces.recorded(model.net)
     declared = {each.name: each.type for each in interface.graph.input}
     # An input that no file declares may serve only a loss, as labels do.
-    read = steps_toward(model.net.op, model.outputs)[1].union(declared)
+    read = needed_for(model.net.op, model.outputs)[1].union(declared)
     ports = [port for port in model.inputs if port.name in read or port.dtype is not None]
     model = dataclasses.replace(model, inputs=ports)
     attempt = _likeliest(model, declared)
@@ -75,7 +75,7 @@ class _Attempt:
 
     def refuse_sequences_and_state(self) -> None:
         model, refusals = self._model, self.walk.refusals
-        steps, read = steps_toward(model.net.op, model.outputs)
+        steps, read = needed_for(model.net.op, model.outputs)
         if pooled := sorted({cut.input for cut in model.sequences.values() if cut.lengths in read}):
             refusals.clear()
             refusals[f"input {listed(pooled)}", "it is cut by a LoD, which ONNX lacks"].append("")
@@ -147,7 +147,7 @@ def _likeliest(model: Model, declared: Mapping[str, onnx.TypeProto]) -> _Attempt
     best = attempt(chosen := dict.fromkeys(options, 0))
     while (blamed := best.walk.blamed) is not None:
         ops = model.net.op
-        suspects = steps_toward(ops[:blamed], dataflow.read_by(ops[blamed]))[1]
+        suspects = needed_for(ops[:blamed], dataflow.read_by(ops[blamed]))[1]
         for picks in itertools.islice(inputs.variations(chosen, counts, suspects), _MOST_GUESSES):
             other = attempt(picks)
             if other.walk.blamed is None or other.walk.blamed > blamed:

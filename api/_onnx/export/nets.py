@@ -11,9 +11,9 @@ import numpy as np
 from blobnet._onnx.export.builder import Builder
 from blobnet._onnx.export.rules import reason_against, rules
 from blobnet._onnx.export.values import Value
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.runtime.blob import Blob
-from blobnet.runtime.building import dataflow
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import OperatorDef
 from blobnet.runtime.schemas.schema import Schema, schema_of
 
@@ -37,18 +37,18 @@ class AlreadyRefused(Error):
     """An input is missing, through the fault of another operator."""
 
 
-class Step(NamedTuple):
+class Needed(NamedTuple):
     position: int
     op: OperatorDef
     wanted: list[str]
 
 
-def steps_toward(ops: Sequence[OperatorDef], outputs: Iterable[str]) -> tuple[list[Step], set[str]]:
+def needed_for(ops: Sequence[OperatorDef], outputs: Iterable[str]) -> tuple[list[Needed], set[str]]:
     """Give the operators on which `outputs` depend, and the blobs that those need at the start."""
     live, steps = set(outputs), []
     for position, op in reversed(list(enumerate(ops))):
         if wanted := [name for name in dataflow.written([op]) if name in live]:
-            steps.append(Step(position, op, wanted))
+            steps.append(Needed(position, op, wanted))
             # A nested net may not run, and then its blobs keep their old values.
             live.difference_update(() if dataflow.open_nets(op) else wanted)
             live.update(dataflow.read_by(op))
@@ -75,7 +75,7 @@ class Walk:
     def run(self, ops: Sequence[OperatorDef], blobs: Blobs, outputs: Collection[str]) -> None:
         """Add the nodes that compute `outputs`, and bring `blobs` up to date."""
         blamed = self.blamed
-        for position, op, wanted in steps_toward(ops, outputs)[0]:
+        for position, op, wanted in needed_for(ops, outputs)[0]:
             self.graph.stem = wanted[0]
             try:
                 results: Mapping[str, Value | None] = self._visit(Site(self, op, blobs, wanted))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import onnx
 
 from blobnet._onnx.translation.kinds import is_tensor
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 
 def settle(model: onnx.ModelProto, declared: Mapping[str, onnx.TypeProto]) -> None:

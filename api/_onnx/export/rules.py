@@ -10,7 +10,7 @@ import numpy as np
 
 from blobnet._onnx.export.builder import Builder
 from blobnet._onnx.export.values import Value
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.runtime.schemas.schema import Schema
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import onnx
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from blobnet._onnx.files import dtype_of
-from blobnet.db.dtypes import DType, Tensor
-from blobnet.db.errors import Error
+from blobnet.base.dtypes import DType, Tensor
+from blobnet.base.errors import Error
 from blobnet.ops.common import axis_index
-
-if TYPE_CHECKING:
-    from blobnet._onnx.export.builder import Builder
 
 # What a node may take. A list stands for a vector of int64, and a number for a scalar.
 Operand: TypeAlias = "Value | Tensor | np.generic | Sequence[int] | float"
@@ -36,6 +33,19 @@ def type_of(dtype: DTypeLike, shape: Sequence[int | str | None] | None) -> onnx.
     return onnx.helper.make_tensor_type_proto(code_of(dtype), shape)
 
 
+class Graph(Protocol):
+    """What a value may ask of the `Builder` that made it."""
+
+    def add(self, op_type: str, /, *inputs: Operand | None, **attributes: Any) -> Value: ...
+    def add_typed(
+        self, op_type: str, types: Sequence[onnx.TypeProto], /, *inputs: Value | None, **graphs: Any
+    ) -> list[Value]: ...
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Value: ...
+    def full(self, shape: Operand, element: Value | Tensor | np.generic) -> Value: ...
+    def is_constant(self, value: Value) -> bool: ...
+    def vector(self, *parts: Operand) -> Value: ...
+
+
 @dataclasses.dataclass(eq=False)
 class Value:
     """Arithmetic on values adds nodes to their graph.
@@ -44,7 +54,7 @@ class Value:
         array: Its elements, if it is a weight or a constant.
     """
 
-    graph: Builder
+    graph: Graph
     name: str
     type: onnx.TypeProto
     array: Tensor | None = None

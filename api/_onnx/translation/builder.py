@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from blobnet._onnx.translation import kinds
 from blobnet._translation import NetBuilder
-from blobnet.db.dtypes import DType, Tensor
-from blobnet.db.errors import Error
+from blobnet.base.dtypes import DType, Tensor
+from blobnet.base.errors import Error
 from blobnet.runtime.schemas.schema import own_operators
 
 

@@ -10,8 +10,8 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
 from onnx.defs import OpSchema
 
 from blobnet._onnx.translation.kinds import without_shape
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import Error
 
 # The rules have been checked against the operators of these opsets, and of those between.
 OLDEST_OPSET, NEWEST_OPSET = 9, 29

@@ -15,7 +15,7 @@ from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.definitions import Opsets
 from blobnet._onnx.translation.kinds import UNTYPED
 from blobnet._onnx.translation.rules import rule_for
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 # Functions may call functions, so a small file can stand for any number of nodes.
 MOST_NODES, DEEPEST = 1_000_000, 32

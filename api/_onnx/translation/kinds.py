@@ -6,8 +6,8 @@ import onnx
 from onnx import TypeProto
 
 from blobnet._onnx.files import dtype_of
-from blobnet.db.dtypes import DType
-from blobnet.db.errors import Error
+from blobnet.base.dtypes import DType
+from blobnet.base.errors import Error
 
 UNTYPED = "the type of an input cannot be worked out"
 

@@ -11,9 +11,9 @@ from blobnet._onnx import files, interfaces, weights
 from blobnet._onnx.translation import definitions, kinds
 from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.graphs import InvalidError, Scope, Walk
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error
-from blobnet.runtime.building import dataflow
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import Error
+from blobnet.runtime.graph import dataflow
 
 
 def translate(

@@ -11,8 +11,8 @@ import numpy as np
 from onnx.defs import OpSchema
 
 from blobnet._onnx.translation.builder import Builder
-from blobnet.db.dtypes import DType
-from blobnet.db.errors import Error
+from blobnet.base.dtypes import DType
+from blobnet.base.errors import Error
 from blobnet.db.records.floats import is_float
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

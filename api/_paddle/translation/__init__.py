@@ -9,7 +9,7 @@ from blobnet._paddle.translation import (  # noqa: F401
     products,
     recurrent,
     reductions,
-    resizing,
+    resize,
     sequences,
     shapes,
     values,

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from blobnet._paddle.translation.builder import Builder
 from blobnet._paddle.translation.rules import changed, translates
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.runtime.schemas.versions import changed_default, new_argument
 
 _ALIGNING = {

@@ -3,7 +3,7 @@
 from typing import Any
 
 from blobnet._paddle.proto.paddle_pb2 import OpDesc
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 # For each type of attribute, the field that holds its value.
 _SINGLE = {0: "i", 1: "f", 2: "s", 6: "b", 9: "l", 15: "float64"}

@@ -8,9 +8,9 @@ from blobnet._models import Sequences
 from blobnet._paddle.programs import dtype_of, tensors_of
 from blobnet._paddle.proto.paddle_pb2 import ProgramDesc, TensorDesc
 from blobnet._translation import NetBuilder
-from blobnet.db.dtypes import DType
-from blobnet.db.errors import Error
-from blobnet.runtime.building import dataflow
+from blobnet.base.dtypes import DType
+from blobnet.base.errors import Error
+from blobnet.runtime.graph import dataflow
 
 # Paddle's code for it.
 FLOAT32 = 5

@@ -6,8 +6,8 @@ import numpy as np
 
 from blobnet._paddle.translation.builder import Builder
 from blobnet._paddle.translation.rules import changed, translates
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import Error
 from blobnet.runtime.schemas.versions import new_argument
 
 

@@ -7,8 +7,8 @@ from blobnet._paddle.programs import dtype_of
 from blobnet._paddle.proto.paddle_pb2 import OpDesc, ProgramDesc, TensorDesc
 from blobnet._paddle.translation.builder import Builder
 from blobnet._paddle.translation.rules import rules, translates
-from blobnet.db.errors import Error
-from blobnet.runtime.building import dataflow
+from blobnet.base.errors import Error
+from blobnet.runtime.graph import dataflow
 
 
 def translate(program: ProgramDesc, source: str) -> Model:

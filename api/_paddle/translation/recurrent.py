@@ -6,7 +6,7 @@ import numpy as np
 
 from blobnet._paddle.translation.builder import Builder
 from blobnet._paddle.translation.rules import translates
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 # Our operator, where each of its gates lies among Paddle's, and its arguments.
 _CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from blobnet._paddle.proto.paddle_pb2 import OpDesc
 from blobnet._paddle.translation.attributes import attributes_of
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.runtime.schemas.arguments import make_argument, read_argument
 from blobnet.runtime.schemas.versions import (
     OpVersion,

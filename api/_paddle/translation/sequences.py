@@ -4,7 +4,7 @@ from typing import Literal
 
 from blobnet._paddle.translation.builder import Builder
 from blobnet._paddle.translation.rules import changed, translates
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.runtime.schemas.versions import bugfix, new_argument
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from blobnet._paddle.translation.builder import Builder
 from blobnet._paddle.translation.rules import changed, translates
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.proto.blob_pb2 import TensorProto
 from blobnet.runtime.schemas.versions import new_input
 

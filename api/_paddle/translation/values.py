@@ -6,7 +6,7 @@ import numpy as np
 
 from blobnet._paddle.translation.builder import FLOAT32, Builder, element_type
 from blobnet._paddle.translation.rules import changed, translates
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.runtime.schemas.versions import new_argument, new_input
 
 

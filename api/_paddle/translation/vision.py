@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from blobnet._paddle.translation.builder import Builder
 from blobnet._paddle.translation.rules import changed, translates
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.runtime.schemas.versions import new_argument
 
 Layout: TypeAlias = Literal["NCHW", "AnyLayout"]

@@ -1,3 +1,3 @@
 """What NumPy's functions and Python's operators do with values. Importing this declares it."""
 
-from blobnet.nn._numpy import arithmetic, indexing, reductions, shapes  # noqa: F401
+from blobnet.nn._numpy import arithmetic, reductions, shapes, subscripts  # noqa: F401

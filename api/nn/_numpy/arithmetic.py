@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db.dtypes import DType
-from blobnet.db.errors import Error
+from blobnet.base.dtypes import DType
+from blobnet.base.errors import Error
 from blobnet.nn._values import Value, as_value, call, implements
 
 _FLOAT = np.dtype(np.float32)

@@ -5,8 +5,8 @@ import os
 from datetime import timedelta
 from typing import Any
 
+from blobnet.base.errors import Error
 from blobnet.db import locations
-from blobnet.db.errors import Error
 
 _AZURE = ("az", "adl", "azure", "abfs", "abfss")
 SCHEMES = ("s3", "s3a", "gs", *_AZURE, "http", "https", "file", "memory")

@@ -5,14 +5,14 @@ import functools
 import os
 from collections.abc import Callable
 
-from blobnet.db import threads
+from blobnet.base import threads
+from blobnet.base.errors import Error
 from blobnet.db.drivers import shards
 from blobnet.db.drivers.base import Driver, Reader, Writer
 from blobnet.db.drivers.objects import layout, manifest, store
 from blobnet.db.drivers.objects.manifest import Manifest
 from blobnet.db.drivers.objects.reader import IndexedReader, ObjectReader
 from blobnet.db.drivers.objects.writer import ObjectWriter
-from blobnet.db.errors import Error
 
 
 class ObjectDB(Driver):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from blobnet.db.errors import Error, StoreError
+from blobnet.base.errors import Error, StoreError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

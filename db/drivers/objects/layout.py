@@ -9,9 +9,9 @@ import os
 import re
 from collections.abc import Collection, Iterator
 
+from blobnet.base.errors import CorruptDBError, Error, StoreError, damage
 from blobnet.db.drivers import shards
 from blobnet.db.drivers.objects import buckets, manifest, store
-from blobnet.db.errors import CorruptDBError, Error, StoreError, damage
 
 PART = re.compile(r"[0-9a-f]{16}-\d{5,}\.part")
 # A db exists for as long as one of these does. The last is in a copy of a folder of shards.

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import xxhash
 
-from blobnet.db.errors import Error, damage
+from blobnet.base.errors import Error, damage
 
 NAME = "manifest.json"
 START = b'{"xxh3":'

@@ -8,13 +8,13 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from blobnet.db import threads
+from blobnet.base import threads
+from blobnet.base.errors import CorruptDBError, Error
 from blobnet.db.drivers import minidb
 from blobnet.db.drivers.base import Buffer, Put, Writer
 from blobnet.db.drivers.objects import layout, manifest, store
 from blobnet.db.drivers.objects.failures import ChangedError
 from blobnet.db.drivers.objects.manifest import Manifest
-from blobnet.db.errors import CorruptDBError, Error
 
 if TYPE_CHECKING:
     from concurrent.futures import Future

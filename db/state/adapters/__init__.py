@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from blobnet.db.state import paths, values
+from blobnet.db.state import kinds, paths
 from blobnet.db.state.adapters import builtin
 from blobnet.db.state.adapters.base import Holder, Leaf, Names
 from blobnet.db.state.marks import PerRank
@@ -56,7 +56,7 @@ def entries(value: Any, of_holder: Callable[[Holder], Mapping[Any, Any]]) -> Map
         return dict(enumerate(value))
     if type(value) is not dict and isinstance(holder := adapt(value), Holder):
         return of_holder(holder)
-    if (contents := values.unwrapped(value)) is not value:
+    if (contents := kinds.unwrapped(value)) is not value:
         return entries(contents, of_holder)
     return value if isinstance(value, Mapping) else {}
 
@@ -110,7 +110,7 @@ def names_in(state: Any) -> Names:
 
 
 def _members(value: Any, path: paths.Path, seen: set[int]) -> Iterator[tuple[paths.Path, Any]]:
-    if hasattr(type(value), "shape") and values.kind_of(value) is None:
+    if hasattr(type(value), "shape") and kinds.kind_of(value) is None:
         yield path, value
     elif id(value) not in seen and len(path) < paths.DEEPEST:
         seen.add(id(value))

@@ -10,7 +10,7 @@ import enum
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Protocol, TypeAlias
 
-from blobnet.db.dtypes import Tensor
+from blobnet.base.dtypes import Tensor
 from blobnet.db.state.paths import Path
 from blobnet.db.state.portions import Portion
 from blobnet.db.state.saved import Saved

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import warn
-from blobnet.db.state import paths, values
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import warn
+from blobnet.db.state import kinds, paths
 from blobnet.db.state.adapters.base import Fit, Holder, Leaf, Names, Stage, Traits
 from blobnet.db.state.paths import Path
 from blobnet.db.state.saved import Saved, type_name
@@ -154,7 +154,7 @@ class Stateful(Holder):
 
 
 def _leaves(state: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    if (contents := values.unwrapped(state)) is not state and adapt(state) is None:
+    if (contents := kinds.unwrapped(state)) is not state and adapt(state) is None:
         state = contents
     if isinstance(state, Mapping | list | tuple) and len(path) < paths.DEEPEST:
         for key, item in state.items() if isinstance(state, Mapping) else enumerate(state):
@@ -183,11 +183,11 @@ def _copy_everyday(value: Any, copies: dict[int, Any], depth: int) -> None:
     """`deepcopy` fails on many a dict whose keys are attributes, and on a dataclass's locks."""
     if id(value) in copies or depth > paths.DEEPEST:
         return
-    contents = values.unwrapped(value)
+    contents = kinds.unwrapped(value)
     if isinstance(contents, dict | list | tuple):
         for item in contents.values() if isinstance(contents, dict) else contents:
             _copy_everyday(item, copies, depth + 1)
-    if contents is not value and (kind := values.kind_of(value)) and not kind.is_untyped:
+    if contents is not value and (kind := kinds.kind_of(value)) and not kind.is_untyped:
         made = kind.remade(value, copy.deepcopy(contents, copies), *kind.details(value))
         copies[id(value)] = made
 

@@ -9,9 +9,9 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from blobnet.db.errors import did_you_mean, listed
-from blobnet.db.state import constants, paths, plainness
-from blobnet.db.state.values.base import Kind
+from blobnet.base.errors import did_you_mean, listed
+from blobnet.db.state import constants, paths, plain_values
+from blobnet.db.state.kinds import Kind
 
 
 def _value_of(member: enum.Enum) -> Any:
@@ -78,7 +78,7 @@ def _other_attributes(value: Any) -> dict[str, Any]:
     """What `__post_init__` or a method has set is state too, unless it is a logger or the like."""
     fields = _field_names(type(value))
     others = ((name, x) for name, x in _attributes(value).items() if name not in fields)
-    return {name: x for name, x in others if plainness.is_storable(x)}
+    return {name: x for name, x in others if plain_values.is_storable(x)}
 
 
 def _dataclass_entries(value: Any) -> dict[str, Any]:
@@ -112,7 +112,7 @@ def _plain_attributes(value: Any) -> tuple[dict[str, Any]]:
     if isinstance(value, Mapping):
         mirrors = {*value, *["data"] * isinstance(value, collections.UserDict)}
         attributes = {name: x for name, x in attributes.items() if name not in mirrors}
-    return ({name: x for name, x in attributes.items() if plainness.is_plain(x)},)
+    return ({name: x for name, x in attributes.items() if plain_values.is_plain(x)},)
 
 
 def _put_in_mapping(value: Any, entries: Mapping[Any, Any], attributes: Mapping[str, Any]) -> None:

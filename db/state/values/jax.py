@@ -4,7 +4,7 @@ import functools
 
 import jax
 
-from blobnet.db.state.values.base import class_kind
+from blobnet.db.state.kinds import class_kind
 
 
 @functools.cache

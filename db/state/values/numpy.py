@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from blobnet.db import dtypes
-from blobnet.db.state.values.base import Kind, RefusalError, class_kind
+from blobnet.base import dtypes
+from blobnet.db.state.kinds import Kind, RefusalError, class_kind
 
 _SIMPLE_TYPE = re.compile(r"[<>|]?\w{1,40}(\[\w{1,20}\])?")
 

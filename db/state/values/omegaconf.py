@@ -8,7 +8,7 @@ from typing import Any
 import omegaconf
 from omegaconf import OmegaConf
 
-from blobnet.db.state.values.base import Kind, class_kind
+from blobnet.db.state.kinds import Kind, class_kind
 
 _FLAGS = ("struct", "readonly", "allow_objects")
 _CLASSES = {

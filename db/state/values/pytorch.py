@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from blobnet.db.state.adapters.pytorch import tensors
-from blobnet.db.state.values.base import Kind
+from blobnet.db.state.kinds import Kind
 
 
 def _device(name: str) -> Any:

@@ -12,8 +12,8 @@ import uuid
 import zoneinfo
 from typing import Any
 
-from blobnet.db.errors import warn
-from blobnet.db.state.values.base import Kind, RefusalError, class_kind
+from blobnet.base.errors import warn
+from blobnet.db.state.kinds import Kind, RefusalError, class_kind
 
 # Reducing a fraction takes time that grows with the square of this.
 _MOST_FRACTION_BITS = 1 << 20

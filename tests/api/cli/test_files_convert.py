@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import blobnet
-from blobnet.db import threads
+from blobnet.base import threads
 from blobnet.db.drivers.minidb import MiniReader
 from support.cli import report, run
 from support.ranks import on_ranks

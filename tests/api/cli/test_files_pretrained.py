@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import blobnet
-from blobnet.db.drivers import staging
+from blobnet.db.drivers import atomic
 from support.cli import report, run
 from support.storage import assert_same
 
@@ -56,7 +56,7 @@ def test_an_export_takes_the_place_of_all_of_an_older_one_but_only_by_force(firs
 @pytest.mark.parametrize("first", [(), ("--max-shard-size", "800B")])
 def test_an_export_that_fails_before_its_index_leaves_the_older_one(first):
     export(1, *first)
-    with mock.patch.object(staging, "write_atomically", side_effect=OSError(28, "No space")):
+    with mock.patch.object(atomic, "write_atomically", side_effect=OSError(28, "No space")):
         export(2, "--max-shard-size", "400B", "--force", status=2)
     assert_same(blobnet.load("out"), model_of(1))
 

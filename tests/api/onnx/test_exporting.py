@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import blobnet
-from blobnet._onnx.export import writing
+from blobnet._onnx.export import writer
 from support.cli import report
 from support.onnx_models import model_of, runtime_answers
 
@@ -125,7 +125,7 @@ def test_a_model_that_pools_sequences_or_keeps_state_is_refused():
 
 
 def test_weights_past_the_limit_go_into_a_file_that_the_next_export_replaces(monkeypatch):
-    monkeypatch.setattr(writing, "MOST_BYTES", 100)
+    monkeypatch.setattr(writer, "MOST_BYTES", 100)
     for factor in (1, 2):
         weights = {name: factor * x for name, x in WEIGHTS.items()}
         blobnet.onnx.save("out.onnx", layer(), weights)

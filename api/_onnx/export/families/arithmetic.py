@@ -8,7 +8,7 @@ import numpy as np
 from blobnet._onnx.export.builder import Builder
 from blobnet._onnx.export.rules import exports
 from blobnet._onnx.export.values import Value
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 _NAMES = {
     "EQ": "Equal",
@@ -36,10 +36,10 @@ def _aligned(a: Value, b: Value, how: dict[str, Any]) -> tuple[Value, Value]:
 
 
 def _starting_at(axis: int, x: Value, ndim: int) -> Value:
-    room = ndim - axis
-    if not 0 <= axis <= ndim or not set(x.shape[room:]) <= {1, None}:
+    trailing = ndim - axis
+    if not 0 <= axis <= ndim or not set(x.shape[trailing:]) <= {1, None}:
         raise Error(f"its inputs do not fit each other from axis {axis} on")
-    return x.unsqueeze(*range(x.ndim, room)).squeeze(*range(room, x.ndim))
+    return x.unsqueeze(*range(x.ndim, trailing)).squeeze(*range(trailing, x.ndim))
 
 
 @exports("Add", "Sub", "Mul", "Div", "And", "Or", *_NAMES)

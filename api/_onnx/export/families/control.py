@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from blobnet._onnx.export.builder import Builder
-from blobnet._onnx.export.nets import Blobs, Site, steps_toward
+from blobnet._onnx.export.nets import Blobs, Site, needed_for
 from blobnet._onnx.export.rules import exports
 from blobnet._onnx.export.subgraphs import Subgraph, branching, carrying
 from blobnet._onnx.export.values import Value, type_of
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.ops.control.nested import inner_names
-from blobnet.runtime.building import dataflow
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
 
 
@@ -36,10 +36,10 @@ def loop(
     ops, carried = [*loop_net.op, *test], [*dict.fromkeys([condition, *site.wanted])]
     # Whatever one round needs, of all that the last one wrote, is carried too.
     written = dataflow.written(ops)
-    while more := sorted(steps_toward(ops, carried)[1].intersection(written) - set(carried)):
+    while more := sorted(needed_for(ops, carried)[1].intersection(written) - set(carried)):
         carried += more
     before: Blobs = collections.ChainMap({}, site.blobs)
-    site.walk.run(test, before, [*carried, *steps_toward(ops, carried)[1]])
+    site.walk.run(test, before, [*carried, *needed_for(ops, carried)[1]])
     starts = {name: site.walk.read(name, before) for name in carried if site.walk.has(name, before)}
     if condition not in starts:
         raise Error(f"its condition, {condition!r:.80}, has no value")
@@ -81,7 +81,7 @@ def block(
     links = inner_names(site.op.input, site.op.output, inner_blobs, outer_blobs_idx)
     inside = {outer: name for name, outer in links.items()}
     wanted = [name for name in site.wanted if name in inside]
-    needed = steps_toward(net.op, [inside[name] for name in wanted])[1]
+    needed = needed_for(net.op, [inside[name] for name in wanted])[1]
     blobs: Blobs = {
         own: site.walk.read(name, site.blobs)
         for name, own in inside.items()

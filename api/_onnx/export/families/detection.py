@@ -7,7 +7,7 @@ import numpy as np
 from blobnet._onnx.export.builder import Builder
 from blobnet._onnx.export.rules import exports
 from blobnet._onnx.export.values import Value
-from blobnet.db.errors import warn
+from blobnet.base.errors import warn
 
 
 @exports("GridSample")

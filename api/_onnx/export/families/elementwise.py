@@ -5,7 +5,7 @@ import numpy as np
 from blobnet._onnx.export.builder import Builder
 from blobnet._onnx.export.rules import exports
 from blobnet._onnx.export.values import Value, code_of
-from blobnet.db.errors import Error, warn
+from blobnet.base.errors import Error, warn
 from blobnet.ops.elementwise.casts import element_type
 
 _LARGEST = float(np.finfo(np.float32).max)

@@ -9,7 +9,7 @@ from blobnet._onnx.export.nets import Site
 from blobnet._onnx.export.rules import exports
 from blobnet._onnx.export.subgraphs import Subgraph, branching, carrying
 from blobnet._onnx.export.values import Value, type_of
-from blobnet.runtime.building import dataflow
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
 
 

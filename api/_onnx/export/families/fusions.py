@@ -8,7 +8,7 @@ import numpy as np
 from blobnet._onnx.export.builder import Builder
 from blobnet._onnx.export.rules import exports, refuses
 from blobnet._onnx.export.values import Value
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.ops.elementwise.chains import BINARY, WORDS
 from blobnet.ops.shapes.formulas import evaluate
 

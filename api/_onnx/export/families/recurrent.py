@@ -7,7 +7,7 @@ import numpy as np
 from blobnet._onnx.export.builder import Builder
 from blobnet._onnx.export.rules import exports
 from blobnet._onnx.export.values import Value
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 _RECURRENT_WEIGHTS, _LENGTHS = 2, 4
 

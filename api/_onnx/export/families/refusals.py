@@ -13,5 +13,5 @@ refuses("MSRAFill", "XavierFill", because="it draws new weights, and belongs in 
 refuses("control.counters", because="it keeps state, and an ONNX model has none")
 refuses("control.python", because="it calls a Python function")
 refuses("collectives", because="it works with other ranks")
-refuses("files", "reporting", because="it reads or writes outside the net")
+refuses("files", "printers", because="it reads or writes outside the net")
 refuses("GivenTensorStringFill", because="tensors of strings are not supported")

@@ -9,7 +9,7 @@ from blobnet._onnx.export.builder import Builder
 from blobnet._onnx.export.placement import Placements, padded, pads_of
 from blobnet._onnx.export.rules import exports
 from blobnet._onnx.export.values import Value
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.ops.vision.window import Axis, Window
 
 _LOWEST = float(np.finfo(np.float32).min)

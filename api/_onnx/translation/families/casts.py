@@ -5,8 +5,8 @@ import numpy as np
 from blobnet._onnx.files import dtype_of
 from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.rules import translates
-from blobnet.db.dtypes import DType
-from blobnet.db.errors import Error
+from blobnet.base.dtypes import DType
+from blobnet.base.errors import Error
 from blobnet.ops.elementwise.elements import limits_of
 
 

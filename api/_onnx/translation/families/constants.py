@@ -6,8 +6,8 @@ import numpy as np
 
 from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.rules import translates
-from blobnet.db.dtypes import Tensor
-from blobnet.db.errors import Error
+from blobnet.base.dtypes import Tensor
+from blobnet.base.errors import Error
 
 
 @translates("Constant")

@@ -10,9 +10,9 @@ from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.graphs import Subgraph
 from blobnet._onnx.translation.kinds import common_type, shape_in, without_shape
 from blobnet._onnx.translation.rules import translates
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.ops.common import axis_index
-from blobnet.runtime.building import dataflow
+from blobnet.runtime.graph import dataflow
 from blobnet.runtime.proto.net_pb2 import NetDef
 
 _NO_LIMIT = np.iinfo(np.int64).max

@@ -8,8 +8,8 @@ import numpy as np
 
 from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.rules import FLOATS, REALS, translates
-from blobnet.db.errors import Error
-from blobnet.ops.vision.sampling import Padding
+from blobnet.base.errors import Error
+from blobnet.ops.vision.grid_sample import Padding
 
 
 @translates("GridSample", takes=REALS)

@@ -11,8 +11,8 @@ import numpy as np
 
 from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.rules import NUMERIC, REALS, translates
-from blobnet.db.dtypes import DType
-from blobnet.db.errors import Error
+from blobnet.base.dtypes import DType
+from blobnet.base.errors import Error
 
 _OF_REALS = (
     *("Exp", "Expm1", "Log", "Log1p", "Sqrt", "Erf", "Floor", "Ceil", "Round"),

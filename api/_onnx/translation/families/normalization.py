@@ -13,7 +13,7 @@ import numpy as np
 from blobnet._onnx.files import dtype_of
 from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.rules import FLOATS, REALS, translates
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 
 @translates("LayerNormalization", takes=REALS)

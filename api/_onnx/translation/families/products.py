@@ -4,7 +4,7 @@ import numpy as np
 
 from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.rules import NUMBERS, REALS, translates
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.ops.linalg.einsum import subscripts_of
 
 

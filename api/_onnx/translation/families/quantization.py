@@ -11,7 +11,7 @@ from blobnet._onnx.translation.families.casts import converted
 from blobnet._onnx.translation.families.products import matmul_integer
 from blobnet._onnx.translation.families.windows import conv_integer
 from blobnet._onnx.translation.rules import translates
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.records.floats import is_float
 from blobnet.ops.common import axis_index
 

@@ -9,8 +9,8 @@ import onnx
 from blobnet._onnx.files import dtype_of
 from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.rules import REALS, translates
-from blobnet.db.dtypes import DType
-from blobnet.db.errors import Error
+from blobnet.base.dtypes import DType
+from blobnet.base.errors import Error
 
 
 def _drawn(net: Builder, op_type: str, like: str | None, seed: float | None, **how: Any) -> str:

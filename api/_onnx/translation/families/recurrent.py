@@ -7,7 +7,7 @@ import numpy as np
 
 from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.rules import FLOATS, translates
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.ops.recurrent.layers import activations_of
 
 _RECURRENT_WEIGHTS, _LENGTHS = 2, 4

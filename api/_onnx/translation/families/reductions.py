@@ -7,7 +7,7 @@ import numpy as np
 
 from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.rules import NUMBERS, REALS, translates
-from blobnet.db.dtypes import DType
+from blobnet.base.dtypes import DType
 from blobnet.ops.reductions.axes import ORDERED
 
 # `step(net, value)` adds what comes before a reduction, or after it.

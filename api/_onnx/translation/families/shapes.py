@@ -7,7 +7,7 @@ import numpy as np
 
 from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.rules import translates
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 
 def _add_with_sizes(

@@ -7,7 +7,7 @@ import numpy as np
 
 from blobnet._onnx.translation.builder import Builder
 from blobnet._onnx.translation.rules import FLOATS, translates
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 
 _AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 _Ints: TypeAlias = Sequence[int] | None

@@ -7,15 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from blobnet.db.dtypes import Tensor
+from blobnet.base.dtypes import Tensor
 from blobnet.db.state.adapters.base import Fit, Holder, Leaf, Traits
 from blobnet.db.state.adapters.jax import memory, placement
 from blobnet.db.state.adapters.jax.placement import Place
 from blobnet.db.state.adapters.jax.tilings import Tiling, tiling_of
+from blobnet.db.state.kinds import RefusalError
 from blobnet.db.state.paths import Path
 from blobnet.db.state.portions import Portion
 from blobnet.db.state.saved import Saved
-from blobnet.db.state.values.base import RefusalError
 
 
 def build(saved: Saved, live: object) -> Any:

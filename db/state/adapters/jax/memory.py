@@ -14,8 +14,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from blobnet.db.boxes import Box
-from blobnet.db.dtypes import DType, Tensor
+from blobnet.base.boxes import Box
+from blobnet.base.dtypes import DType, Tensor
 from blobnet.db.records import inventory
 
 _ALIGNMENT = 64
@@ -29,12 +29,12 @@ def adoptable(boxes: Collection[Box], dtype: DType) -> dict[Box, Tensor]:
 
     They share one allocation, since NumPy asks for huge pages only for large ones.
     """
-    room = inventory.allocate((sum(box.size + _ALIGNMENT for box in boxes),), dtype).view(np.uint8)
+    free = inventory.allocate((sum(box.size + _ALIGNMENT for box in boxes),), dtype).view(np.uint8)
     arrays = {}
     for box in boxes:
-        start = -room.ctypes.data % _ALIGNMENT
+        start = -free.ctypes.data % _ALIGNMENT
         stop = start + box.size * dtype.itemsize
-        arrays[box], room = room[start:stop].view(dtype).reshape(box.shape), room[stop:]
+        arrays[box], free = free[start:stop].view(dtype).reshape(box.shape), free[stop:]
     return arrays
 
 

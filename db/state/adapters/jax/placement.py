@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import jax
 
-from blobnet.db.boxes import Box
-from blobnet.db.dtypes import Tensor
+from blobnet.base.boxes import Box
+from blobnet.base.dtypes import Tensor
 from blobnet.db.state.adapters.jax import memory
 from blobnet.db.state.adapters.jax.tilings import box_at, tiling_of
 from blobnet.db.state.saved import Saved, together

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from blobnet.db.errors import warn
+from blobnet.base.errors import warn
 from blobnet.db.state.adapters.base import Fit, Holder, Names, Stage, Traits
 from blobnet.db.state.paths import Path
 

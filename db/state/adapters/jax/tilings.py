@@ -5,7 +5,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from blobnet.db.boxes import Box
+from blobnet.base.boxes import Box
 
 
 class Tiling(NamedTuple):

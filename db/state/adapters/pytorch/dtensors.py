@@ -10,8 +10,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from blobnet.db.boxes import Box
-from blobnet.db.dtypes import Tensor
+from blobnet.base.boxes import Box
+from blobnet.base.dtypes import Tensor
 from blobnet.db.state.adapters.base import Leaf, Traits
 from blobnet.db.state.adapters.pytorch import placements, tensors
 from blobnet.db.state.adapters.pytorch.tensors import Dense

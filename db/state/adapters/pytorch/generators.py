@@ -4,7 +4,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from blobnet.db.errors import warn
+from blobnet.base.errors import warn
 from blobnet.db.state import marks, paths
 from blobnet.db.state.adapters import builtin
 from blobnet.db.state.adapters.base import Fit, Stage

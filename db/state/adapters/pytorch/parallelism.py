@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.state.adapters.pytorch.tensors import Dense
 
 

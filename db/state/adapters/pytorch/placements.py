@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from blobnet.db.boxes import Box
+from blobnet.base.boxes import Box
 
 # The indices that a shard has along one axis, in the order in which it keeps them.
 _Runs: TypeAlias = list[range]

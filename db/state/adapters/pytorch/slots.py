@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from blobnet.db.errors import listed
+from blobnet.base.errors import listed
 from blobnet.db.state.adapters.base import Names
 from blobnet.db.state.wrappers import respelled
 

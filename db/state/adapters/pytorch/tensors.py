@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from blobnet.db import dtypes
-from blobnet.db.boxes import Box
-from blobnet.db.dtypes import Tensor
+from blobnet.base import dtypes
+from blobnet.base.boxes import Box
+from blobnet.base.dtypes import Tensor
 from blobnet.db.state.adapters.base import Leaf, Traits
 from blobnet.db.state.saved import Saved, together
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from blobnet.db.errors import Error
+from blobnet.base.errors import Error
 from blobnet.db.state.adapters.base import Fit
 from blobnet.db.state.adapters.pytorch import rollback
 from blobnet.db.state.adapters.pytorch.optimizers import Load, Optimizer

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from blobnet.db.errors import warn
+from blobnet.base.errors import warn
 from blobnet.db.state import paths
 from blobnet.db.state.adapters.base import Fit, Holder, Names, Stage, Traits
 from blobnet.db.state.adapters.pytorch import streams

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from blobnet.db.errors import warn
+from blobnet.base.errors import warn
 from blobnet.db.state import paths
 from blobnet.db.state.adapters.base import Fit, Holder, Stage
 from blobnet.db.state.adapters.pytorch import loaders, samplers

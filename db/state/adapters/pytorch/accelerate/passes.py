@@ -16,7 +16,7 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch.utils import data
 
-from blobnet.db.errors import Error, warn
+from blobnet.base.errors import Error, warn
 from blobnet.db.state.adapters.pytorch import samplers, streams
 from blobnet.db.state.adapters.pytorch.accelerate import orders, ranks
 from blobnet.db.state.adapters.pytorch.accelerate.digests import digest_of

@@ -1,0 +1,1 @@
+"""What the kernels of several families are made of: vectors, layouts and strided copies."""

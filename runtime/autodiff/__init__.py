@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation: from a net's operators to those of its backward pass."""

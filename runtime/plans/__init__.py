@@ -1,0 +1,1 @@
+"""Caffe2's plans: nets in execution steps that repeat, nest and run side by side."""
