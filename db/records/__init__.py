@@ -1,1 +1,1 @@
-"""Blobs as records: Caffe2's BlobProto, sealed. docs/format.md specifies every byte."""
+"""Blobs as records: Caffe2's BlobProto, sealed. docs/reference/format.md specifies every byte."""

@@ -1,4 +1,4 @@
-"""`blobnet.operator`, with which users' operators and ours are declared; see docs/operators.md."""
+"""`blobnet.operator`, with which users' operators and ours are declared."""
 
 import inspect
 from collections.abc import Callable

@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import re
 import textwrap
+import types
 
 import typer
 from google.protobuf.message import Message
@@ -25,6 +26,7 @@ MADE_BY_US = re.compile(
     r"blobnet\.(Predictor|versions\.Op\w+|core\.C\.(Blob|OpSchema)|optimizer\.Optimizer|nn\.Value)"
     r"|.*StoredArrays?"
 )
+_METHODS = types.FunctionType, property, classmethod, staticmethod
 PROTOCOLS = {"__call__", "__enter__", "__getattr__", "__getitem__", "__iter__", "__len__"}
 
 
@@ -70,6 +72,8 @@ def members_of(cls):
 class Listing:
     def __init__(self):
         self.lines = []
+        # By path, each module, class, function and method that is not another's second name.
+        self.objects = {}
         self._paths = {}
         self._handed_out = list(ALSO_HANDED_OUT)
 
@@ -84,6 +88,7 @@ class Listing:
             self._add_module(path, value)
         elif not inspect.isclass(value):
             self.lines.append(path + self._callable(value))
+            self.objects[path] = value
         elif issubclass(value, Message):
             fields = ", ".join(field.name for field in value.DESCRIPTOR.fields)
             self.lines.append(f"message {path}: {fields}")
@@ -97,6 +102,7 @@ class Listing:
                 self._add_class(cls.__name__, cls, constructed=False)
 
     def _add_module(self, path, module):
+        self.objects[path] = module
         for name in sorted(exports_of(module)):
             self.add(f"{path}.{name}", getattr(module, name))
         self.lines.append("")
@@ -106,6 +112,7 @@ class Listing:
         if is_ours(base):
             self._handed_out.append(base)
         self.lines.append(f"class {path}" + ("" if base is object else f"({base.__name__})"))
+        self.objects[path] = cls
         if issubclass(cls, enum.Enum):
             self.lines += [f"    {member.name} = {member.value}" for member in cls]
             return
@@ -114,7 +121,10 @@ class Listing:
         elif constructed:
             for maker in filter(is_ours, [cls.__new__, cls.__init__]):
                 self.lines.append(f"    __init__{signature_of(maker, skip=1)}")
-        self.lines += [f"    {self._member(*member)}" for member in members_of(cls).items()]
+        for name, member in members_of(cls).items():
+            self.lines.append(f"    {self._member(name, member)}")
+            if isinstance(member, _METHODS):
+                self.objects[f"{path}.{name}"] = member
 
     def _member(self, name, value):
         if isinstance(value, property):
@@ -168,7 +178,7 @@ def names_in_source(module):
                 yield from (f"{module}.{name}" for name in ast.literal_eval(names))
 
 
-def listing():
+def survey():
     found = Listing()
     found.add("blobnet", blobnet)
     found.add("blobnet.db", db)
@@ -182,4 +192,36 @@ def listing():
         found.add(f"blobnet.{name}", getattr(blobnet, name))
     found.lines.append("# Handed to users, but not importable by these names")
     found.add_what_is_handed_out()
-    return "\n".join([*found.lines, "", *commands(), ""])
+    return found
+
+
+def listing():
+    return "\n".join([*survey().lines, "", *commands(), ""])
+
+
+def public_objects():
+    """Give all that has a docstring of its own. This imports Lightning, ONNX and transformers."""
+    found = survey()
+    for name in ("lightning", "onnx", "transformers"):
+        found.objects[f"blobnet.{name}"] = module = getattr(blobnet, name)
+        found.objects |= {f"blobnet.{name}.{x}": getattr(module, x) for x in module.__all__}
+    return found.objects | {"blobnet.db.contract.DriverContract": DriverContract}
+
+
+def function_of(value):
+    """Give the function behind a method or a property."""
+    return getattr(value, "fget", None) or getattr(value, "__func__", value)
+
+
+def parameters_of(path, value):
+    """Give what a caller passes, or None if it is not for users to call."""
+    if inspect.ismodule(value) or isinstance(value, property) or inspect.isbuiltin(value):
+        return None
+    if inspect.isclass(value):
+        makers = [x for x in (value.__init__, value.__new__) if is_ours(x)]
+        is_constructed = path.startswith("blobnet.") and not MADE_BY_US.fullmatch(path)
+        if not (makers and is_constructed) or issubclass(value, enum.Enum):
+            return None
+        value = makers[0]
+    parameters = inspect.signature(function_of(value)).parameters.values()
+    return [x.replace(annotation=x.empty) for x in parameters if x.name not in ("self", "cls")]

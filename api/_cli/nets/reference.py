@@ -1,4 +1,4 @@
-"""The operator reference, read off the schemas, for `ops` and for docs/reference.md."""
+"""The operator reference, read off the schemas, for `ops` and for the manual."""
 
 import textwrap
 from typing import Any
