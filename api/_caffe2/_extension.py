@@ -1,4 +1,7 @@
-"""`workspace.C`: what scripts take from Caffe2's extension module."""
+"""Low-level workspaces, dbs and operator schemas, available as `core.C` and `workspace.C`.
+
+These stand in for Caffe2's C++ extension module.
+"""
 
 import dataclasses
 
@@ -27,6 +30,17 @@ class _Argument:
 
 
 class OpSchema:
+    """A description of an operator type, returned by `OpSchema.get`.
+
+    Attributes:
+        min_input: The minimum number of inputs.
+        max_input: The maximum number of inputs.
+        min_output: The minimum number of outputs.
+        max_output: The maximum number of outputs.
+        doc: The operator's documentation.
+        args: Its arguments. Each has a `name`, a `description` (its type) and a `required` flag.
+    """
+
     def __init__(self, schema: Schema) -> None:
         self.min_input, self.max_input = schema.min_input, schema.max_input
         self.min_output, self.max_output = schema.min_output, schema.max_output
@@ -38,16 +52,31 @@ class OpSchema:
 
     @classmethod
     def get(cls, op_type: str) -> "OpSchema | None":
+        """Return the schema of the operator `op_type`, or None if there is no such operator."""
         return cls(operators[op_type]) if op_type in operators else None
 
 
 def benchmark_net(name: str, warmup_runs: int, main_runs: int, run_individual: bool) -> list[float]:
-    """Time a created net. Print and give the milliseconds of a run, then those of each operator.
+    """Time a net in the current workspace, and print the results.
 
-    The operators are timed in `main_runs` further runs, and without `run_individual` get zeros.
+    This is also `workspace.BenchmarkNet`. The runs change the workspace like any others.
+
+    Args:
+        name: The name of a net that has been created with `workspace.CreateNet`.
+        warmup_runs: The number of untimed runs to do first.
+        main_runs: The number of timed runs.
+        run_individual: Also time each operator, in `main_runs` further runs.
+
+    Returns:
+        The mean milliseconds per run, followed by those of each operator. Without `run_individual`,
+        the operators' times are zeros.
+
+    Raises:
+        Error: The net has not been created, `warmup_runs` is negative, or `main_runs` is below 1.
     """
     return created_net(name)._benchmark(warmup_runs, main_runs, run_individual)
 
 
 def registered_operators() -> list[str]:
+    """Return the sorted names of all operators. This is also `workspace.RegisteredOperators`."""
     return sorted(operators)

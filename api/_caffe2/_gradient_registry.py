@@ -14,10 +14,20 @@ Maker: TypeAlias = Callable[[OperatorDef, list[Any]], tuple[Any, Sequence[Any]]]
 
 
 class GradientRegistry:
+    """Registers gradient functions and builds backward passes, in terms of `OperatorDef`s."""
+
     _makers: ClassVar[dict[str, Maker]] = {}
 
     @classmethod
     def RegisterGradient(cls, op_type: str) -> Callable[[Maker], Maker]:
+        """Return a decorator that registers the gradient function of the operator `op_type`.
+
+        The function is called as `f(op, g_output)`, with the forward `OperatorDef` and the names of
+        its outputs' gradients. It returns `(gradient_ops, g_input)`: the operators to add, and for
+        each input a blob name or a `GradientSlice`. In both lists, None means no gradient. It
+        overrides any existing gradient of that operator, for the whole process.
+        """
+
         def register(maker: Maker) -> Maker:
             cls._makers[op_type] = maker
             gradients.overrides[op_type] = functools.partial(_apply, maker)
@@ -29,6 +39,19 @@ class GradientRegistry:
     def GetBackwardPass(
         cls, operators: Sequence[OperatorDef], ys: Targets
     ) -> tuple[list[OperatorDef], dict[BlobReference, Gradient]]:
+        """Build the backward pass of a list of operators, without adding it to a net.
+
+        Args:
+            operators: The forward operators, in order.
+            ys: The blobs to differentiate, or a dict from each to the blob that holds its gradient.
+                By default that gradient is all ones.
+
+        Returns:
+            The gradient operators, and a dict from each blob to its gradient.
+
+        Raises:
+            Error: An operator cannot be differentiated.
+        """
         primitives().check_differentiable(operators)
         backward = gradients.Backward(operators, ys)
         return list(backward.ops), backward.gradient_map(None)
@@ -37,6 +60,18 @@ class GradientRegistry:
     def GetGradientForOp(
         cls, op: OperatorDef, g_output: Sequence[Any]
     ) -> tuple[list[OperatorDef], list[Gradient | None]]:
+        """Build the gradient operators of a single operator.
+
+        Args:
+            op: The forward operator.
+            g_output: The gradient blob of each output, or None where there is none.
+
+        Returns:
+            The gradient operators, and a list with each input's gradient or None.
+
+        Raises:
+            Error: The operator cannot be differentiated.
+        """
         if op.type in cls._makers:
             made, below = cls._makers[op.type](op, list(g_output))
             return _listed(made), list(below)

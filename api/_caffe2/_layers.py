@@ -46,6 +46,23 @@ def fc(
     BiasInitializer: InitializerClass | None = None,
     **kwargs: Any,
 ) -> BlobReference:
+    """Add a fully connected layer, with parameters `<blob_out>_w` and `<blob_out>_b`.
+
+    Args:
+        model: The `ModelHelper` that gets the operator and its parameters.
+        blob_in: The input blob.
+        blob_out: The output's name, which also prefixes the parameters' names. None generates one.
+        dim_in: The number of input features.
+        dim_out: The number of output features. The weight has shape `[dim_out, dim_in]`.
+        weight_init: The weight's fill operator, as `(type, arguments)`. The default is XavierFill.
+        bias_init: The bias's fill operator, in the same form. The default fills with zeros.
+        WeightInitializer: A class to use instead of `Initializer` for the weight.
+        BiasInitializer: The same for the bias.
+        **kwargs: Arguments of the FC operator, such as `axis`.
+
+    Returns:
+        The output blob.
+    """
     out = blob_out or model.net.NextName()
     shape, tags = [dim_out, dim_in], ParameterTags
     w = _parameter(model, out + "_w", shape, weight_init or _XAVIER, tags.WEIGHT, WeightInitializer)
@@ -69,7 +86,32 @@ def conv(
     order: str = "NCHW",
     **kwargs: Any,
 ) -> BlobReference:
-    """`kernel` is one size for a square window, or a size for each dimension."""
+    """Add a convolution, with parameters `<blob_out>_w` and `<blob_out>_b`.
+
+    `brew.conv`, `brew.conv_nd` and `brew.group_conv` take the same arguments and do the same.
+
+    Args:
+        model: The `ModelHelper` that gets the operator and its parameters.
+        blob_in: The input blob.
+        blob_out: The output's name, which also prefixes the parameters' names. None generates one.
+        dim_in: The number of input channels.
+        dim_out: The number of output channels.
+        kernel: One size for a square 2-D window, or a size for each spatial dimension.
+        weight_init: The weight's fill operator, as `(type, arguments)`. The default is XavierFill.
+        bias_init: The bias's fill operator, in the same form. The default fills with zeros.
+        WeightInitializer: A class to use instead of `Initializer` for the weight.
+        BiasInitializer: The same for the bias.
+        group: The number of groups into which the channels are split.
+        no_bias: Leave out the bias. An initializer for it is then ignored, with a warning.
+        order: The layout of the input, "NCHW" or "NHWC".
+        **kwargs: Arguments of the Conv operator, such as `stride` and `pad`.
+
+    Returns:
+        The output blob.
+
+    Raises:
+        Error: `dim_in` or `dim_out` is not divisible by `group`.
+    """
     out, tags = blob_out or model.net.NextName(), ParameterTags
     if dim_in % group or dim_out % group:
         raise Error(
@@ -105,6 +147,23 @@ def conv_transpose(
     order: str = "NCHW",
     **kwargs: Any,
 ) -> BlobReference:
+    """Add a 2-D transposed convolution, with parameters `<blob_out>_w` and `<blob_out>_b`.
+
+    Args:
+        model: The `ModelHelper` that gets the operator and its parameters.
+        blob_in: The input blob.
+        blob_out: The output's name, which also prefixes the parameters' names. None generates one.
+        dim_in: The number of input channels.
+        dim_out: The number of output channels.
+        kernel: The size of the square window.
+        weight_init: The weight's fill operator, as `(type, arguments)`. The default is XavierFill.
+        bias_init: The bias's fill operator, in the same form. The default fills with zeros.
+        order: The layout of the input, "NCHW" or "NHWC".
+        **kwargs: Arguments of the ConvTranspose operator, such as `stride`, `pad` and `group`.
+
+    Returns:
+        The output blob.
+    """
     out = blob_out or model.net.NextName()
     shape = _filter_shape(dim_in, dim_out // kwargs.get("group", 1), [kernel, kernel], order)
     w = _parameter(model, out + "_w", shape, weight_init or _XAVIER, ParameterTags.WEIGHT)
@@ -129,6 +188,28 @@ def spatial_bn(
     RunningVarianceInitializer: InitializerClass | None = None,
     **kwargs: Any,
 ) -> BlobReference:
+    """Add a batch normalization layer.
+
+    Its scale and bias are `<blob_out>_s` and `<blob_out>_b`. Its running mean and variance,
+    `<blob_out>_rm` and `<blob_out>_riv`, are computed parameters, which optimizers skip.
+
+    Args:
+        model: The `ModelHelper` that gets the operator and its parameters.
+        blob_in: The input blob.
+        blob_out: The output's name, which also prefixes the parameters' names. None generates one.
+        dim_in: The number of channels.
+        init_scale: The initial value of the scale.
+        init_bias: The initial value of the bias.
+        ScaleInitializer: A class to use instead of `Initializer` for the scale.
+        BiasInitializer: The same for the bias.
+        RunningMeanInitializer: The same for the running mean, which starts at 0.
+        RunningVarianceInitializer: The same for the running variance, which starts at 1.
+        **kwargs: Arguments of the SpatialBN operator. With `is_test=True`, it uses the running
+            statistics instead of updating them.
+
+    Returns:
+        The output blob.
+    """
     out = blob_out or model.net.NextName()
     parameters = [
         ("_s", init_scale, ParameterTags.WEIGHT, ScaleInitializer),
@@ -157,6 +238,21 @@ def layer_norm(
     initial_scale: float = 1.0,
     initial_bias: float = 0.0,
 ) -> tuple[BlobReference, ...]:
+    """Add layer normalization, with parameters `<blob_out>_scale` and `<blob_out>_bias`.
+
+    Args:
+        model: The `ModelHelper` that gets the operator and its parameters.
+        blob_in: The input blob.
+        blob_out: The output's name.
+        dim_in: The shape of the scale and the bias: that of the input from `axis` on.
+        axis: The first of the axes to normalize over.
+        epsilon: Added to the variance, to avoid division by zero.
+        initial_scale: The initial value of the scale.
+        initial_bias: The initial value of the bias.
+
+    Returns:
+        Three blobs: the output, the mean and the standard deviation.
+    """
     shape, tags = dim_in if isinstance(dim_in, Sequence) else [dim_in], ParameterTags
     scale = _parameter(model, blob_out + "_scale", shape, _constant(initial_scale), tags.WEIGHT)
     bias = _parameter(model, blob_out + "_bias", shape, _constant(initial_bias), tags.BIAS)
@@ -173,7 +269,21 @@ def prelu(
     slope_init: Init | None = None,
     order: str = "NCHW",
 ) -> BlobReference:
-    """The slope is a parameter but no weight, so it is not decayed."""
+    """Add a parametric ReLU, with the parameter `<blob_out>_slope`.
+
+    The slope is trained, but is not tagged as a weight, so `add_weight_decay` skips it.
+
+    Args:
+        model: The `ModelHelper` that gets the operator and its parameters.
+        blob_in: The input blob.
+        blob_out: The output's name.
+        num_channels: The number of slopes: one per channel, or 1 to share a slope.
+        slope_init: The slope's fill operator, as `(type, arguments)`. The default fills with 0.25.
+        order: The layout of the input, "NCHW" or "NHWC".
+
+    Returns:
+        The output blob.
+    """
     slope = _parameter(
         model, blob_out + "_slope", [num_channels], slope_init or _constant(0.25), None
     )

@@ -33,12 +33,17 @@ def as_message(kind: type[M], given: Any) -> M:
 
 
 class Net:
-    """A net that has been created in a workspace."""
+    """A net that is ready to run in a workspace, returned by `core.C.Workspace.create_net`."""
 
     def __init__(self, bound: BoundNet) -> None:
         self._bound = bound
 
     def run(self, num_iter: int = 1) -> None:
+        """Run the net `num_iter` times.
+
+        Raises:
+            Error: An operator failed.
+        """
         self._bound.run(num_iter)
 
     def _benchmark(self, warmup_runs: int, main_runs: int, run_individual: bool) -> list[float]:
@@ -68,7 +73,17 @@ class _Current:
 
 
 class Workspace(WorkspaceView):
-    """A workspace with Caffe2's methods, and the nets created in it."""
+    """A workspace object with Caffe2's methods, which holds blobs and created nets.
+
+    Its methods for blobs are those of `WorkspaceView`.
+
+    Args:
+        parent: A workspace whose blobs this one also reads and writes. New blobs stay local.
+
+    Attributes:
+        nets: The nets created in this workspace, by name.
+        current: A class attribute: the workspace that the `workspace` module's functions use.
+    """
 
     current = _Current()
     _native: workspace.Workspace
@@ -78,6 +93,19 @@ class Workspace(WorkspaceView):
         self.nets: dict[str, Net] = {}
 
     def create_net(self, net: Any, overwrite: bool = False) -> Net:
+        """Prepare a net to run in this workspace, and record it in `nets`.
+
+        Args:
+            net: A `Net`, a `NetDef` or its serialized bytes.
+            overwrite: Replace a created net of the same name.
+
+        Returns:
+            The created net, which has a `run` method.
+
+        Raises:
+            KeyError: An input blob does not exist.
+            Error: The net has no name, its name is taken, or an operator is unknown or invalid.
+        """
         proto = as_message(NetDef, net)
         if not proto.name:
             raise Error("A net needs a name to be created. Set its `name`, or use RunNetOnce.")
@@ -89,7 +117,11 @@ class Workspace(WorkspaceView):
         return created
 
     def run(self, obj: Any) -> None:
-        """Run an operator, a net, an execution step or a plan, once."""
+        """Run `obj` once: an operator, a net, an execution step or a plan.
+
+        Raises:
+            Error: `obj` is none of those, or an operator failed.
+        """
         message = proto_of(Plan(obj) if isinstance(obj, ExecutionStep) else obj)
         if isinstance(message, PlanDef):
             self.nets |= {name: Net(net) for name, net in run_plan(message, self._native).items()}

@@ -1,4 +1,9 @@
-"""`caffe2.proto.caffe2_pb2`: the protobuf classes."""
+"""Protobuf messages for nets, plans, tensors and devices (`caffe2.proto.caffe2_pb2`).
+
+The main ones are `NetDef`, `OperatorDef`, `Argument`, `PlanDef`, `TensorProto`, `TensorProtos`,
+`BlobProto` and `DeviceOption`. The device types, such as `CPU` and `CUDA`, are defined here too,
+though blobnet runs these nets only on `CPU`.
+"""
 
 from blobnet.db.proto.blob_pb2 import *  # noqa: F403
 from blobnet.db.proto.blob_pb2 import DeviceTypeProto

@@ -1,4 +1,4 @@
-"""`caffe2.python.cnn`: the older kind of model, whose layers are its methods."""
+"""The older model helper, whose layers are methods (`caffe2.python.cnn`)."""
 
 import functools
 from typing import Any
@@ -36,6 +36,29 @@ _HELPERS = {
 
 
 class CNNModelHelper(ModelHelper):
+    """A `ModelHelper` with `brew`'s layers as methods: `model.FC(...)` is `brew.fc(model, ...)`.
+
+    Args:
+        order: The layout of images, "NCHW" or "NHWC".
+        name: The model's name. The default is "CNN".
+        use_cudnn: Accepted and ignored.
+        cudnn_exhaustive_search: Accepted and ignored.
+        ws_nbytes_limit: Accepted and ignored.
+        init_params: Whether layers add their parameters' initialization to `param_init_net`.
+        skip_sparse_optim: Make optimizers skip the parameters whose gradients are sparse.
+        param_model: A model whose parameters and init net this one shares.
+
+    Attributes:
+        order: The layout of images.
+        CPU: A `DeviceOption` for the CPU.
+        XavierInit: A value for `weight_init` or `bias_init` that selects XavierFill.
+        MSRAInit: The same for MSRAFill.
+        ZeroInit: The same for filling with zeros.
+
+    Raises:
+        Error: `order` is neither "NCHW" nor "NHWC".
+    """
+
     XavierInit: Init = ("XavierFill", {})
     MSRAInit: Init = ("MSRAFill", {})
     ZeroInit: Init = ("ConstantFill", {})
@@ -60,9 +83,19 @@ class CNNModelHelper(ModelHelper):
         self.CPU = DeviceOption(device_type=PROTO_CPU)
 
     def ConstantInit(self, value: float) -> Init:
+        """Return a `weight_init` or `bias_init` that fills a parameter with `value`."""
         return "ConstantFill", {"value": value}
 
     def __getattr__(self, name: str) -> Any:
+        """Return the layer called `name`, or else a function that adds the operator of that name.
+
+        The layers are Accuracy, AddWeightDecay, AveragePool, Concat, Conv, ConvNd, ConvTranspose,
+        DepthConcat, Dropout, FC, GroupConv, Iter, LRN, MaxPool, PRelu, Relu, Softmax, SpatialBN,
+        Sum and Transpose.
+
+        Raises:
+            AttributeError: There is no such layer or operator.
+        """
         if name in _HELPERS:
             return functools.partial(getattr(brew, _HELPERS[name]), self)
         return super().__getattr__(name)

@@ -1,4 +1,4 @@
-"""`caffe2.python.control_ops_util`: adds an If or a While whose nets keep their new blobs local."""
+"""Add If and While operators whose nets have local blobs (`caffe2.python.control_ops_util`)."""
 
 from collections.abc import Collection, Iterable
 
@@ -19,7 +19,19 @@ def add_if_op(
     then_net: Net,
     else_net: Net | None = None,
 ) -> None:
-    """Add an If to `if_net`. Its branches see only the blobs in `lexical_scope`."""
+    """Add an If operator that runs one of two nets.
+
+    Args:
+        if_net: The net that gets the operator.
+        cond_blob: A blob that holds one bool.
+        lexical_scope: The outer blobs that the branches may read and write. Any other blob that
+            they write is local.
+        then_net: The net to run if the condition is true.
+        else_net: The net to run otherwise, if any.
+
+    Raises:
+        Error: A branch reads an outer blob that is not in `lexical_scope`.
+    """
     nets = {"then_net": then_net, "else_net": else_net}
     _add_operator(if_net, "If", scoped(cond_blob), set(lexical_scope), nets)
 
@@ -31,7 +43,21 @@ def add_while_op(
     loop_body_net: Net,
     condition_body_net: Net | None = None,
 ) -> None:
-    """Add a While to `while_net`. Its nets see only `cond_blob` and those in `lexical_scope`."""
+    """Add a While operator that runs a net for as long as a condition is true.
+
+    Args:
+        while_net: The net that gets the operator.
+        cond_blob: A blob that holds one bool.
+        lexical_scope: The outer blobs that the loop may read and write, besides `cond_blob`. Any
+            other blob that it writes is local.
+        loop_body_net: The loop's body.
+        condition_body_net: A net that computes `cond_blob` before each iteration. Without one, the
+            body must update it.
+
+    Raises:
+        Error: A net reads an outer blob that is not in `lexical_scope`, or `condition_body_net`
+            does not write `cond_blob`.
+    """
     condition, visible = scoped(cond_blob), set(lexical_scope)
     if condition_body_net is not None:
         if condition not in dataflow.written(condition_body_net.Proto().op):

@@ -1,4 +1,4 @@
-"""`caffe2.python.dyndep`: libraries of compiled operators, which only Caffe2 itself can load."""
+"""Stubs for loading compiled operators, which blobnet cannot do (`caffe2.python.dyndep`)."""
 
 import os
 
@@ -8,10 +8,10 @@ __all__ = ["GetImportedOpsLibraries", "InitOpsLibrary"]
 
 
 def InitOpsLibrary(name: str | os.PathLike[str], trigger_lazy: bool = True) -> None:
-    """Pass over a library with a warning, as Caffe2 does over one that it cannot find.
+    """Warn that the library `name` is ignored, and load nothing. `trigger_lazy` is ignored too.
 
-    Scripts ask for libraries that they may never use. A net that does use one of their operators
-    is refused, with the names of those that are lacking.
+    This does not raise, since scripts often load libraries that they never use. A net that does use
+    one of their operators fails with an error that lists the missing operators.
     """
     warn(
         f"Ignoring {os.fspath(name)!r}, since blobnet cannot load Caffe2's compiled operators. "
@@ -20,5 +20,5 @@ def InitOpsLibrary(name: str | os.PathLike[str], trigger_lazy: bool = True) -> N
 
 
 def GetImportedOpsLibraries() -> set[str]:
-    """Give the libraries that are loaded, of which there are never any."""
+    """Return the set of loaded libraries, which is always empty."""
     return set()

@@ -1,4 +1,8 @@
-"""`caffe2.proto.metanet_pb2`: the protobuf classes of an exported model."""
+"""Protobuf messages for exported models (`caffe2.proto.metanet_pb2`).
+
+`MetaNetDef`, which `predictor_exporter.load_from_db` returns, holds a model's nets and the names of
+its parameters, inputs and outputs.
+"""
 
 from blobnet.runtime.proto.metanet_pb2 import *  # noqa: F403
 

@@ -1,4 +1,4 @@
-"""`caffe2.python.predictor.mobile_exporter`: a trained model as an init net and a predict net."""
+"""Export a model as an init net and a predict net (`caffe2.python.predictor.mobile_exporter`)."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -16,10 +16,21 @@ __all__ = ["Export"]
 
 
 def Export(workspace: Any, net: Net | NetDef, params: Iterable[str]) -> tuple[NetDef, NetDef]:
-    """Give a net that fills `params` with their values in `workspace`, and a copy of `net`.
+    """Export a trained model as two nets, which `workspace.Predictor` can run.
 
-    The copy's inputs start with those that are not parameters. Its outputs are the blobs that
-    nothing reads.
+    Args:
+        workspace: The `workspace` module, or any object with a `FetchBlob` function.
+        net: The inference net. It is not modified.
+        params: The names of the parameters.
+
+    Returns:
+        `(init_net, predict_net)`, as `NetDef`s. The first fills the parameters with their current
+        values, and the other inputs with placeholders. The second is a copy of `net`, whose
+        external inputs list the parameters last, and whose external outputs are the blobs that no
+        operator reads.
+
+    Raises:
+        KeyError: A parameter is not in the workspace.
     """
     predict, init = without_source_lines(as_message(NetDef, net)), Net("init")
     parameters = list(dict.fromkeys(map(str, params)))

@@ -1,7 +1,9 @@
-"""`caffe2.python.net_builder`: nets and their control flow, written as `with` blocks.
+"""Write nets and their control flow as `with` blocks (`caffe2.python.net_builder`).
 
-`ops.If`, `ops.loop` and `ops.stop_guard` become execution steps, all in one workspace.
-`ops.IfNet` and `ops.WhileNet` become operators, and the blobs first written in them stay local.
+Inside a `NetBuilder`, `ops` (an instance of `Operations`) adds operators and opens blocks.
+`ops.If`, `ops.loop` and `ops.stop_guard` become execution steps, which share one workspace.
+`ops.IfNet` and `ops.WhileNet` become If and While operators: blobs first written inside them are
+local, and they cannot contain blocks of the first kind.
 """
 
 from __future__ import annotations
@@ -24,10 +26,28 @@ _current = contextvars.ContextVar["NetBuilder | None"]("net_builder", default=No
 
 
 class NetBuilder:
-    """Collects what `ops` adds inside its block, for `core.to_execution_step`.
+    """A context manager that collects the operators and blocks that `ops` adds inside it.
 
-    A block that has a `stop_if` repeats until it stops. `initial_scope` names the blobs that exist
-    beforehand, for `ops.IfNet` and `ops.WhileNet` to see.
+    Convert the result with `core.to_execution_step` to run it. A builder whose block calls
+    `stop_if` repeats until that stops it.
+
+    Args:
+        name: The name of the step, and the default name of its nets. Also an attribute.
+        initial_scope: The existing blobs that `ops.IfNet` and `ops.WhileNet` may read and write.
+
+    Example:
+        ```python
+        from blobnet import core, workspace
+        from blobnet.net_builder import NetBuilder, ops
+
+        with NetBuilder() as builder:
+            total = ops.Const(0)
+            with ops.loop(5) as loop:
+                ops.Add([total, loop.iter()], total)
+
+        workspace.RunPlan(core.to_execution_step(builder))
+        assert workspace.FetchBlob(total) == 0 + 1 + 2 + 3 + 4
+        ```
     """
 
     def __init__(self, name: str | None = None, initial_scope: Iterable[str] | None = None) -> None:
@@ -42,12 +62,18 @@ class NetBuilder:
 
     @staticmethod
     def current() -> NetBuilder:
+        """Return the innermost active builder.
+
+        Raises:
+            Error: No `with NetBuilder():` block is active.
+        """
         builder = _current.get()
         if builder is None:
             raise Error("`ops` works only inside a `with NetBuilder():` block.")
         return builder
 
     def __enter__(self) -> Self:
+        """Make this the builder that `ops` adds to, and return it."""
         self._parent = _current.get()
         _current.set(self)
         return self
@@ -86,20 +112,26 @@ class NetBuilder:
         return self._used
 
     def add(self, child: Child) -> Child:
-        """Append a net, a step or a builder. Operators that follow a net are added to it."""
+        """Append `child`, which is a net, an execution step or a builder, and return it.
+
+        If it is a net, later operators are added to it.
+        """
         self._children.append(child)
         self._net = child if isinstance(child, Net) else None
         return child
 
     def current_net(self, name: str | None = None) -> Net:
+        """Return the net that operators go to, starting one if needed or if `name` is given."""
         if self._net is None or name is not None:
             return self.add(Net(name or self.name))
         return self._net
 
     def get(self) -> list[Any]:
+        """Return the list of nets, steps and builders added so far, in order."""
         return self._children
 
     def stop_blob(self) -> BlobReference:
+        """Return the bool blob that ends this block when true, creating it on first use."""
         if self._stop_blob is None:
             # First in the block, since a block inside a loop still holds True from its last run.
             reset = Net(f"{self.name}_start")
@@ -108,11 +140,13 @@ class NetBuilder:
         return self._stop_blob
 
     def stop_if(self, blob: str) -> None:
+        """Leave this block at this point if the bool `blob` is true at run time."""
         self.current_net().Copy(blob, self.stop_blob())
         # A step tests its stop blob only between nets.
         self._net = None
 
     def to_execution_step(self) -> core.ExecutionStep:
+        """Return an `ExecutionStep` that runs everything added to this builder."""
         steps = list(map(core.to_execution_step, self._children))
         return core.execution_step(self.name, steps, should_stop_blob=self._stop_blob)
 
@@ -130,12 +164,14 @@ class _Once(NetBuilder):
 
 
 class _StopGuard(_Once):
+    """A block that runs once and can be left early, returned by `ops.stop_guard`."""
+
     def __init__(self, has_stopped_blob: str | None, name: str | None) -> None:
         super().__init__(name or "stop_guard")
         self._has_stopped: BlobReference = ops.Const(True, has_stopped_blob)
 
     def has_stopped(self) -> BlobReference:
-        """Give a blob that tells, after the block, whether it was left early."""
+        """Return a bool blob that tells, after the block, whether it was left early."""
         return self._has_stopped
 
     def _finish(self) -> None:
@@ -144,13 +180,14 @@ class _StopGuard(_Once):
 
 
 class _Branch(_Once):
-    """Runs if its condition holds, unless an earlier branch has set `taken`."""
+    """A conditional block, returned by `ops.If`. It runs only if no earlier branch has run."""
 
     def __init__(self, condition: str | None, taken: BlobReference, name: str | None) -> None:
         super().__init__(name or "branch")
         self._condition, self._taken = condition, taken
 
     def __enter__(self) -> Self:
+        """Start the branch, and return it so that `Elif` or `Else` can follow it."""
         super().__enter__()
         self.stop_if(self._taken)
         if self._condition is not None:
@@ -159,23 +196,28 @@ class _Branch(_Once):
         return self
 
     def Elif(self, cond: str, name: str | None = None) -> _Branch:
+        """Return a block called `name` that runs if `cond` is true and no earlier branch ran."""
         return _Branch(cond, self._taken, name)
 
     def Else(self, name: str | None = None) -> _Branch:
+        """Return a block called `name` that runs if no earlier branch ran."""
         return _Branch(None, self._taken, name)
 
 
 class _Loop(NetBuilder):
+    """A block that repeats, returned by `ops.loop`."""
+
     def __init__(self, iters: int | str | None, name: str | None) -> None:
         super().__init__(name or "loop")
         self._limit = iters if iters is None or isinstance(iters, str) else ops.Const(iters)
         self._count: BlobReference = ops.Const(0)
 
     def iter(self) -> BlobReference:
-        """Give a blob that holds the number of finished rounds."""
+        """Return a blob that holds the number of completed iterations, starting at 0."""
         return self._count
 
     def __enter__(self) -> Self:
+        """Start the loop's body, and return the loop."""
         super().__enter__()
         if self._limit is not None:
             self.stop_if(ops.GE([self._count, self._limit]))
@@ -261,44 +303,78 @@ class _Condition(_Nested):
 
 
 class Operations:
-    """`ops.Op(...)` adds an operator to the innermost block. The methods open and leave blocks."""
+    """The type of `ops`, which adds operators and control flow to the current `NetBuilder`.
+
+    `ops.Relu(x)` adds an operator to the innermost block, and likewise for every other operator.
+    Using `ops` outside a `NetBuilder` raises `Error`.
+    """
 
     def __getattr__(self, op_type: str) -> Any:
+        """Return the current net's method `op_type`, such as an operator or `Const`."""
         if op_type.startswith("_"):
             raise AttributeError(op_type)
         return getattr(self.net(), op_type)
 
     def net(self, net: Net | None = None, name: str | None = None) -> Net:
-        """Give the net that operators now go to: `net`, or a new one if `name` is given."""
+        """Return the net that operators are added to.
+
+        Pass `net` to switch to that net, or `name` to start a new one.
+        """
         builder = NetBuilder.current()
         return builder.current_net(name) if net is None else builder.add(net)
 
     def stop_if(self, blob: str) -> None:
-        """Leave the innermost block if `blob` is true."""
+        """Leave the innermost block at this point if the bool `blob` is true at run time."""
         NetBuilder.current().stop_if(blob)
 
     def stop(self) -> None:
+        """Leave the innermost block at this point, unconditionally."""
         self.stop_if(self.Const(True))
 
     def stop_guard(
         self, has_stopped_blob: str | None = None, name: str | None = None
     ) -> _StopGuard:
-        """Open a block that runs once, for `stop_if` to leave."""
+        """Return a block that runs once, and that `stop_if` can leave early.
+
+        Args:
+            has_stopped_blob: A name for the blob that the block's `has_stopped()` returns.
+            name: The block's name.
+        """
         return _StopGuard(has_stopped_blob, name)
 
     def loop(self, iters: int | str | None = None, name: str | None = None) -> _Loop:
-        """Open a block that runs `iters` times, a number or a blob, or else until it stops."""
+        """Return a block that repeats. Its `iter()` is a blob that counts the iterations.
+
+        Args:
+            iters: The number of iterations, as an int or a blob. If None, the loop runs until
+                `stop_if` ends it.
+            name: The block's name.
+
+        Raises:
+            Error: At the end of the `with` block, if it has neither `iters` nor a `stop_if`.
+        """
         return _Loop(iters, name)
 
     def If(self, cond: str, name: str | None = None) -> _Branch:
-        """Open a block that runs if `cond` is true. Its `Elif` and `Else` open the next ones."""
+        """Return a block called `name` that runs if the bool blob `cond` is true.
+
+        Its `Elif` and `Else` methods return the following branches.
+        """
         return _Branch(cond, self.Const(False), name)
 
     def IfNet(self, cond: str, name: str | None = None) -> NetBuilder:
+        """Return a block called `name` that becomes an If operator on the bool blob `cond`.
+
+        Blobs first written inside it are local. `ops.Else` may follow it.
+        """
         return _IfNet(cond, name)
 
     def Else(self, name: str | None = None) -> NetBuilder:
-        """Open the other branch of the block that has just ended."""
+        """Return the else branch, called `name`, of the block that has just ended.
+
+        Raises:
+            Error: It does not directly follow an `ops.If` or `ops.IfNet` block.
+        """
         match NetBuilder.current().get():
             case [*_, _IfNet(has_else=False) as first]:
                 return _ElseNet(first, name)
@@ -307,10 +383,25 @@ class Operations:
         raise Error("`ops.Else` must directly follow an `ops.IfNet` or `ops.If` block.")
 
     def WhileNet(self, name: str | None = None) -> NetBuilder:
+        """Return a block called `name` that becomes a While operator.
+
+        It must contain one `ops.Condition` block, and the rest is the loop's body. Blobs first
+        written inside it are local.
+
+        Raises:
+            Error: At the end of the `with` block, if it has no condition.
+        """
         return _WhileNet(name or "while")
 
     def Condition(self, name: str | None = None) -> NetBuilder:
-        """Open the test of an `ops.WhileNet`. Its last operator gives the condition."""
+        """Return a block called `name` that computes the condition of an `ops.WhileNet`.
+
+        Its last operator must have a single output, the bool to test.
+
+        Raises:
+            Error: At the end of the `with` block, if it is not directly inside an `ops.WhileNet`,
+                or if that already has a condition.
+        """
         return _Condition(name or "condition")
 
 

@@ -1,4 +1,4 @@
-"""`caffe2.python.net_drawer`: nets as pydot graphs."""
+"""Draw nets as pydot graphs (`caffe2.python.net_drawer`). This needs the `draw` extra."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,16 @@ __all__ = ["GetPydotGraph", "GetPydotGraphMinimal"]
 def GetPydotGraph(
     operators_or_net: Any, name: str | None = None, rankdir: str = "LR"
 ) -> "pydot.Dot":
-    """Draw operators and blobs. A blob gets a new node each time that it is written."""
+    """Return a `pydot.Dot` graph of operators and blobs, with a node for each write of a blob.
+
+    Args:
+        operators_or_net: A `Net`, a `NetDef`, a `ModelHelper` or a list of `OperatorDef`s.
+        name: The graph's title. The default is the net's name.
+        rankdir: Graphviz's layout direction, such as "LR" or "TB".
+
+    Raises:
+        Error: pydot is not installed.
+    """
     return _as_pydot(graphviz.operators_and_blobs(*_title_and_ops(operators_or_net, name)), rankdir)
 
 
@@ -26,7 +35,17 @@ def GetPydotGraphMinimal(
     rankdir: str = "LR",
     minimal_dependency: bool = False,
 ) -> "pydot.Dot":
-    """Draw operators alone. `minimal_dependency` leaves out the edges that others imply."""
+    """Return a `pydot.Dot` graph of operators and their dependencies, without the blobs.
+
+    Args:
+        operators_or_net: A `Net`, a `NetDef`, a `ModelHelper` or a list of `OperatorDef`s.
+        name: The graph's title. The default is the net's name.
+        rankdir: Graphviz's layout direction, such as "LR" or "TB".
+        minimal_dependency: Leave out the edges that other edges imply.
+
+    Raises:
+        Error: pydot is not installed.
+    """
     title, ops = _title_and_ops(operators_or_net, name)
     return _as_pydot(graphviz.operators_alone(title, ops, only_direct=minimal_dependency), rankdir)
 

@@ -1,6 +1,32 @@
-"""`caffe2.python.optimizer`: adds the operators that update a model's parameters.
+"""Add parameter updates to a `ModelHelper` (`caffe2.python.optimizer`).
 
-Blobs are named as Caffe2 names them, since old checkpoints hold the state under those names.
+Call one of the `build_` functions after `AddGradientOperators`. Each run of `model.net` is then a
+training step. The optimizer's state is created by `model.param_init_net`, under the blob names that
+Caffe2 uses, so old checkpoints resume.
+
+Options that Caffe2 implements and blobnet does not, such as `allow_lr_injection`, raise `Error`.
+Other unknown options go to the LearningRate operator, which ignores them with a warning.
+
+Example:
+    ```python
+    import numpy as np
+
+    from blobnet import brew, model_helper, optimizer, workspace
+
+    model = model_helper.ModelHelper("regression")
+    guess = brew.fc(model, "x", "guess", dim_in=1, dim_out=1)
+    loss = model.AveragedLoss(model.SquaredL2Distance([guess, "y"]), "loss")
+    model.AddGradientOperators([loss])
+    optimizer.build_sgd(model, base_learning_rate=0.5)
+
+    x = np.array([[-1], [0], [1]], np.float32)
+    workspace.FeedBlob("x", x)
+    workspace.FeedBlob("y", 2 * x + 1)
+    workspace.RunNetOnce(model.param_init_net)
+    workspace.CreateNet(model.net)
+    workspace.RunNet(model.net, num_iter=50)
+    assert workspace.FetchBlob(loss) < 1e-6
+    ```
 """
 
 import abc
@@ -56,7 +82,13 @@ _LACKING_OPTIONS = (
 
 
 class AuxOptimizerParams(NamedTuple):
-    """An optimizer's state: that of single parameters, and that which all share."""
+    """The blobs that hold an optimizer's state.
+
+    Attributes:
+        local: The state of individual parameters, such as their momentum.
+        shared: The blobs that all parameters share, such as Adam's iteration count. A blob is
+            listed once for each parameter that uses it.
+    """
 
     local: list[BlobReference]
     shared: list[BlobReference]
@@ -74,7 +106,10 @@ class _Update(NamedTuple):
 
 
 class Optimizer(abc.ABC):
-    """Called with `(net, param_init_net, param, grad)`, it adds that parameter's update."""
+    """The base class of the optimizers. Calling one adds the update of a single parameter.
+
+    The `build_` functions create an optimizer and call it for each parameter of a model.
+    """
 
     _instances: ClassVar[dict[str, Iterator[int]]] = collections.defaultdict(itertools.count)
 
@@ -100,6 +135,17 @@ class Optimizer(abc.ABC):
     def __call__(
         self, net: Net, param_init_net: Net, param: Any, grad: Gradient | None = None
     ) -> None:
+        """Add the operators that update one parameter.
+
+        Args:
+            net: The net that gets the update.
+            param_init_net: The net that initializes the optimizer's state.
+            param: A `ParameterInfo` whose `grad` is set or, if `grad` is passed, a blob.
+            grad: The gradient: a blob, or a `GradientSlice` if it is sparse.
+
+        Raises:
+            Error: The parameter has no gradient, or the optimizer cannot use its sparse one.
+        """
         parameter = param if grad is None else ParameterInfo(scoped(param), None, grad)
         if parameter.grad is None:
             raise Error(f"Parameter {parameter.name!r} has no gradient. Pass one as `grad`.")
@@ -112,12 +158,21 @@ class Optimizer(abc.ABC):
     def _update(self, update: _Update) -> None: ...
 
     def get_auxiliary_parameters(self) -> AuxOptimizerParams:
+        """Return the blobs that hold the optimizer's state, as an `AuxOptimizerParams`."""
         return self._state
 
     def add_lr_multiplier(self, lr_multiplier: BlobReference) -> None:
+        """Multiply the learning rate at run time by the scalar blob `lr_multiplier`.
+
+        Call this before the optimizer adds its first update. It replaces any earlier multiplier.
+        """
         self._multiplier = lr_multiplier
 
     def scale_learning_rate(self, scale: float) -> None:
+        """Multiply the base learning rate by `scale`.
+
+        This has no effect on a net to which the optimizer has already added an update.
+        """
         self._signed_rate *= scale
 
     def _rate(self, net: Net, iteration: BlobReference) -> BlobReference:
@@ -144,6 +199,22 @@ class Optimizer(abc.ABC):
 
 
 class SgdOptimizer(Optimizer):
+    """Stochastic gradient descent, with optional momentum. Gradients may be dense or sparse.
+
+    With momentum, a parameter `P` keeps its state in `P_momentum` and its last step in `P_step`.
+
+    Args:
+        base_learning_rate: The learning rate, as a positive number.
+        policy: The learning rate schedule: a policy of the LearningRate operator.
+        momentum: The momentum factor. A negative one is ignored with a warning. Also an attribute.
+        nesterov: Use Nesterov's form of momentum. Also an attribute.
+        lars: If given, scale each dense parameter's rate by LARS, with this offset.
+        **kwargs: The policy's arguments, such as `stepsize` and `gamma`.
+
+    Raises:
+        Error: The learning rate or `lars` is negative, or an option is not supported.
+    """
+
     def __init__(
         self,
         base_learning_rate: float = 0.01,
@@ -181,6 +252,22 @@ class SgdOptimizer(Optimizer):
 
 
 class AdamOptimizer(Optimizer):
+    """The Adam optimizer. Gradients may be dense or sparse.
+
+    A parameter `P` keeps its state in `P_first_moment` and `P_second_moment`.
+
+    Args:
+        alpha: The learning rate, as a positive number.
+        beta1: The decay rate of the gradient's moving average.
+        beta2: The decay rate of the squared gradient's moving average.
+        epsilon: Added to the denominator, to avoid division by zero.
+        policy: The learning rate schedule: a policy of the LearningRate operator.
+        **kwargs: The policy's arguments, such as `stepsize` and `gamma`.
+
+    Raises:
+        Error: The learning rate is negative, or an option is not supported.
+    """
+
     def __init__(
         self,
         alpha: float = 0.001,
@@ -202,7 +289,26 @@ class AdamOptimizer(Optimizer):
 
 
 class AdagradOptimizer(Optimizer):
-    """`rowWise` keeps one sum for each row of a parameter whose gradient is sparse."""
+    """The Adagrad optimizer. Gradients may be dense or sparse.
+
+    A parameter `P` keeps its state in `P_squared_sum`, or if row-wise in `P_avg_squared_sum`.
+    `epsilon`, `decay`, `weight_decay` and `rowWise` are also attributes.
+
+    Args:
+        alpha: The learning rate, as a positive number.
+        epsilon: Added to the denominator, to avoid division by zero.
+        decay: Multiplies the sum of squared gradients at each step. Row-wise updates require 1.
+        weight_decay: Add this multiple of each parameter to its gradient. Parameters known to be
+            one-dimensional, such as biases, are exempt.
+        policy: The learning rate schedule: a policy of the LearningRate operator.
+        rowWise: Keep one sum per row, not per element, for parameters with sparse gradients.
+        lars: If given, scale each dense parameter's rate by LARS, with this offset.
+        **kwargs: The policy's arguments, such as `stepsize` and `gamma`.
+
+    Raises:
+        Error: The learning rate or `lars` is negative, both `lars` and `weight_decay` are given, or
+            an option is not supported.
+    """
 
     def __init__(
         self,
@@ -250,6 +356,23 @@ class AdagradOptimizer(Optimizer):
 
 
 class RmsPropOptimizer(Optimizer):
+    """The RMSProp optimizer. Gradients must be dense.
+
+    A parameter `P` keeps its state in `P_mean_squares` and `P_momentum`.
+
+    Args:
+        alpha: The learning rate, as a positive number.
+        decay: The decay rate of the squared gradient's moving average.
+        momentum: The factor on the previous step, which already includes the learning rate. The sum
+            is multiplied by the rate again, so the effective momentum is `momentum` times the rate.
+        epsilon: Added under the square root, to avoid division by zero.
+        policy: The learning rate schedule: a policy of the LearningRate operator.
+        **kwargs: The policy's arguments, such as `stepsize` and `gamma`.
+
+    Raises:
+        Error: The learning rate is negative, or an option is not supported.
+    """
+
     def __init__(
         self,
         alpha: float = 0.01,
@@ -340,6 +463,19 @@ def build_sgd(
     max_gradient_norm: float | None = None,
     **kwargs: Any,
 ) -> SgdOptimizer:
+    """Add SGD updates for a model's parameters, and return the `SgdOptimizer`.
+
+    Args:
+        model: A `ModelHelper` on which `AddGradientOperators` has been called.
+        base_learning_rate: The learning rate, as a positive number.
+        max_gradient_norm: If the global L2 norm of the gradients exceeds this, the learning rate of
+            that step is multiplied by `max_gradient_norm / norm`.
+        **kwargs: Arguments of `SgdOptimizer`, such as `momentum` and `policy`. `weight_decay` is
+            ignored with a warning: call `add_weight_decay` instead.
+
+    Raises:
+        Error: The model has no gradients or lists a parameter twice, or an option is invalid.
+    """
     return _build(model, SgdOptimizer(base_learning_rate, **kwargs), max_gradient_norm)
 
 
@@ -349,6 +485,19 @@ def build_adam(
     max_gradient_norm: float | None = None,
     **kwargs: Any,
 ) -> AdamOptimizer:
+    """Add Adam updates for a model's parameters, and return the `AdamOptimizer`.
+
+    Args:
+        model: A `ModelHelper` on which `AddGradientOperators` has been called.
+        base_learning_rate: The learning rate, as a positive number.
+        max_gradient_norm: If the global L2 norm of the gradients exceeds this, the learning rate of
+            that step is multiplied by `max_gradient_norm / norm`.
+        **kwargs: Arguments of `AdamOptimizer`, such as `beta1` and `policy`. `lars` is ignored with
+            a warning.
+
+    Raises:
+        Error: The model has no gradients or lists a parameter twice, or an option is invalid.
+    """
     return _build(model, AdamOptimizer(base_learning_rate, **kwargs), max_gradient_norm)
 
 
@@ -359,6 +508,19 @@ def build_adagrad(
     max_gradient_norm: float | None = None,
     **kwargs: Any,
 ) -> AdagradOptimizer:
+    """Add Adagrad updates for a model's parameters, and return the `AdagradOptimizer`.
+
+    Args:
+        model: A `ModelHelper` on which `AddGradientOperators` has been called.
+        base_learning_rate: The learning rate, as a positive number.
+        parameters: The parameters to update. The default is all that have a gradient.
+        max_gradient_norm: If the global L2 norm of the gradients exceeds this, the learning rate of
+            that step is multiplied by `max_gradient_norm / norm`.
+        **kwargs: Arguments of `AdagradOptimizer`, such as `epsilon` and `rowWise`.
+
+    Raises:
+        Error: The model has no gradients or lists a parameter twice, or an option is invalid.
+    """
     return _build(
         model, AdagradOptimizer(base_learning_rate, **kwargs), max_gradient_norm, parameters
     )
@@ -370,11 +532,31 @@ def build_rms_prop(
     max_gradient_norm: float | None = None,
     **kwargs: Any,
 ) -> RmsPropOptimizer:
+    """Add RMSProp updates for a model's parameters, and return the `RmsPropOptimizer`.
+
+    Args:
+        model: A `ModelHelper` on which `AddGradientOperators` has been called.
+        base_learning_rate: The learning rate, as a positive number.
+        max_gradient_norm: If the global L2 norm of the gradients exceeds this, the learning rate of
+            that step is multiplied by `max_gradient_norm / norm`.
+        **kwargs: Arguments of `RmsPropOptimizer`, such as `decay` and `policy`.
+
+    Raises:
+        Error: The model has no gradients, has a sparse one or lists a parameter twice, or an option
+            is invalid.
+    """
     return _build(model, RmsPropOptimizer(base_learning_rate, **kwargs), max_gradient_norm)
 
 
 def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
-    """Add `weight_decay` times each weight to its gradient. Call it before any `build_`."""
+    """Add L2 regularization: add `weight_decay` times each of `model`'s weights to its gradient.
+
+    Only `model.weights` are affected, and not biases. Call this after `AddGradientOperators` and
+    before any of the optimizer module's `build_` functions.
+
+    Raises:
+        Error: The model has no gradients, or a weight's gradient is sparse.
+    """
     init, gradients = model.param_init_net, model.param_to_grad
     decay = init.ConstantFill([], "wd_0_0", shape=[1], value=float(weight_decay))
     uses = collections.Counter(gradients.values())

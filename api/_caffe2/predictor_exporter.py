@@ -1,4 +1,4 @@
-"""`caffe2.python.predictor.predictor_exporter`: a model's nets and parameters in one db."""
+"""Save and load a model for inference as one db (`caffe2.python.predictor.predictor_exporter`)."""
 
 import dataclasses
 import os
@@ -25,7 +25,22 @@ _READER = BlobReference("!!PREDICTOR_DBREADER")
 
 @dataclasses.dataclass
 class PredictorExportMeta:
-    """What to export. `shapes` gives those of the inputs and outputs that the workspace lacks."""
+    """A description of the model that `save_to_db` exports.
+
+    Attributes:
+        predict_net: The inference net. A `Net` or serialized bytes are converted to a `NetDef`.
+        parameters: The blobs whose values are saved.
+        inputs: The blobs that the caller feeds.
+        outputs: The blobs that the caller fetches.
+        shapes: The shapes of the zero-filled placeholders for inputs and outputs, by name. The
+            default is the blob's shape in the workspace, or `[1]` if it is not there.
+        name: The model's name, which is appended to the keys of its nets and lists of blobs.
+        extra_init_net: A net to run after the placeholders are created.
+        global_init_net: A net to run after the parameters are loaded.
+
+    Raises:
+        Error: A blob is both a parameter and an input or output.
+    """
 
     predict_net: Any
     parameters: Sequence[str]
@@ -50,6 +65,17 @@ class PredictorExportMeta:
 def save_to_db(
     db_type: str, db_destination: str | os.PathLike[str], predictor_export_meta: PredictorExportMeta
 ) -> None:
+    """Save a model's nets, and its parameters from the current workspace, to one db.
+
+    Args:
+        db_type: The driver, such as "minidb".
+        db_destination: The db's location. An existing db is replaced.
+        predictor_export_meta: A `PredictorExportMeta` that describes the model.
+
+    Raises:
+        KeyError: A parameter is not in the workspace.
+        Error: `db_type` is unknown, or the db cannot be written.
+    """
     meta, blobs = predictor_export_meta, native()
     model = MetaNetDef()
     lists = {
@@ -102,7 +128,24 @@ def _followed_by(net: NetDef, more: Any) -> NetDef:
 def load_from_db(
     filename: str | os.PathLike[str], db_type: str, device_option: object = None
 ) -> MetaNetDef:
-    """Give the db's nets, and leave a reader of it in the workspace for its global init net."""
+    """Read an exported model's nets from a db, without loading its parameters.
+
+    A reader of the db is left in the current workspace, for the model's global init net to load the
+    parameters from. `prepare_prediction_net` does all of this in one call.
+
+    Args:
+        filename: The db's location.
+        db_type: Its driver, such as "minidb".
+        device_option: Accepted and ignored.
+
+    Returns:
+        The `MetaNetDef`, which holds the nets and names the parameters, inputs and outputs.
+
+    Raises:
+        FileNotFoundError: There is no db at `filename`.
+        CorruptDBError: The db is damaged.
+        Error: The db is not of this type, or holds no exported model.
+    """
     open_db = create_operator("CreateDB", [], _READER, db=os.fspath(filename), db_type=db_type)
     load = create_operator("Load", _READER, BlobReference(_exported.META_BLOB))
     # Opened again, since in a sorted db the parameters may lie before the nets.
@@ -113,7 +156,21 @@ def load_from_db(
 def prepare_prediction_net(
     filename: str | os.PathLike[str], db_type: str, device_option: object = None
 ) -> Net:
-    """Load a db's parameters into the workspace, and create its predict net there."""
+    """Load an exported model's parameters into the current workspace, and create its net there.
+
+    Args:
+        filename: The db's location.
+        db_type: Its driver, such as "minidb".
+        device_option: Accepted and ignored.
+
+    Returns:
+        The predict net. Feed its inputs, then pass it to `workspace.RunNet`.
+
+    Raises:
+        FileNotFoundError: There is no db at `filename`.
+        CorruptDBError: The db is damaged.
+        Error: The db is not of this type, or holds no exported model.
+    """
     model, source = load_from_db(filename, db_type), os.fspath(filename)
     for role in (_exported.GLOBAL_INIT_NET, _exported.PREDICT_INIT_NET):
         workspace.RunNetOnce(_exported.net_in(model, role, source))

@@ -1,4 +1,9 @@
-"""`caffe2.python.scope`: name scopes and device scopes, which are per thread."""
+"""Name scopes and device scopes, which are local to a thread (`caffe2.python.scope`).
+
+`NameScope` and `DeviceScope` are the same as in `core`. `CurrentNameScope()` returns the current
+prefix, such as "outer/inner/", or "" outside any scope. `CurrentDeviceScope()` returns the current
+`DeviceOption`, or None.
+"""
 
 import contextlib
 
@@ -22,6 +27,15 @@ CurrentDeviceScope = scopes.current_device
 def DeviceScope(
     scope: DeviceOption | None, node_name: str | None = None
 ) -> contextlib.AbstractContextManager[None]:
+    """Return a context manager that sets the default device option of new operators.
+
+    On a CPU, its main use is to set their `random_seed`.
+
+    Args:
+        scope: The `DeviceOption`, which is copied. None stands for an empty one.
+        node_name: Overrides the option's node name. If neither has one, the enclosing scope's is
+            kept.
+    """
     option = DeviceOption()
     if scope is not None:
         option.CopyFrom(scope)
@@ -34,8 +48,10 @@ def DeviceScope(
 
 
 def EmptyNameScope() -> contextlib.AbstractContextManager[None]:
+    """Return a context manager inside which no name scope applies."""
     return scopes.name_scope("", reset=True)
 
 
 def EmptyDeviceScope() -> contextlib.AbstractContextManager[None]:
+    """Return a context manager inside which no device scope applies."""
     return scopes.device_scope(None)

@@ -1,4 +1,4 @@
-"""`caffe2.python.utils`: between Python values and messages."""
+"""Convert between Python values and protobuf messages (`caffe2.python.utils`)."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -27,11 +27,17 @@ _OWN_FIELDS = {
 
 
 def ArgsToDict(args: Iterable[Argument]) -> dict[str, Any]:
+    """Return the `Argument` messages `args` as a dict from name to value. Strings are bytes."""
     values = {argument.name: arguments.stored_value(argument) for argument in args}
     return {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in values.items()}
 
 
 def NumpyArrayToCaffe2Tensor(arr: Tensor, name: str | None = None) -> TensorProto:
+    """Return a `TensorProto` called `name` that holds a copy of the array `arr`.
+
+    Raises:
+        Error: A `TensorProto` cannot hold the array's dtype.
+    """
     dtype = dtypes.stored_as(arr.dtype)
     if dtype is None or dtype not in dtypes.CAFFE2_CODES:
         raise Error(f"A TensorProto cannot hold {arr.dtype}. Convert the array with `astype`.")
@@ -45,6 +51,11 @@ def NumpyArrayToCaffe2Tensor(arr: Tensor, name: str | None = None) -> TensorProt
 
 
 def Caffe2TensorToNumpyArray(tensor: TensorProto) -> Tensor:
+    """Return the contents of the `TensorProto` `tensor` as a new NumPy array.
+
+    Raises:
+        Error: The message is malformed, or holds only a part of its tensor.
+    """
     try:
         return single.decode_tensor(memoryview(tensor.SerializeToString()))
     except MalformedError as error:

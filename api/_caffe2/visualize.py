@@ -1,4 +1,9 @@
-"""`caffe2.python.visualize`: images, filters and activations, drawn side by side by matplotlib."""
+"""Show images, filters and activations in a grid with matplotlib (`caffe2.python.visualize`).
+
+`NCHW` and `NHWC` offer `PatchVisualizer`'s four `Show` methods for arrays of that layout, as in
+`visualize.NCHW.ShowMultiple(filters)`. Drawing needs the `draw` extra, and raises `Error` if
+matplotlib is missing.
+"""
 
 import importlib
 import math
@@ -20,25 +25,30 @@ class _PatchError(Error, ValueError):
 
 
 def ChannelFirst(arr: Tensor) -> Tensor:
-    """View an image, or a batch of them, with its channels before its height and width."""
+    """Return a view of `arr`, an image or a batch, transposed from HWC to CHW."""
     return np.moveaxis(arr, -1, -3)
 
 
 def ChannelLast(arr: Tensor) -> Tensor:
-    """View an image, or a batch of them, with its channels after its height and width."""
+    """Return a view of `arr`, an image or a batch, transposed from CHW to HWC."""
     return np.moveaxis(arr, -3, -1)
 
 
 class PatchVisualizer:
-    """Draws patches on matplotlib's current axes, `gap` pixels apart, and gives what it drew.
+    """Draws image patches on matplotlib's current axes.
 
-    A patch is a matrix, an image whose last axis has 1 or 3 channels, or a square one flattened.
+    A patch is a matrix, an image whose last axis has 1 or 3 channels, or a flattened square image.
+    The methods raise `ValueError` for any other shape.
+
+    Args:
+        gap: The number of pixels between the patches of a grid. Also an attribute.
     """
 
     def __init__(self, gap: int = 1) -> None:
         self.gap = gap
 
     def ShowSingle(self, patch: Tensor, cmap: Any = None) -> Tensor:
+        """Draw one `patch` with the colormap `cmap`, by default gray, and return the image."""
         image: Tensor = self._as_images(patch[np.newaxis])[0]
         _pyplot().imshow(image, cmap=_colours(image, cmap))
         return image
@@ -50,7 +60,20 @@ class PatchVisualizer:
         cmap: Any = None,
         bg_func: _Background | None = None,
     ) -> Tensor:
-        """Draw a batch in a grid, by default a square one, on `bg_func(patches)` or their mean."""
+        """Draw a batch of patches in a grid.
+
+        Args:
+            patches: The patches, along the first axis.
+            ncols: The number of columns. By default the grid is about square.
+            cmap: A matplotlib colormap. The default for one channel is gray.
+            bg_func: Computes the background value from the patches. The default is their mean.
+
+        Returns:
+            The grid, as one float64 image.
+
+        Raises:
+            ValueError: The batch is empty, or its elements are not patches.
+        """
         images = self._as_images(patches)
         count, height, width, *channels = images.shape
         if not count:
@@ -68,14 +91,23 @@ class PatchVisualizer:
         return grid
 
     def ShowImages(self, patches: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        """Do as ShowMultiple does, with the values scaled to lie between 0 and 1."""
+        """Scale `patches` to the range 0 to 1, draw them in a grid, and return the grid.
+
+        `args` and `kwargs` go to `ShowMultiple`.
+        """
         shifted = patches - np.min(patches)
         return self.ShowMultiple(shifted / (np.max(shifted) or 1), *args, **kwargs)
 
     def ShowChannels(
         self, patch: Tensor, cmap: Any = None, bg_func: _Background | None = None
     ) -> Tensor:
-        """Draw each channel of one image, whose channels are last, as a patch of its own."""
+        """Draw each channel of the HWC image `patch` as a cell of a grid, and return the grid.
+
+        `cmap` and `bg_func` are as for `ShowMultiple`.
+
+        Raises:
+            ValueError: `patch` does not have three axes.
+        """
         if patch.ndim != 3:
             raise _PatchError(
                 f"Cannot show the channels of shape {list(patch.shape)}. Pass one image, of 3 axes."
@@ -83,7 +115,11 @@ class PatchVisualizer:
         return self.ShowMultiple(ChannelFirst(patch), cmap=cmap, bg_func=bg_func)
 
     def get_patch_shape(self, patch: Tensor) -> tuple[int, ...]:
-        """Give the shape of the square image, grey or else coloured, that has this many values."""
+        """Return the shape of the flattened square image `patch`: `(n, n)`, or else `(n, n, 3)`.
+
+        Raises:
+            ValueError: Neither shape has that number of elements.
+        """
         grey, coloured = math.isqrt(patch.size), math.isqrt(patch.size // 3)
         for shape in (grey, grey), (coloured, coloured, 3):
             if math.prod(shape) == patch.size:
@@ -104,21 +140,28 @@ class PatchVisualizer:
 
 
 class _Layout:
-    """PatchVisualizer's methods for images of one layout. They draw, and give nothing."""
+    """The type of `visualize.NCHW` and `visualize.NHWC`, which draw arrays of that layout.
+
+    The methods are those of `PatchVisualizer`, but return None.
+    """
 
     def __init__(self, to_channels_last: Callable[[Tensor], Tensor]) -> None:
         self._arranged = to_channels_last
 
     def ShowSingle(self, patch: Tensor, *args: Any, **kwargs: Any) -> None:
+        """Draw one `patch`. `args` and `kwargs` go to `PatchVisualizer.ShowSingle`."""
         PatchVisualizer().ShowSingle(self._arranged(patch), *args, **kwargs)
 
     def ShowMultiple(self, patches: Tensor, *args: Any, **kwargs: Any) -> None:
+        """Draw `patches` in a grid. `args` and `kwargs` go to `PatchVisualizer.ShowMultiple`."""
         PatchVisualizer().ShowMultiple(self._arranged(patches), *args, **kwargs)
 
     def ShowImages(self, patches: Tensor, *args: Any, **kwargs: Any) -> None:
+        """Draw `patches` scaled to the range 0 to 1. `args` and `kwargs` go to `ShowMultiple`."""
         PatchVisualizer().ShowImages(self._arranged(patches), *args, **kwargs)
 
     def ShowChannels(self, patch: Tensor, *args: Any, **kwargs: Any) -> None:
+        """Draw each channel of `patch`. `args` and `kwargs` go to the `PatchVisualizer` method."""
         PatchVisualizer().ShowChannels(self._arranged(patch), *args, **kwargs)
 
 

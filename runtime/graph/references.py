@@ -15,7 +15,15 @@ _Owner: TypeAlias = Any
 
 
 class BlobReference(str):
-    """A blob's full name, which name scopes leave alone. `ref.Op(...)` adds to the blob's net."""
+    """A blob's full name: a `str` to which name scopes are not applied again.
+
+    Adding an operator to a net returns these for its outputs. `ref.Relu()` adds an operator that
+    reads the blob to the same net, and `ref + "_suffix"` is another reference.
+
+    Args:
+        name: The blob's full name.
+        net: The net that the blob belongs to, if any.
+    """
 
     _net: _Owner
 
@@ -25,12 +33,15 @@ class BlobReference(str):
         return reference
 
     def Net(self) -> _Owner:
+        """Return the net that the blob belongs to, or None."""
         return self._net
 
     def GetNameScope(self) -> str:
+        """Return the name up to and including its last "/", or "" if it has none."""
         return self[: self.rfind("/") + 1]
 
     def GetUnscopedName(self) -> str:
+        """Return the part of the name after its last "/", or all of it if it has none."""
         return self[self.rfind("/") + 1 :]
 
     def __add__(self, suffix: str) -> BlobReference:
@@ -40,6 +51,12 @@ class BlobReference(str):
         return BlobReference(str.__add__(prefix, self), self._net)
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
+        """Return a function that adds the operator `op_type`, with this blob as its first input.
+
+        Raises:
+            AttributeError: There is no such operator.
+            Error: The blob belongs to no net.
+        """
         if op_type.startswith("_"):
             raise AttributeError(op_type)
         if op_type not in operators:
@@ -52,7 +69,12 @@ class BlobReference(str):
 
 
 class GradientSlice(NamedTuple):
-    """A sparse gradient: one row of `values` for each of `indices`, which may repeat."""
+    """A sparse gradient, which covers only some rows of a tensor.
+
+    Attributes:
+        indices: The blob that holds the rows' indices, which may repeat.
+        values: The blob that holds one row of the gradient for each index.
+    """
 
     indices: BlobReference
     values: BlobReference

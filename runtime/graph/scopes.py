@@ -28,7 +28,17 @@ def _set(variable: contextvars.ContextVar[Value], value: Value) -> Iterator[None
 
 @contextlib.contextmanager
 def name_scope(prefix: str, reset: bool = False) -> Iterator[None]:
-    """Put `prefix/` before the blob names given as strings. `reset` drops the outer scopes."""
+    """Return a context manager that prefixes the blob names of the operators created in it.
+
+    Scopes nest, and are local to a thread. They apply to plain strings, not to `BlobReference`s.
+
+    Args:
+        prefix: The scope's name. Blob names get `prefix/` in front, unless it is empty.
+        reset: Replace the enclosing scopes instead of nesting in them.
+
+    Raises:
+        Error: `prefix` is not a string.
+    """
     if not isinstance(prefix, str):
         raise Error(f"A name scope must be a string, not {prefix!r}.")
     with _set(_prefix, ("" if reset else _prefix.get()) + (f"{prefix}/" if prefix else "")):

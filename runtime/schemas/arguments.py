@@ -32,7 +32,14 @@ def recorded_names(net: NetDef, argument: str) -> list[str]:
 
 
 def make_argument(name: str, value: object) -> Argument:
-    """Make an argument. Bools become ints, floats are rounded to float32, arrays are flattened."""
+    """Return an `Argument` message with this `name` and `value`.
+
+    The value may be a number, a string, a path, a net, a message, an array or a list. Bools become
+    ints, floats are rounded to float32, and arrays are flattened.
+
+    Raises:
+        Error: The value cannot be stored in an argument.
+    """
     argument = Argument(name=name)
     try:
         _fill(argument, proto_of(value))
