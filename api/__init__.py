@@ -1,6 +1,10 @@
-"""blobnet: nets of operators, a workspace of blobs, and checkpoints that can be trusted.
+"""Save and restore checkpoints, and build, train and serve neural nets on CPUs.
 
-Names are imported when first used, so a program pays only for the parts that it touches.
+To store a program's state, start with `save`, `load` and `Checkpointer`. To compute, build a `Net`
+of operators, by hand or with `blobnet.nn`, and run it in a `Workspace`, which holds named values
+called blobs. `train` runs a training loop that can be resumed, and `Predictor` serves a model.
+
+Names are imported on first use, so a program loads only the parts that it needs.
 """
 
 import importlib

@@ -78,7 +78,13 @@ _caffe2_finder = _Finder(_CAFFE2_NAMES, _CAFFE2_PACKAGES)
 
 
 def alias_caffe2() -> None:
-    """From here on, importing `caffe2.python` or `caffe2.proto` gives blobnet's modules."""
+    """Make later imports of `caffe2.python` and `caffe2.proto` resolve to blobnet's modules.
+
+    Call it at the top of a Caffe2 script. Calling it again does nothing.
+
+    Raises:
+        Error: Another `caffe2` package has already been imported.
+    """
     if _caffe2_finder in sys.meta_path:
         return
     if "caffe2" in sys.modules:

@@ -1,6 +1,6 @@
-"""A plugin by which Lightning keeps its checkpoints with blobnet.
+"""A plugin that makes Lightning save and load its checkpoints with blobnet.
 
-trainer = lightning.Trainer(plugins=[blobnet.lightning.CheckpointIO()])
+It works with `Trainer` and `Fabric`, in both the `lightning` and `pytorch_lightning` packages.
 """
 
 import functools
@@ -16,12 +16,22 @@ __all__ = ["CheckpointIO"]
 
 
 class CheckpointIO(BASE):  # type: ignore[misc]
-    """Saves a Trainer's or Fabric's checkpoints atomically, and checks every byte that it loads.
+    """A Lightning plugin that saves checkpoints atomically, and verifies every byte it loads.
 
-    A Trainer's checkpoint also gets the random state, from which a resumed `fit` goes on.
+    A Trainer's checkpoint also stores the random state, from which a resumed `fit` continues.
+    `ModelCheckpoint` still decides what is saved and kept. Each `.ckpt` file can be read by
+    `blobnet.load`.
 
     Args:
-        compress: Compress the tensors, losslessly.
+        compress: Compress the tensors losslessly.
+
+    Example:
+        ```py
+        import lightning
+        from blobnet.lightning import CheckpointIO
+
+        trainer = lightning.Trainer(plugins=[CheckpointIO()])
+        ```
     """
 
     def __init__(self, *, compress: bool = False) -> None:
@@ -35,14 +45,17 @@ class CheckpointIO(BASE):  # type: ignore[misc]
         path: Location,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        """Save a checkpoint, making its folder if need be. On any failure, the old file stays.
+        """Save a checkpoint, creating its folder if needed. On any failure, the old file stays.
 
         A hyperparameter that cannot be stored is left out, with a warning.
 
         Args:
-            storage_options: May give `compress` for this save.
+            checkpoint: The dict that Lightning has assembled.
+            path: The file to write.
+            storage_options: May set `compress` for this save.
 
         Raises:
+            TypeError: `storage_options` has any other key.
             blobnet.Error: Something else in the checkpoint cannot be stored.
         """
         location, options = locations.checked(path), storage_options or {}
@@ -60,15 +73,16 @@ class CheckpointIO(BASE):  # type: ignore[misc]
     def load_checkpoint(
         self, path: Location, map_location: Any = None, weights_only: bool | None = None
     ) -> dict[str, Any]:
-        """Load a checkpoint that this plugin or Lightning's own has saved.
+        """Return the dict in a checkpoint that this plugin or Lightning's own has saved.
 
         Args:
+            path: The checkpoint's file.
             map_location: Where the tensors go, as for `torch.load`. By default, to the CPU.
             weights_only: Has no effect, since no code in a file is ever run.
 
         Raises:
             FileNotFoundError: There is no such checkpoint.
-            blobnet.CorruptDBError: It is damaged. The message names a whole one, if there is any.
+            blobnet.CorruptDBError: It is damaged. The message names an intact one, if there is any.
         """
         location = locations.checked(path)
         callers.wait_for_saves()
@@ -79,7 +93,7 @@ class CheckpointIO(BASE):  # type: ignore[misc]
         return mapped
 
     def remove_checkpoint(self, path: Location) -> None:
-        """Remove a checkpoint, if it is there, once the saves that came before have succeeded."""
+        """Remove the checkpoint at `path`, if any, once all earlier saves have succeeded."""
         callers.after_saves(functools.partial(files.remove, locations.checked(path)))
 
     def __bool__(self) -> bool:

@@ -1,4 +1,7 @@
-"""ONNX's models as nets that can be trained, and back. To serve one, use `blobnet.Predictor`."""
+"""Import ONNX models as nets that can be trained, and export models to ONNX.
+
+To run an ONNX model for inference only, use `blobnet.Predictor`.
+"""
 
 import os
 from pathlib import Path
@@ -27,21 +30,37 @@ _MOST_AXES = 8
 
 
 def load(path: str | os.PathLike[str], *, fuse: bool = True) -> tuple[Net, dict[str, Tensor]]:
-    """Read an ONNX model as a net of ordinary operators, to which gradients can be added.
+    """Import an ONNX model as a net of ordinary operators, to which gradients can be added.
 
     Args:
-        path: The model's file. External data must lie in its folder.
-        fuse: Whether to join the pieces of attention, norms and Gelu, and to fold arithmetic on
-            shapes, which saves time and memory. Without it, every value of the model is a blob.
+        path: The model's file. External data must be in the same folder.
+        fuse: Fuse the pieces of attention, norms and Gelu, and fold arithmetic on shapes, which
+            saves time and memory. If false, every value of the model is a blob.
 
     Returns:
-        The net, and the model's weights by name. Inputs, outputs and weights have ONNX's names.
-        Feed the weights and the inputs to a workspace, and run the net there. Integers, running
-        statistics and what the file marks as literals are among the weights, but get no gradient.
+        The net, and a dict of the model's weights. Inputs, outputs and weights keep their ONNX
+        names. Put the weights and the inputs in a workspace, and run the net there. Integers,
+        running statistics and what the file marks as literals are among the weights, but get no
+        gradient.
 
     Raises:
-        Error: blobnet cannot run all of the model exactly. The message lists each cause.
+        Error: The file cannot be read, or blobnet cannot run all of the model exactly. The message
+            lists each cause.
         CorruptDBError: The file is damaged.
+
+    Example:
+        ```python
+        import blobnet, numpy as np
+
+        original = blobnet.Net()
+        original.FC(["x", "w", "b"], "y")
+        parameters = {"w": np.ones((2, 3), "f4"), "b": np.zeros(2, "f4")}
+        blobnet.onnx.save("layer.onnx", original, parameters)
+
+        net, weights = blobnet.onnx.load("layer.onnx")
+        outputs = blobnet.Workspace(weights).evaluate(net, x=np.ones((1, 3), "f4"))
+        assert outputs["y"].tolist() == [[3, 3]]
+        ```
     """
     file = Path(locations.checked(path))
     data = outlines.read(file)
@@ -71,19 +90,31 @@ def _fuse(model: Model, literals: set[str]) -> None:
 
 
 def save(path: str | os.PathLike[str], model: ModelSource, params: ParametersSource = None) -> None:
-    """Write any model that `Predictor.load` takes as an ONNX model, with its batch left free.
+    """Export any model that `Predictor.load` accepts to ONNX, with a dynamic batch size.
 
-    The file appears whole or not at all. Past 2 GiB, the weights go into a second file beside it.
+    The file is written atomically. Past 2 GiB, the weights go into a second file beside it.
 
     Args:
         path: The file to write.
-        model: A folder, a file, or a net. Only what its outputs need is written, so a net may
-            have a loss and a backward pass too.
-        params: As for `Predictor.load`: an init net, a db, or a mapping such as a workspace. A
-            `TensorSpec` in it marks an input, and tells its type and number of axes, which are
-            otherwise worked out from the operators that read it.
+        model: A folder, a file, or a net. Only what its outputs need is written, so a net may also
+            have a loss and a backward pass.
+        params: As for `Predictor.load`: an init net, a checkpoint, or a mapping such as a
+            workspace. A `TensorSpec` in it marks an input, and sets its type and number of axes,
+            which are otherwise inferred from the operators that read it.
 
     Raises:
-        Error: Not all of the model can be written exactly. The message lists each cause.
+        Error: Not all of the model can be exported exactly. The message lists each cause.
+
+    Example:
+        ```python
+        import blobnet
+        from blobnet import nn
+
+        model = nn.Linear(3, 2)
+        net, init = nn.build(model, y=model(nn.Input("x", ("batch", 3))))
+        ws = blobnet.Workspace(seed=0)
+        ws.run(init)
+        blobnet.onnx.save("linear.onnx", net, ws)
+        ```
     """
     onnx_export.save(path, model, params)

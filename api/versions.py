@@ -1,8 +1,22 @@
-"""How operators have changed, and whether the passes still suit them. The names are Paddle's.
+"""Record and inspect changes to operators, so that saved nets keep their behaviour.
 
-A change is declared beside its operator:
+A net stores the version of each operator. An older operator is upgraded when the net is run, and a
+newer one is refused. The classes and their methods have the names of Paddle's registry.
 
-    shift.changed("Add a rate.", new_argument("rate", "Multiplies the shift.", default=1.0))
+Example:
+    ```python
+    import blobnet
+    from blobnet import versions
+
+
+    @blobnet.operator("Grow")
+    def grow(x, *, times: float = 2.0):
+        return (x + 1) * times
+
+
+    grow.changed("Scale as well.", versions.new_argument("times", "The factor.", default=1.0))
+    assert versions.get_op_version_map()["Grow"].version_id() == 1
+    ```
 """
 
 from blobnet._paddle.translation import histories as _histories_of_paddles
@@ -44,6 +58,9 @@ __all__ = [
 
 
 def get_op_version_map() -> dict[str, OpVersion]:
-    """Give the history of each operator that has changed, Paddle's too. Others are at 0."""
+    """Return an `OpVersion` by name for each operator that has changed, including Paddle's.
+
+    Operators that are not listed are at version 0.
+    """
     ours = {name: op.version for name, op in _operators.items() if op.version.version_id()}
     return _histories_of_paddles() | ours

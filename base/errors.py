@@ -6,11 +6,21 @@ from collections.abc import Iterable
 
 
 class Error(RuntimeError):
-    """Something that blobnet was asked to do cannot be done."""
+    """The base class of blobnet's errors, and a subclass of `RuntimeError`.
+
+    The error for a missing checkpoint is also a `FileNotFoundError`, and the error for a missing
+    blob is also a `KeyError`.
+    """
 
 
 class CorruptDBError(Error):
-    """A db is damaged: what it holds is not what was saved."""
+    """A checkpoint, database or model file is damaged: its contents are not what was saved.
+
+    Attributes:
+        blob: The name of the damaged entry, or None if that is not known.
+        cause: The part of the message that says what is wrong, or None if it is not available
+            apart.
+    """
 
     # The parts of the message, for reports that list many faults.
     blob: str | None = None

@@ -1,4 +1,10 @@
-"""Storage. The names here are for those who write a driver; the modules are internal."""
+"""The interface for adding a storage backend, called a driver.
+
+A driver stores records of bytes in a key-value database, and knows nothing of tensors. Subclass
+`Driver`, or `LocalDriver` for a file or a folder, along with `Reader` and `Writer`. Register it
+with `register_driver`, and test it with `blobnet.db.contract.DriverContract`. The other modules of
+this package are internal.
+"""
 
 from blobnet.db.drivers import register_driver
 from blobnet.db.drivers.base import Driver, Reader, Record, Writer

@@ -25,6 +25,24 @@ def _contents(reader: Reader) -> dict[bytes, bytes]:
 
 
 class DriverContract:
+    """The pytest suite that every storage driver must pass. Subclass it in your own tests.
+
+    If the driver's locations are not paths, override the fixture `folder` to return an empty one.
+
+    Attributes:
+        db_type: The name given to `register_driver`. The subclass must set it.
+        driver: The driver under test, which is looked up before each test.
+
+    Example:
+        ```py
+        from blobnet.db.contract import DriverContract
+
+
+        class TestMyDriver(DriverContract):
+            db_type = "mine"
+        ```
+    """
+
     db_type: str
 
     @pytest.fixture

@@ -26,10 +26,14 @@ class BlobMap(MutableMapping[str, Any]):
 
     @property
     def parent(self) -> Self | None:
+        """The workspace that this one reads and writes through to, or None."""
         return cast("Self | None", self._parent)
 
     def view(self, name: str) -> Any:
-        """Give a blob's own value. A tensor follows later writes for as long as its shape stays."""
+        """Return the value of the blob `name` without copying it.
+
+        An array reflects later writes to the blob for as long as the blob's shape stays the same.
+        """
         blob = self._fetched(name)
         blob.is_viewed = True
         return blob.value
@@ -45,6 +49,12 @@ class BlobMap(MutableMapping[str, Any]):
         return blob
 
     def __getitem__(self, name: str) -> Any:
+        """Return the value of the blob `name`, copied if it is an array.
+
+        Raises:
+            KeyError: There is no such blob.
+            Error: The blob exists, but has never been set.
+        """
         value = self._fetched(name).value
         return value.copy() if isinstance(value, np.ndarray) else value
 
@@ -65,9 +75,11 @@ class BlobMap(MutableMapping[str, Any]):
         return isinstance(name, str) and self._cells.find(name) is not None
 
     def __iter__(self) -> Iterator[str]:
+        """Return an iterator over the blobs' names, including those of the parent."""
         return iter(self._cells)
 
     def __len__(self) -> int:
+        """Return the number of blobs, including those of the parent."""
         return sum(1 for _ in self)
 
     def clear(self) -> None:
@@ -87,12 +99,15 @@ class BlobMap(MutableMapping[str, Any]):
     _takes_all_blobs = True
 
     def snapshot(self) -> dict[str, object]:
-        """Give every blob that has a value, without copying."""
+        """Return a dict of all blobs that have a value. The values are not copied."""
         values = ((name, self._cells[name].value) for name in self)
         return {name: value for name, value in values if value is not Empty.UNSET}
 
     def restore(self, blobs: Mapping[str, object]) -> None:
-        """Take over these values, which the caller gives up. Most need no copy."""
+        """Set the blobs in the mapping `blobs`, taking ownership of the values.
+
+        Most arrays are not copied, so the caller must not use them afterwards.
+        """
         cells = {name: self._cells[name] for name in blobs}
         # A db gives tied tensors as one array, but blobs never share memory.
         taken = {id(cell.value) for cell in cells.values() if cell.is_viewed}
@@ -107,11 +122,11 @@ class BlobMap(MutableMapping[str, Any]):
             cell.take_over(values[name])
 
     def random_state(self) -> dict[str, Any]:
-        """Give the position of each random stream, as JSON data."""
+        """Return the state of each of the workspace's random streams, as JSON-compatible data."""
         return self._cells.streams.state()
 
     def restore_random_state(self, state: Mapping[str, Any]) -> None:
-        """Put the random streams back where `random_state` found them."""
+        """Reset the random streams to `state`, a result of `random_state`."""
         self._cells.streams.restore(state)
 
 

@@ -48,10 +48,29 @@ class _Adder(Protocol):
 
 
 class Net:
-    """Every operator is a method: `net.FC(["x", "w", "b"], "y")` adds one and gives its outputs.
+    """A computation graph: a list of operators that read and write named values, called blobs.
 
-    The outputs may be a name, a list of names or a count; left out, there is one, named for you.
-    A net's name is made unique in the process, since Caffe2's workspaces know nets by name.
+    Every operator is a method: `net.FC(["x", "w", "b"], "y")` appends one and returns references to
+    its outputs. The outputs may be a name, a list of names or a count; by default there is one,
+    with a generated name. Nothing is computed until a `Workspace` runs the net. The methods in
+    CamelCase are Caffe2's.
+
+    Args:
+        name_or_proto: The net's name, or a `NetDef` message to copy. The name is made unique in the
+            process, since Caffe2's workspaces identify nets by name.
+
+    Example:
+        ```python
+        import blobnet, numpy as np
+
+        net = blobnet.Net("layer")
+        net.Relu(net.FC(["x", "w", "b"]), "y")
+
+        ws = blobnet.Workspace({"w": np.ones((2, 3), "f4"), "b": np.zeros(2, "f4")})
+        ws["x"] = np.ones((1, 3), "f4")
+        ws.run(net)
+        assert ws["y"].tolist() == [[3, 3]]
+        ```
     """
 
     def __init__(self, name_or_proto: str | NetDef = "net") -> None:
@@ -71,20 +90,30 @@ class Net:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a NetDef, in protobuf's binary form, its text form or its JSON."""
+        """Return the net in the file `path`: a `NetDef` in protobuf's binary, text or JSON form.
+
+        Raises:
+            CorruptDBError: The file is truncated or damaged.
+            Error: It cannot be read, or does not hold a net.
+        """
         return cls(messages.read(NetDef, path))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the NetDef: as text to a `.pbtxt`, as JSON to a `.json`, and else in binary."""
+        """Write the net to `path`: as text for `.pbtxt`, as JSON for `.json`, else in binary.
+
+        The suffixes `.prototxt`, `.textproto` and `.txt` also mean text. Only the `NetDef` is
+        written, and not the blobs in a workspace.
+        """
         messages.write(without_source_lines(self._proto), path)
 
     def Proto(self) -> NetDef:
-        """Give the net's own message. Edits to it are edits to the net."""
+        """Return the net's `NetDef` message. It is not a copy, so editing it edits the net."""
         self._may_be_edited = True
         self._revisions.lend()
         return self._proto
 
     def Name(self) -> str:
+        """Return the net's name."""
         return self._proto.name
 
     def __str__(self) -> str:
@@ -99,6 +128,11 @@ class Net:
     # Adding operators
 
     def __getattr__(self, op_type: str) -> _Adder:
+        """Return a method that appends the operator `op_type`, as in `net.Relu("x", "y")`.
+
+        Raises:
+            AttributeError: No operator has that name.
+        """
         if op_type.startswith("_"):
             raise AttributeError(op_type)
         if (schema := operators.get(op_type)) is None:
@@ -119,7 +153,19 @@ class Net:
         outputs: Names | int | None = None,
         **arguments: Any,
     ) -> Any:
-        """Add an operator. Gives None, one `BlobReference`, or a tuple of them."""
+        """Append an operator, given its type as a string.
+
+        Args:
+            op_type: The operator's name, such as "FC".
+            inputs: A blob's name, or a list of names. Those that the net does not define yet become
+                its external inputs.
+            outputs: A name, a list of names, or how many names to generate. By default one is
+                generated, unless the operator has no outputs.
+            arguments: The operator's arguments. Those that are None are left out.
+
+        Returns:
+            A `BlobReference` for one output, a tuple of them for several, or None for none.
+        """
         if not isinstance(op_type, str):
             raise Error("`net.add` takes an operator's type first. To add tensors, use `net.Add`.")
         if outputs is None:
@@ -136,7 +182,16 @@ class Net:
     def Const(
         self, array: object, blob_out: str | None = None, dtype: DTypeLike | None = None
     ) -> BlobReference:
-        """Add a constant. Unless `dtype` is given, floats become float32 and Python ints int64."""
+        """Append an operator that produces a constant.
+
+        Args:
+            array: An array, or anything that `numpy.asarray` accepts.
+            blob_out: The output's name. By default one is generated.
+            dtype: The element type. By default float64 becomes float32, and Python ints int64.
+
+        Returns:
+            A reference to the constant's blob.
+        """
         value = np.asarray(array, dtype)
         if value.dtype.kind in "OSU":
             value = dtypes.as_strings(value)
@@ -145,15 +200,35 @@ class Net:
         return primitives().constant(self, value, blob_out)
 
     def AddGradientOperators(self, ys: Targets, skip: int = 0) -> dict[BlobReference, Gradient]:
-        """Add the operators that differentiate `ys`, and give each blob's gradient.
+        """Append the backward pass: the operators that compute the gradients of `ys`.
 
-        Each of `ys` is seeded with ones, unless `ys` maps it to a blob that holds its gradient.
-        The first `skip` operators are left out.
+        Args:
+            ys: The blobs to differentiate, such as a loss, each of which is seeded with ones. Or a
+                mapping from each to a blob that holds its gradient.
+            skip: How many operators at the start of the net to leave out.
+
+        Returns:
+            A dict from each blob to its gradient: a `BlobReference`, or a `GradientSlice` of
+            indices and values if it is sparse.
+
+        Raises:
+            Error: An operator on the way cannot be differentiated.
         """
         return primitives().differentiate(self, ys, skip)
 
     def infer(self, given: Mapping[str, Any]) -> dict[str, TensorSpec]:
-        """Work out every blob's shape and type from arrays, `TensorSpec`s or a workspace."""
+        """Infer the shapes and types of the net's blobs without running it.
+
+        Args:
+            given: The inputs and parameters: a workspace, or a mapping from names to arrays or
+                `TensorSpec`s.
+
+        Returns:
+            A `TensorSpec` by name for each blob that is given or can be inferred.
+
+        Raises:
+            Error: An operator rejects its inputs or arguments.
+        """
         known = given.snapshot() if isinstance(given, BlobStore) else given
         specs = {name: spec for name, spec in known.items() if isinstance(spec, TensorSpec)}
         return inference.infer([self._proto], inference.specs_of(known) | specs)
@@ -161,7 +236,7 @@ class Net:
     # Names
 
     def BlobIsDefined(self, blob: str) -> bool:
-        """Whether the net writes this blob, or takes it as an input."""
+        """Return whether the net writes `blob`, or takes it as an external input."""
         if self._may_be_edited:
             self._defined, self._indexed, self._may_be_edited = set(), (0, 0), False
         return blob in self._index()
@@ -178,24 +253,33 @@ class Net:
         return self._defined
 
     def UsesBlob(self, blob: str) -> bool:
+        """Return whether an operator reads `blob`, or the net takes it as an external input."""
         return blob in self._proto.external_input or any(blob in op.input for op in self._proto.op)
 
     def GetBlobRef(self, blob_name: str) -> BlobReference:
+        """Return a reference to `blob_name`. Raises `KeyError` if the net does not define it."""
         if not (blob_name in self._index() or self.BlobIsDefined(blob_name)):
             hint = did_you_mean(blob_name, self._defined)
             raise MissingBlobError(f"Net {self.Name()!r} has no blob {blob_name!r}.{hint}")
         return BlobReference(blob_name, self)
 
     def NextBlob(self, prefix: str = "unnamed") -> BlobReference:
-        """Give a blob that the net does not use yet: `prefix`, then `prefix_auto_0` and so on."""
+        """Return a reference with an unused name: `prefix`, then `prefix_auto_0` and so on."""
         name = self._unused(lambda n: f"{prefix}_auto_{n - 1}" if n else prefix)
         return BlobReference(name, self)
 
     def NextScopedBlob(self, prefix: str = "unnamed") -> BlobReference:
+        """Return an unused reference as `NextBlob` does, with the name scope before `prefix`."""
         return self.NextBlob(scopes.current_prefix() + prefix)
 
     def NextName(self, prefix: str | None = None, output_id: int | None = None) -> str:
-        """Give an unused name, which lacks the name scope: `NET/prefix`, `NET/prefix_2`, ..."""
+        """Return an unused blob name, which does not include the current name scope.
+
+        Args:
+            prefix: The names are `NET/prefix`, `NET/prefix_2` and so on, where `NET` is the net's
+                name. Without it they are `NET_blob_0`, `NET_blob_1` and so on.
+            output_id: A number to append after a colon, if there is a `prefix`.
+        """
         scope, net = scopes.current_prefix(), self.Name()
         if not prefix:
             return self._unused(lambda n: f"{net}_blob_{n}", scope)
@@ -219,29 +303,33 @@ class Net:
             self._proto.external_input.extend(dict.fromkeys(new))
 
     def AddExternalInput(self, *inputs: str) -> Any:
-        """Declare inputs, and give one reference or a list of them."""
+        """Declare the blobs `inputs` as the net's inputs. Return a reference, or a list of them."""
         self._declare_inputs(inputs)
         references = [BlobReference(name, self) for name in inputs]
         return references[0] if len(references) == 1 else references
 
     def AddExternalInputs(self, *inputs: str) -> Any:
-        """Another name for `AddExternalInput`."""
+        """Declare `inputs` and return their references. This is an alias of `AddExternalInput`."""
         return self.AddExternalInput(*inputs)
 
     def AddExternalOutput(self, *outputs: str) -> None:
+        """Declare the blobs `outputs` as results. Raises `KeyError` if one is not defined."""
         self._proto.external_output.extend(self.GetBlobRef(name) for name in outputs)
 
     @property
     def external_inputs(self) -> list[BlobReference]:
+        """References to the blobs that must be in the workspace before the net runs."""
         return [BlobReference(name, self) for name in self._proto.external_input]
 
     @property
     def external_outputs(self) -> list[BlobReference]:
+        """References to the blobs that are declared as the net's results."""
         return [BlobReference(name, self) for name in self._proto.external_output]
 
     # Whole nets
 
     def AppendNet(self, net: Net) -> Self:
+        """Append the operators, external inputs and outputs of `net`, and return this net."""
         other = net.Proto()
         self._declare_inputs(list(other.external_input))
         declared = set(self._proto.external_output)
@@ -259,10 +347,16 @@ class Net:
         keep_schema: bool = True,
         update_external_list: bool = False,
     ) -> Net:
-        """Copy the net, with blobs renamed and with only the operators listed in `op_id_mask`.
+        """Return a copy of the net, optionally with blobs renamed or operators left out.
 
-        `remap_funcs` gives, by operator type, a function that edits each copy further.
-        `update_external_list` works out the inputs and outputs anew. `keep_schema` has no effect.
+        Args:
+            name: The copy's name.
+            blob_remap: New names for blobs, by their old names.
+            op_id_mask: The positions of the operators to copy. By default all are copied.
+            remap_funcs: By operator type, a function that edits each copied operator further. It is
+                called with the `OperatorDef`, the prefix `"name/"` and `blob_remap`.
+            keep_schema: Has no effect. It is accepted for compatibility with Caffe2.
+            update_external_list: Recompute the external inputs and outputs from the operators.
         """
         proto, remap = NetDef(), blob_remap or {}
         proto.CopyFrom(self._proto)

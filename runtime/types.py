@@ -45,11 +45,17 @@ Sizes: TypeAlias = Annotated[Tensor, Elements(np.int32, np.int64, decide_shapes=
 
 @dataclasses.dataclass(frozen=True, init=False)
 class TensorSpec:
-    """What is known of a tensor before it is computed.
+    """A tensor's shape and element type, as used in shape inference. It is immutable.
 
-    `values` holds the elements of a small integer tensor that describes shapes, such as the second
-    output of Reshape, where a rule can tell them. It lets inference see through such tensors.
-    Floats have them only where an operator declares that they decide shapes, as scales do.
+    Each argument is kept as an attribute of the same name.
+
+    Args:
+        shape: The size of each axis.
+        dtype: The element type.
+        values: The elements, if they are known, of a small integer tensor that describes a shape,
+            such as the second output of Reshape. They let inference see through such tensors.
+            Floats have them only where an operator declares that they decide shapes, as scales do.
+            Comparisons ignore them.
     """
 
     shape: Shape
@@ -69,14 +75,17 @@ class TensorSpec:
 
     @classmethod
     def of(cls, tensor: Tensor) -> TensorSpec:
+        """Return a spec with the shape and dtype of the array `tensor`."""
         return cls(tensor.shape, tensor.dtype)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     def __repr__(self) -> str:

@@ -19,14 +19,30 @@ from blobnet.runtime.proto.net_pb2 import NetDef
 
 
 class Workspace(BlobMap):
-    """Blobs by name. `ws[name]` and `ws[name] = value` both copy; `ws.view(name)` does not.
+    """A mutable mapping from names to values, called blobs, in which nets run.
+
+    A blob is usually a NumPy array. `ws[name]` and `ws[name] = value` both copy arrays;
+    `ws.view(name)` does not. A workspace can be passed to `blobnet.save` as a state.
 
     Args:
-        blobs: Values to start with.
+        blobs: Initial values, by name.
         parent: A workspace whose blobs this one reads and writes through to; only new names are
-            local. It also lends its root folder and its random streams.
-        root: The folder in which Load, Save and Checkpoint resolve their paths.
-        seed: Seeds the stream that operators without a `random_seed` draw from.
+            local. It also supplies the default `root` and the random streams.
+        root: The folder in which the Load, Save and Checkpoint operators resolve their paths. It is
+            kept as the attribute `root`.
+        seed: Seeds the random stream of the operators that have no `random_seed` of their own.
+
+    Example:
+        ```python
+        import blobnet, numpy as np
+
+        net = blobnet.Net()
+        net.Scale("x", "x", scale=2.0)
+
+        ws = blobnet.Workspace({"x": np.float32([1, 2])})
+        ws.run(net, iterations=3)
+        assert ws["x"].tolist() == [8, 16]
+        ```
     """
 
     def __init__(
@@ -46,14 +62,34 @@ class Workspace(BlobMap):
             self.update(blobs)
 
     def run(self, net: Net | NetDef, iterations: int = 1) -> None:
-        """Run a net. A `Net` is bound at its first run here, and again only after it changes."""
+        """Run `net`, a `Net` or a `NetDef`, `iterations` times on this workspace's blobs.
+
+        A `Net` is prepared at its first run here, and again only after it changes. A `NetDef` is
+        prepared at every call.
+
+        Raises:
+            Error: An input is missing, or an operator is unknown or fails. The message names it.
+        """
         self._bind(net).run(iterations)
 
     def evaluate(self, net: Net, /, **inputs: Any) -> dict[str, Any]:
-        """Run a net as a function of `inputs`, and give its external outputs by name.
+        """Run a net as a function of `inputs`, without changing this workspace's blobs.
 
-        It reads all else from this workspace, but keeps its inputs and results apart, so it may run
-        between the steps of a training. Inputs that the net declares are checked, and converted.
+        The net reads everything else, such as its parameters, from this workspace, so it can run
+        between the steps of a training.
+
+        Args:
+            net: A net that has external outputs and updates nothing, such as one that `nn.build`
+                made without an optimizer.
+            inputs: Arrays by input name. Those that the net declares, as with `nn.Input`, are
+                checked and converted to the declared types.
+
+        Returns:
+            The net's external outputs, by name.
+
+        Raises:
+            Error: The net has no outputs or would update a blob, an input does not match, or an
+                operator fails.
         """
         if not isinstance(net, Net):
             raise Error(f"A workspace evaluates a Net, not {type(net).__name__}.")
@@ -82,9 +118,10 @@ class Workspace(BlobMap):
         return {name: aside[name] for name in proto.external_output}
 
     def profile(self, net: Net | NetDef, iterations: int = 1) -> Profile:
-        """Run a net, timing each operator by itself.
+        """Run `net` `iterations` times, and return a `Profile` with each operator's time.
 
-        These runs count like any other. Run the net once before, or compiling is timed too.
+        These runs change blobs like any other. Run the net once beforehand, or compilation is timed
+        too.
         """
         return measure(self._bind(net), iterations)
 

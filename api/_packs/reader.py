@@ -22,7 +22,13 @@ _VERSION = re.compile(r"v?([0-9]{1,9})(?:\.([0-9]{1,9}))?(?:\.([0-9]{1,9}))?")
 
 @dataclasses.dataclass(frozen=True)
 class Pack:
-    """`info` is the parsed JSON, or None if there is none or it says that it is not valid."""
+    """The contents of a pack, as `blobnet.read_pack` returns them.
+
+    Attributes:
+        name: The model's name.
+        payload: The model's bytes, decrypted.
+        info: The settings, parsed from JSON. None if there are none, or their `valid` is false.
+    """
 
     name: str
     payload: bytes = dataclasses.field(repr=False)
@@ -30,7 +36,19 @@ class Pack:
 
 
 def read_pack(path: str | os.PathLike[str], key: bytes | None = None) -> Pack:
-    """Open a pack. `key` is the 32 bytes for `AES_default`, if they are not MegEngine's own."""
+    """Read a pack, which is a MegEngine Lite model file, without loading the model in it.
+
+    Args:
+        path: The pack's file.
+        key: The 32-byte key of a pack encrypted with `AES_default`. By default, MegEngine's own.
+
+    Returns:
+        A `Pack` with `name`, `payload` and `info`.
+
+    Raises:
+        CorruptDBError: The pack is damaged.
+        Error: The file cannot be read, uses an unsupported cipher, or has invalid settings.
+    """
     source = locations.checked(path)
     return open_pack(_files.read(Path(source)), source, key)
 

@@ -26,6 +26,15 @@ _NO_SCORE = -999
 
 
 class Progress(NamedTuple):
+    """The named tuple that `blobnet.load_checkpoint` returns.
+
+    Attributes:
+        found: Whether a checkpoint was loaded.
+        epoch: Its epoch, or 1 if there is none.
+        step: Its step, or 0 if there is none.
+        best_score: The best score so far, or -999 if there is none.
+    """
+
     found: bool = False
     epoch: int = 1
     step: int = 0
@@ -44,10 +53,23 @@ def load_checkpoint(
     ws: MutableMapping[str, Any],
     program: str | os.PathLike[str] | bytes | Net | NetDef | None = None,
 ) -> Progress:
-    """Load a folder's latest checkpoint into a workspace: all of it, or none.
+    """Load a folder's latest checkpoint into a workspace, as PaddleHub's function does.
 
-    With `program`, a Paddle program or a net, only its variables are loaded, and any that are
-    missing are named. Gives `(found, epoch, step, best_score)`, or `(False, 1, 0, -999)`.
+    A load that fails changes nothing.
+
+    Args:
+        folder: A PaddleHub checkpoint folder, or the folder of a `Checkpointer`.
+        ws: The workspace or dict that receives the values.
+        program: A Paddle program or a net, or the path or bytes of one. Only its variables are
+            loaded.
+
+    Returns:
+        The named tuple `(found, epoch, step, best_score)`. It is `(False, 1, 0, -999)` if the
+        folder has no checkpoint.
+
+    Raises:
+        CorruptDBError: The checkpoint is damaged.
+        Error: It cannot be read, or lacks variables that `program` needs. The message names them.
     """
     source, staged = locations.checked(folder), Workspace()
     if not isinstance(ws, MutableMapping):

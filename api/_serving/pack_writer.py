@@ -22,11 +22,21 @@ def pack(
     params: ParametersSource = None,
     info: Mapping[str, Any] | str | os.PathLike[str] | None = None,
 ) -> None:
-    """Write an unencrypted pack of any model that `Predictor.load` takes, or of a MegEngine graph.
+    """Write a model, its parameters and its settings as one file, called a pack.
 
-    `info` is the settings, or a JSON file of them. `valid`, `name` and `version` are filled in if
-    they are left out. Each key's type is checked now, and its meaning when the pack is loaded.
-    A pack that is packed again keeps its info, unless another is given.
+    A pack is MegEngine Lite's container, which `Predictor.load` reads. It is written atomically and
+    unencrypted. This needs the `packs` extra.
+
+    Args:
+        path: The file to write.
+        model: Any model that `Predictor.load` accepts, or a MegEngine graph.
+        params: The model's parameters, as for `Predictor.load`.
+        info: The settings, as a mapping or the path of a JSON file. `valid`, `name` and `version`
+            are filled in if they are missing. Each key's type is checked now, and its meaning when
+            the pack is loaded. If `model` is a pack, the default is its own info.
+
+    Raises:
+        Error: The model cannot be read, `info` is invalid, or `path` cannot be written.
     """
     target = locations.checked(path)
     name = Path(target).stem

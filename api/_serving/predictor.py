@@ -23,12 +23,25 @@ _MOST_PLANNED_ELEMENTS = 1 << 22
 
 
 class Predictor:
-    """Serves a model. Make one with `load` or `from_bytes`.
+    """Runs a trained model for inference. Create one with `load` or `from_bytes`.
 
     Attributes:
         inputs: The names of the inputs, in the order in which `predict` takes them.
-        outputs: The names of the outputs, in the order in which it gives them.
-        extra_info: That key of a pack's info, parsed; or None.
+        outputs: The names of the outputs, in the order in which `predict` returns them.
+        extra_info: The `extra_info` in a pack's settings, parsed; or None.
+
+    Example:
+        ```python
+        import blobnet, numpy as np
+
+        net = blobnet.Net()
+        net.FC(["x", "w", "b"], "y")
+        parameters = {"w": np.ones((2, 3), "f4"), "b": np.zeros(2, "f4")}
+
+        predictor = blobnet.Predictor.load(net, parameters)  # or load("model.onnx")
+        (y,) = predictor.predict(np.ones((1, 3), "f4"))
+        assert y.tolist() == [[3, 3]]
+        ```
     """
 
     @classmethod
@@ -45,22 +58,31 @@ class Predictor:
         device: str | None = None,
         key: bytes | None = None,
     ) -> Self:
-        """Load an ONNX or Paddle model, a Caffe2 net and its parameters, an exported db or a pack.
+        """Load an ONNX, Paddle or Caffe2 model, a net with its parameters, or a pack.
 
-        What is given here wins over a pack's info.
+        The format is detected from the content. Arguments given here override a pack's settings.
 
         Args:
-            model: A folder, a file, or a net.
-            params: Paddle's combined parameters, an init net, a db, or a mapping of blobs. With
-                ONNX, a checkpoint or a mapping of weights that replace the model's own.
-            optimize: Whether to run the passes; by default they are run.
-            quantification: Whether the parameters are paddle-mobile's 8-bit ones. By default their
-                sizes tell.
-            batch_size: Prepare for this batch now, if the model declares its other sizes.
-            loddable: Take and give `LoDTensor`s.
+            model: A model's folder or file, a database from `predictor_exporter`, or a net.
+            params: Paddle's combined parameters, an init net, a checkpoint, or a mapping such as a
+                workspace. With ONNX, a checkpoint or a mapping of weights that replace the model's
+                own.
+            optimize: Whether to run graph optimizations, such as fusion. By default they are run.
+            quantification: Whether the parameters are paddle-mobile's 8-bit ones. By default this
+                is detected from their sizes.
+            batch_size: Warm up now for this batch size, if the model declares its other sizes.
+            loddable: Accept and return `LoDTensor`s.
             threads: The most threads that one call may use.
-            device: "CPU" runs a pack or a net that asks for another device.
+            device: Pass "CPU" to run a pack or a net that asks for another device, which is
+                otherwise refused.
             key: The key of an encrypted pack.
+
+        Returns:
+            A predictor for the model.
+
+        Raises:
+            CorruptDBError: A file is damaged.
+            Error: A file cannot be read, or the model uses something that blobnet cannot run.
         """
         opened = model_loader.open_model(
             *sources.find(model, params), optimize, quantification, device, key
@@ -81,7 +103,15 @@ class Predictor:
         device: str | None = None,
         key: bytes | None = None,
     ) -> Self:
-        """As `load`, from the files' bytes. Unless `loddable` is false, it takes `LoDTensor`s."""
+        """Return a predictor as `load` does, from the contents of a model's files.
+
+        `optimize`, `quantification`, `batch_size`, `threads`, `device` and `key` are as for `load`.
+
+        Args:
+            model: The bytes of the model's file.
+            params: The bytes of the parameters' file, if the model has a separate one.
+            loddable: Accept and return `LoDTensor`s. Unlike in `load`, this is on by default.
+        """
         parts = (
             Source.of_buffer(model, "the model's buffer"),
             None if params is None else Source.of_buffer(params, "the parameters' buffer"),
@@ -154,7 +184,7 @@ class Predictor:
 
     @property
     def threads(self) -> int | None:
-        """The most threads that one call may use; None for all the cores."""
+        """The most threads that one call may use, or None for all the cores. It can be set."""
         return self._threads
 
     @threads.setter
@@ -169,17 +199,26 @@ class Predictor:
         return thread_pool.limited_to(self._threads or thread_pool.available())
 
     def clear(self) -> None:
-        """Free the parameters and the buffers. Results that were handed out stay valid."""
+        """Free the parameters and buffers. Earlier results stay valid, but later calls raise."""
         self._loaded = self._shown = None
 
     def predict(
         self, /, *inputs: Any, dims: Sequence[Any] | None = None, **named: Any
     ) -> list[Any]:
-        """Give the outputs, as new arrays. Several threads may call this at once.
+        """Run the model. Several threads may call this at once.
 
-        The inputs are given in order, as keywords, or as one mapping from their names. One of
-        ONNX's sequences is a list of arrays, and an optional value that is absent is None.
-        With `dims`, the inputs are flat values, and it is their shape or a list of their shapes.
+        Args:
+            inputs: Arrays in the order of `self.inputs`, or one mapping from names to arrays.
+                Arrays must have the model's element types. An ONNX sequence is a list of arrays,
+                and an absent optional value is None.
+            dims: If the inputs are flat values, their shape or a list of their shapes.
+            named: Inputs by name.
+
+        Returns:
+            A list of new arrays, in the order of `self.outputs`.
+
+        Raises:
+            Error: The inputs do not match the model, or an operator fails.
         """
         sessions, feeds = self._sessions, self._take(inputs, named, dims)
         with sessions.borrow(feeds.shapes) as session, self._limited():
@@ -211,15 +250,27 @@ class Predictor:
     # Running part of the program
 
     def feed(self, /, *inputs: Any, dims: Sequence[Any] | None = None, **named: Any) -> None:
-        """Set the inputs for `run_range`, and leave every other value as it is."""
+        """Set the inputs for `run_range`, and leave every other value as it is.
+
+        `inputs`, `dims` and `named` are as for `predict`. Unlike that, `feed`, `run_range` and
+        `fetch` are for one thread at a time.
+        """
         feeds, session = self._take(inputs, named, dims), self._with_every_value()
         with session.lock:
             session.feed(feeds)
 
     def run_range(self, start: int = 0, end: int = -1) -> None:
-        """Run the operators from `start` up to `end`; a negative `end` means through the last.
+        """Run part of the model, on the values left by the last `feed`, `run_range` or `predict`.
 
-        With `optimize=False` they are counted as in the file, Paddle's feeds and fetches included.
+        With `optimize=False`, operators are numbered as in the file, including Paddle's feeds and
+        fetches.
+
+        Args:
+            start: The index of the first operator to run.
+            end: The index after the last one. Any negative number means the end of the model.
+
+        Raises:
+            Error: The range is empty or out of bounds, no inputs were fed, or an operator fails.
         """
         count, session = len(self._starts) - 1, self._with_every_value()
         if not all(isinstance(index, numbers.Integral) for index in (start, end)):
@@ -238,7 +289,14 @@ class Predictor:
         self._shown = session, latest[-1] if latest else None
 
     def fetch(self, name: str | None = None) -> Any:
-        """Give a copy of any value; without a name, of the one that was computed last."""
+        """Return a copy of the value `name`, which may be an intermediate one.
+
+        Without a name, return the value that was computed last.
+
+        Raises:
+            KeyError: The model has no such value. If it was fused away, load with `optimize=False`.
+            Error: The value has not been computed yet.
+        """
         session, latest = self._shown or (self._with_every_value(), None)
         name = name or latest or next(reversed(self.outputs), None)
         if not isinstance(name, str):

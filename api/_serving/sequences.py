@@ -14,10 +14,15 @@ from blobnet.base.errors import Error
 
 @dataclasses.dataclass(init=False, eq=False)
 class LoDTensor:
-    """Values, and for each level the offsets at which its sequences start, and then their end.
+    """A batch of variable-length sequences, as in Paddle: their rows, and where each one starts.
 
-    `[[0, 3, 4, 9]]` cuts nine rows into three sequences. With more levels, each one cuts the
-    sequences of the next.
+    Both arguments are kept as attributes of the same names.
+
+    Args:
+        values: One array with the rows of all sequences, end to end. Python floats become float32.
+        lod: The "level of detail": for each level of nesting, the offsets at which its sequences
+            start, followed by the end. `[[0, 3, 4, 9]]` splits nine rows into three sequences. With
+            more levels, each one groups the sequences of the next.
     """
 
     values: Tensor

@@ -7,10 +7,11 @@ from blobnet.db.runs import plan
 
 
 class Stop(Exception):
-    """Raise this in `train`'s `after_step` to save the step and end the training.
+    """Raise this in `train`'s `after_step` to save the current step and stop training.
 
     Args:
-        score: The step's score, which `after_step` would otherwise have returned.
+        score: The step's score, which `after_step` would otherwise have returned. It is kept as the
+            attribute `score`.
     """
 
     def __init__(self, score: float | None = None) -> None:

@@ -39,36 +39,61 @@ def train(
     find_nans: bool = False,
     progress: bool = True,
 ) -> Workspace:
-    """Run `init`, restore the newest checkpoint over it, and run `net` until step `until`.
+    """Train a net until step `until`, saving checkpoints and resuming from the newest one.
 
-    What still had the init net's fixed value when it was saved comes from the script, so edits to
-    constants take effect. All that was drawn, loaded or changed comes from the checkpoint. On
-    SIGTERM, the step under way is finished and saved, and training stops early, with
-    `checkpoint.should_stop` set.
+    This runs `init`, restores the newest checkpoint over its results, and then runs `net` once per
+    step. Blobs that still had the init net's constant value when they were saved come from the
+    script, so edits to constants take effect. Everything that was drawn at random, loaded or
+    changed comes from the checkpoint. On SIGTERM, the current step is finished and saved, and
+    training stops early with `checkpoint.should_stop` set.
 
-    MPI ranks go step by step together if the net has collective operators or the run is sharded:
-    a failure on one is raised on all, and SIGTERM to one stops all.
+    MPI ranks advance in lockstep if the net has collective operators or the run is sharded: a
+    failure on one is raised on all, and SIGTERM to one stops all.
 
     Args:
-        until: The total number of steps, those in the checkpoint included.
-        checkpoint: Where and when to save; the last step is always saved. Without it, a Checkpoint
-            operator in the net does the saving, and its series is resumed.
+        net: The training net, each run of which takes one step.
+        init: The net that creates the parameters. Without it, they must be in `workspace`.
+        until: The total number of steps, including those in the checkpoint.
+        checkpoint: A `Checkpointer`, or the folder or pattern for one. The last step is always
+            saved. Without it, a Checkpoint operator in the net, if any, saves and is resumed.
+        workspace: The workspace to train in. By default a new one.
         after_step: Called with each step's number, from 1, before that step is saved. What it
             changes in the workspace, such as the next batch, is saved too. If it returns a float,
-            that is the step's score. It may raise `blobnet.Stop` to end the training.
-        from_step: Go back to this step of `checkpoint`, and abandon the later ones.
+            that is the step's score. It may raise `blobnet.Stop` to stop training.
+        from_step: Roll back to this step of `checkpoint`, and abandon the later ones.
         data: What each step is fed: arrays, an iterable of batches, or a function from the step's
-            number to its batch. Arrays and batches are dicts by input, or for a net of `nn.build`
-            also tuples. A resumed run goes on in mid-epoch, or else you are warned.
+            number to its batch. Arrays and batches are dicts by input name, or for a net from
+            `nn.build` also tuples. A resumed run continues in mid-epoch, or warns if it cannot.
         batch_size: How many rows of the arrays a step takes, on each rank. Each epoch takes them in
             a new order. Without it, every step takes them all.
         patience: Stop once this many scores in a row were no better than the best. It needs a
             Checkpointer that was given `higher_is_better`. Integers then count as scores too.
-        find_nans: Run one operator at a time, and raise at the first that gives a NaN.
-        progress: On a terminal, show a bar with the speed and the loss.
+        find_nans: Run one operator at a time, and raise at the first that produces a NaN.
+        progress: On a terminal, show a progress bar with the speed and the loss.
 
     Returns:
-        The workspace.
+        The workspace, which holds the trained parameters.
+
+    Raises:
+        CorruptDBError: The run has checkpoints, but none is intact.
+        Error: The checkpoint does not match the net, a batch does not match its inputs, or an
+            operator or a save fails.
+
+    Example:
+        ```python
+        import blobnet, numpy as np
+        from blobnet import nn
+
+        model = nn.Linear(3, 1)
+        x, y = nn.Input("x", ("batch", 3)), nn.Input("y", ("batch", 1))
+        net, init = nn.build(model, nn.SGD(0.1), loss=nn.mean_squared_error(model(x), y))
+
+        rows = np.random.default_rng(0).normal(size=(64, 3))
+        data = {"x": rows, "y": rows.sum(1, keepdims=True)}
+        with blobnet.Checkpointer("runs/linear", every=50, keep=2) as run:
+            ws = blobnet.train(net, init, until=100, checkpoint=run, data=data, batch_size=16)
+        print(ws["weight"])
+        ```
     """
     until = whole_number("until", until, least=0)
     if from_step is not None and checkpoint is None:

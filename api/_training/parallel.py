@@ -19,11 +19,18 @@ _RANDOM_FILLS = {"GaussianFill", "MSRAFill", "UniformFill", "UniformIntFill", "X
 
 
 def data_parallel(net: Net | NetDef, init: Net | NetDef) -> None:
-    """Change both nets in place, so that all MPI ranks train one model, each on its own batch.
+    """Rewrite a training net and its init net in place, for data-parallel training over MPI.
 
     Every rank starts from rank 0's parameters, and updates them with the mean of all ranks'
-    gradients. Each reads its own share of a db, and draws its own random values. Call it on every
-    rank, once the optimizer is in the net. In one process, the nets compute what they did before.
+    gradients. Each reads its own share of a database, and draws its own random values. Call it once
+    on every rank. In a single process, the nets compute what they did before.
+
+    Args:
+        net: The training net, which must already have its gradients and all its optimizers.
+        init: The net that creates its parameters.
+
+    Raises:
+        Error: `net` has no gradients to average, or is already data-parallel.
     """
     proto, init_proto = proto_of(net, "data_parallel"), proto_of(init, "data_parallel")
     group = mpi.world()

@@ -1,7 +1,9 @@
-"""Build nets from values and layers, as in PyTorch or JAX.
+"""Build nets from layers and NumPy-style expressions, as in PyTorch or JAX.
 
-Arithmetic on a `Value` computes nothing. It notes an operator, and works out the shape and the type
-of its result. `build` then turns values into an ordinary `Net` and its init net.
+Arithmetic on a `Value` is symbolic: it records an operator, and infers the shape and type of the
+result. `build` then turns values into an ordinary `Net` and its init net, for `blobnet.train` or a
+`Workspace` to run. Layers have PyTorch's parameter names, layouts and initialization. A shape that
+does not fit raises `blobnet.Error` as soon as a layer or a function is called.
 """
 
 from typing import NoReturn

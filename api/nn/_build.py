@@ -25,21 +25,43 @@ from blobnet.runtime.schemas.arguments import record_names
 def build(
     model: Any, optimizer: Optimizer | Mapping[Any, Optimizer] | None = None, /, **outputs: Value
 ) -> tuple[Net, Net]:
-    """Give the net that computes `outputs`, and the init net that makes the parameters.
+    """Build the net that computes `outputs`, and the init net that creates its parameters.
 
-    With an optimizer it is a training net, each run of which takes one step that lowers the output
-    `loss`. Without one it is an evaluation net: nothing is dropped out, batch norms use their
-    running statistics, and nothing changes.
+    With an optimizer the result is a training net, each run of which takes one step to lower the
+    output `loss`. Without one it is an evaluation net: dropout is off, batch norms use their
+    running statistics, and nothing is updated.
 
     Args:
-        model: The `Module` that owns the parameters; or a list or a dict of modules and parameters.
-        optimizer: One for all; or a dict from parts of the model to theirs, in which the first part
-            that holds a parameter decides. A parameter that no part holds is not trained.
-        outputs: Values, by the names that their blobs get.
+        model: The `Module` that owns the parameters, or a list or a dict of modules and parameters.
+        optimizer: One optimizer for all parameters, or a dict from parts of the model to their
+            optimizers. In a dict, the first part that holds a parameter decides, and a parameter
+            that no part holds is not trained.
+        outputs: The values to compute, by the names that their blobs get. Training needs a float32
+            scalar named `loss`.
+
+    Returns:
+        The pair `(net, init)`. Run `init` once in a workspace and then `net`, or pass both to
+        `blobnet.train`.
 
     Raises:
-        Error: An output depends on a parameter that `model` does not hold, two blobs would have
-            one name, or there is nothing to train.
+        Error: An output depends on a parameter that `model` does not hold, two blobs would have the
+            same name, or there is an optimizer but no scalar `loss` or nothing to train.
+
+    Example:
+        ```python
+        import blobnet, numpy as np
+        from blobnet import nn
+
+        model = nn.Linear(4, 3)
+        scores = model(nn.Input("x", ("batch", 4)))
+        loss = nn.cross_entropy(scores, nn.Input("label", ("batch",), int))
+        net, init = nn.build(model, nn.AdamW(0.01), loss=loss)
+        test, _ = nn.build(model, scores=scores)
+
+        data = {"x": np.eye(4), "label": np.array([0, 1, 2, 0])}
+        ws = blobnet.train(net, init, until=10, data=data)
+        assert ws.evaluate(test, x=data["x"])["scores"].shape == (4, 3)
+        ```
     """
     _check_call(model, optimizer, outputs)
     parameters = parameters_in(model)

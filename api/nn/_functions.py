@@ -15,42 +15,45 @@ _HIDDEN = -1e30
 
 
 def relu(x: Value) -> Value:
-    """Give `max(x, 0)`."""
+    """Return the elementwise maximum of `x` and 0."""
     return call("Relu", as_floats(x))
 
 
 def gelu(x: Value, approximate: Literal["none", "tanh"] = "none") -> Value:
-    """Give `x` times the normal distribution's share below `x`, or the "tanh" form of that."""
+    """Return the GELU of `x`: `x` times the standard normal distribution function at `x`.
+
+    `approximate="tanh"` selects the tanh approximation.
+    """
     return call("Gelu", as_floats(x), approximate=approximate)
 
 
 def sigmoid(x: Value) -> Value:
-    """Give `1 / (1 + exp(-x))`."""
+    """Return the logistic function of `x`, which is `1 / (1 + exp(-x))`."""
     return call("Sigmoid", as_floats(x))
 
 
 def silu(x: Value) -> Value:
-    """Give `x * sigmoid(x)`."""
+    """Return the SiLU, or swish, of `x`, which is `x * sigmoid(x)`."""
     return call("Mul", x := as_floats(x), sigmoid(x))
 
 
 def softmax(x: Value, axis: int = -1) -> Value:
-    """Give probabilities along `axis`."""
+    """Return the softmax of `x`: probabilities that sum to 1 along `axis`."""
     return call("AxisSoftmax", as_floats(x), axis=axis)
 
 
 def log_softmax(x: Value, axis: int = -1) -> Value:
-    """Give the logarithms of `softmax`, without losing the small ones."""
+    """Return the logarithm of the softmax of `x` along `axis`, in a numerically stable way."""
     return call("LogSoftmax", as_floats(x), axis=axis)
 
 
 def stop_gradient(x: Value) -> Value:
-    """Give `x`, through which no gradient then flows."""
+    """Return `x` as a value through which no gradient flows, like PyTorch's `detach`."""
     return call("StopGradient", x)
 
 
 def arange(count: Length) -> Value:
-    """Give the int64 numbers from 0 up to `count`, which may be a free size."""
+    """Return the int64 vector from 0 to below `count`, which may be a dynamic size from `shape`."""
     if not isinstance(count, Size):
         return as_value(np.arange(count))
     numbers = call("CumSum", np.ones_like(count._vector(), shape=[count]), axis=0, exclusive=True)
@@ -77,14 +80,21 @@ def attention(
     causal: bool = False,
     dropout_rate: float = 0.0,
 ) -> Value:
-    """Give scaled dot-product attention. The last two axes are the positions and the features.
+    """Compute scaled dot-product attention. Leading axes, such as batch and heads, broadcast.
 
     Args:
+        queries: A value of shape `(..., queries, features)`.
+        keys: A value of shape `(..., keys, features)`.
+        values: A value of shape `(..., keys, outputs)`.
         mask: Bools or integers that broadcast to `(..., queries, keys)`, and are true where a query
-            may see a key.
-        bias: Floats that are added to the scores.
-        causal: Hide the keys that lie after each query. The last query is at the last key.
-        dropout_rate: The share of the weights that is dropped in training.
+            may attend to a key.
+        bias: Floats that are added to the scores before the softmax.
+        causal: Hide the keys that come after each query. The last query is aligned with the last
+            key.
+        dropout_rate: The fraction of the attention weights that is dropped in training.
+
+    Returns:
+        A value of shape `(..., queries, outputs)`.
     """
     queries = queries * queries.shape[-1] ** -0.5
     scores = call("BatchMatMul", queries, keys, trans_b=True, broadcast=True)
@@ -125,7 +135,14 @@ def max_pool(
     stride: int | Sequence[int] | None = None,
     padding: int | Sequence[int] = 0,
 ) -> Value:
-    """Give each window's maximum, of `(batch, channels, ...)`. `stride` is `size` by default."""
+    """Return the maximum of each window over the spatial axes.
+
+    Args:
+        x: A value of shape `(batch, channels, ...)`.
+        size: The window's size: one number, or one for each spatial axis.
+        stride: The step between windows. By default, `size`.
+        padding: How much to pad both sides of each spatial axis.
+    """
     return _pooled("MaxPool", x, size, stride, padding, ties="first")
 
 
@@ -135,5 +152,8 @@ def average_pool(
     stride: int | Sequence[int] | None = None,
     padding: int | Sequence[int] = 0,
 ) -> Value:
-    """Give the mean of each window, as `max_pool` places them. The padding counts as zeros."""
+    """Return the mean of each window over the spatial axes.
+
+    `x`, `size`, `stride` and `padding` are as for `max_pool`. Padding counts as zeros in the mean.
+    """
     return _pooled("AveragePool", x, size, stride, padding, count_include_pad=True)

@@ -24,26 +24,44 @@ def _affine(what: str, x: Value, matrix: Value, bias: Value | None) -> Value:
 
 
 class Linear(Module):
-    """Gives `x @ weight.T + bias`, from a last axis of `inputs` features to one of `outputs`."""
+    """A fully connected layer, which computes `x @ weight.T + bias`.
+
+    Args:
+        inputs: The number of input features.
+        outputs: The number of output features.
+        bias: Whether to add a bias.
+
+    Attributes:
+        weight: A parameter of shape `(outputs, inputs)`.
+        bias: A parameter of shape `(outputs,)`, or None.
+    """
 
     def __init__(self, inputs: int, outputs: int, *, bias: bool = True) -> None:
         self.weight = weight(outputs, inputs, fan_in=inputs)
         self.bias = weight(outputs, fan_in=inputs) if bias else None
 
     def forward(self, x: Value) -> Value:
+        """Return a value of shape `(..., outputs)` for `x` of shape `(..., inputs)`."""
         return _affine(f"Linear{self.weight.shape[::-1]}", x, self.weight, self.bias)
 
 
 class Embedding(Module):
-    """A table of `count` rows of `width` features, which integers look up.
+    """A lookup table from integer ids to vectors.
 
-    With `sparse`, an optimizer touches only the rows that a step has read, as large tables need.
+    Args:
+        count: The number of rows.
+        width: The number of features in a row.
+        sparse: Have optimizers update only the rows that a step has read, as large tables need.
+
+    Attributes:
+        weight: The table, a parameter of shape `(count, width)`.
     """
 
     def __init__(self, count: int, width: int, *, sparse: bool = False) -> None:
         self.weight, self._is_sparse = weight(count, width, std=1.0), sparse
 
     def forward(self, ids: Value) -> Value:
+        """Return the rows for the integers `ids`, as a value of shape `(*ids.shape, width)`."""
         if (ids := as_value(ids)).dtype.kind not in "iu":
             raise refusal("Embedding", "ids are integers. Give their Input the dtype `int`", ids)
         ids = ids if ids.dtype == np.int32 else ids.astype(np.int64)
@@ -52,11 +70,22 @@ class Embedding(Module):
 
 
 class Conv(Module):
-    """A convolution of `(batch, channels, ...)`, from `inputs` channels to `outputs`.
+    """A convolution over 1 to 3 spatial axes, for inputs of shape `(batch, channels, ...)`.
 
     Args:
-        kernel: A number for a square on images, or one size for each of 1 to 3 spatial axes.
+        inputs: The number of input channels.
+        outputs: The number of output channels.
+        kernel: A number for a square 2-D kernel, or a size for each spatial axis, such as `(3,)`.
+        stride: The step between windows: one number, or one for each axis.
         padding: Zeros on both sides of each axis, or "same" to keep the sizes if `stride` is 1.
+        dilation: The spacing between the kernel's elements.
+        groups: The number of groups of channels that are convolved separately. It must divide both
+            `inputs` and `outputs`.
+        bias: Whether to add a bias.
+
+    Attributes:
+        weight: A parameter of shape `(outputs, inputs // groups, *kernel)`.
+        bias: A parameter of shape `(outputs,)`, or None.
     """
 
     def __init__(
@@ -82,6 +111,7 @@ class Conv(Module):
         self._how |= {"group": groups, "same_pad": padding == "same" or None}
 
     def forward(self, x: Value) -> Value:
+        """Return a value of shape `(batch, outputs, ...)` for `x` of `(batch, inputs, ...)`."""
         if (x := as_value(x)).ndim != self.weight.ndim:
             kernel = self.weight.shape[2:]
             reason = f"a kernel of {kernel} needs a batch, channels and {len(kernel)} more axes"
@@ -90,21 +120,34 @@ class Conv(Module):
 
 
 class Dropout(Module):
-    """In a training net, zeroes this share of the elements, and scales the rest to make up."""
+    """Zeroes random elements in a training net, and scales the rest by `1 / (1 - rate)`.
+
+    Args:
+        rate: The probability that an element is zeroed: at least 0, and below 1.
+    """
 
     def __init__(self, rate: float = 0.5) -> None:
         self._rate = rate
 
     def forward(self, x: Value) -> Value:
+        """Return `x` with dropout applied in a training net, and unchanged in an evaluation net."""
         return dropout(x, self._rate)
 
 
 class Attention(Module):
-    """Multi-head attention over `(batch, positions, width)`, as PyTorch's MultiheadAttention.
+    """Multi-head attention, like PyTorch's `MultiheadAttention` with `batch_first=True`.
 
     Args:
-        causal: Let each position see only itself and those before it.
-        dropout: The share of the attention weights that is dropped in training.
+        width: The number of features, which `heads` must divide.
+        heads: The number of attention heads.
+        causal: Let each position attend only to itself and those before it.
+        dropout: The fraction of the attention weights that is dropped in training.
+        bias: Whether the projections have biases.
+
+    Attributes:
+        in_proj_weight: The stacked query, key and value projections, of shape `(3 * width, width)`.
+        in_proj_bias: Their biases, of shape `(3 * width,)`, or None.
+        out_proj: The output projection, a `Linear`.
     """
 
     def __init__(
@@ -127,10 +170,15 @@ class Attention(Module):
     def forward(
         self, x: Value, context: Value | None = None, *, mask: Value | None = None
     ) -> Value:
-        """Attend from `x` to `context`, by default to `x` itself.
+        """Attend from `x` to `context`, and return a value of the shape of `x`.
 
-        `mask` is `(batch, keys)`, `(batch, queries, keys)` or `(batch, heads, queries, keys)`. It
-        is true where a key may be seen, which is the opposite of PyTorch's `key_padding_mask`.
+        Args:
+            x: The source of the queries, of shape `(batch, queries, width)`.
+            context: The source of the keys and values, of shape `(batch, keys, width)`. By default,
+                `x`.
+            mask: Bools of shape `(batch, keys)`, `(batch, queries, keys)` or
+                `(batch, heads, queries, keys)`. They are true where a key may be attended to, which
+                is the opposite of PyTorch's `key_padding_mask`.
         """
         if x.ndim != 3 or (context is not None and context.ndim != 3):
             raise refusal("Attention", "it needs the axes (batch, positions, width)", x)

@@ -16,13 +16,13 @@ from blobnet.runtime.types import TensorSpec
 
 
 class Input(Value):
-    """What a net is fed, as in `Input("ids", ("batch", "length"), int)`.
+    """A placeholder for data that is fed to a net, as in `Input("ids", ("batch", "length"), int)`.
 
     Args:
-        name: Its blob's name, by which it is fed.
-        shape: A number for each fixed size, and a name for each free one. Sizes that have the same
-            name must be equal. None stands for "batch" on the first axis, and else for any size.
-        dtype: The type of its elements. `float` is float32, and `int` is int64.
+        name: The name of its blob, by which it is fed.
+        shape: A number for each fixed size, and a name for each dynamic one. Sizes with the same
+            name must be equal. None means "batch" on the first axis, and any size elsewhere.
+        dtype: The element type. `float` means float32, and `int` means int64.
     """
 
     def __init__(
@@ -58,16 +58,18 @@ class Fill(NamedTuple):
 
 
 class Parameter(Value):
-    """A float32 weight. Make it an attribute of a `Module`, whose path to it becomes its name.
+    """A trainable float32 tensor. Make it an attribute of a `Module`, and its path is its name.
 
-    Its values live in the workspace, under that name. It knows only those that it starts from.
+    This object holds only the initial value. The current value is in the workspace, under that
+    name.
 
     Args:
-        value: The array that it starts as.
-        std: With one number for all of `value`, the deviation of normal noise that is added.
+        value: The initial array, which also sets the shape.
+        std: The standard deviation of normal noise to add to `value`, all of whose elements must
+            then be equal.
 
     Attributes:
-        frozen: If true, optimizers leave it as it is.
+        frozen: If true, optimizers do not update it in nets that are built afterwards.
     """
 
     def __init__(self, value: ArrayLike, *, std: float = 0.0) -> None:
@@ -85,7 +87,11 @@ class Parameter(Value):
         super().__setattr__(name, value)
 
     def reset(self, value: ArrayLike = 0.0, *, std: float = 0.0) -> Self:
-        """Choose other values to start from, as for a new one. `value` is broadcast."""
+        """Set the initial value for nets that are built afterwards, and return this parameter.
+
+        `value` and `std` are as for the constructor, but `value` is broadcast to the existing
+        shape.
+        """
         given = host_array(value)
         try:
             array = np.broadcast_to(given, self._specs[0].shape)

@@ -13,12 +13,13 @@ from blobnet.nn._values import Value, as_value, call, call_many
 def cross_entropy(
     scores: Value, labels: Value, *, ignore: int | None = None, smoothing: float = 0.0
 ) -> Value:
-    """Give the mean cross entropy of the softmax of `scores`, whose last axis has the classes.
+    """Return the mean softmax cross entropy, as a scalar.
 
     Args:
+        scores: Logits, with the classes on the last axis.
         labels: Each row's class as an integer, or the probabilities of its classes as floats.
-        ignore: A label whose rows do not count, such as that of padding.
-        smoothing: The share of each label that is spread evenly over all classes.
+        ignore: An integer label whose rows do not count, such as that of padding.
+        smoothing: Label smoothing: the fraction of each label that is spread over all classes.
     """
     scores, labels = as_floats(scores), as_value(labels)
     is_soft = labels.dtype.kind == "f"
@@ -46,13 +47,19 @@ def cross_entropy(
 
 
 def binary_cross_entropy(scores: Value, labels: Value) -> Value:
-    """Give the mean cross entropy of the sigmoid of `scores`. `labels` are from 0 to 1."""
+    """Return the mean sigmoid cross entropy, as a scalar.
+
+    `scores` are logits. `labels` are from 0 to 1, and must have the same shape.
+    """
     scores, labels = _paired("binary_cross_entropy", scores, labels)
     return call("SigmoidCrossEntropyWithLogits", scores.ravel(), labels.ravel())
 
 
 def mean_squared_error(predictions: Value, targets: Value) -> Value:
-    """Give the mean of the squared differences."""
+    """Return the mean squared difference of `predictions` and `targets`, as a scalar.
+
+    Their shapes must be equal: they are not broadcast.
+    """
     return call("Sqr", call("Sub", *_paired("mean_squared_error", predictions, targets))).mean()
 
 

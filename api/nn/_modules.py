@@ -11,24 +11,54 @@ from blobnet.nn._leaves import Parameter
 
 
 class Module:
-    """A layer or a model. Make its parts attributes, and write `forward`, which calling it calls.
+    """The base class of layers and models.
 
-    Parts may also lie in lists, tuples and dicts. There is no need to call `super().__init__()`.
+    Assign parameters and submodules to attributes, and implement `forward`. They may also be in
+    lists, tuples and dicts. There is no need to call `super().__init__()`.
+
+    Example:
+        ```python
+        from blobnet import nn
+
+
+        class MLP(nn.Module):
+            def __init__(self):
+                self.hidden = nn.Linear(4, 16)
+                self.head = nn.Linear(16, 3)
+
+            def forward(self, x):
+                return self.head(nn.relu(self.hidden(x)))
+
+
+        model = MLP()
+        scores = model(nn.Input("x", ("batch", 4)))
+        assert "hidden.weight" in model.parameters()
+        ```
     """
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        """Call `forward` with `arguments` and `keywords`, and return its result."""
         return self.forward(*arguments, **keywords)
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
-        """Give the module's results, from values."""
+        """Return the module's outputs for `arguments` and `keywords`. Subclasses implement this.
+
+        It runs on symbolic `Value`s when the module is called, and not at each step of training.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a method `forward`.")
 
     def parameters(self) -> dict[str, Parameter]:
-        """Give the parameters by path, such as "blocks.0.weight"; a tied one by its first."""
+        """Return a dict of the parameters by path, such as "blocks.0.weight".
+
+        A tied parameter appears once, under its first path. Running statistics are included.
+        """
         return parameters_in(self)
 
     def freeze(self, frozen: bool = True) -> Self:
-        """Keep the parameters, and any running statistics, as they are in the nets built next."""
+        """Exclude the module from training in nets that are built afterwards, and return it.
+
+        Running statistics stop changing too. `frozen=False` makes the module trainable again.
+        """
         for parameter in self.parameters().values():
             parameter.frozen = frozen
         return self
@@ -40,17 +70,23 @@ class Module:
         rename: Rename | None = None,
         strict: bool = True,
     ) -> Self:
-        """Have the parameters start from stored weights, in the nets that are built next.
+        """Set the parameters' initial values from stored weights, for nets built afterwards.
 
         The layers have PyTorch's names and layouts. Nested names are joined by dots.
 
         Args:
             source: Anything that `blobnet.load` reads, or a mapping such as a workspace.
-            rename: As for `blobnet.load`: prefixes and what replaces each, or a function.
-            strict: If false, a parameter that is absent or has another shape keeps its own start.
+            rename: As for `blobnet.load`: a mapping from stored prefixes to new ones, or a
+                function.
+            strict: If false, a parameter that is missing or has another shape keeps its initial
+                value.
+
+        Returns:
+            This module.
 
         Raises:
-            Error: The weights do not fit. Then no parameter has changed.
+            Error: The weights do not match; with `strict=False`, none of them does. No parameter is
+                changed then.
         """
         _pretrained.load(dict(_walk(self, (), ())), source, rename, strict)
         return self
@@ -66,7 +102,11 @@ class Module:
 
 
 class Sequential(Module):
-    """Calls each of `layers` on the result of the last. Plain functions serve as layers too."""
+    """A chain of `layers`, each called on the result of the one before.
+
+    Plain functions, such as `nn.relu`, can be layers too. Parameters are named by their layer's
+    position, as in "0.weight".
+    """
 
     def __init__(self, *layers: Callable[[Any], Any]) -> None:
         if not all(map(callable, layers)):
@@ -77,16 +117,21 @@ class Sequential(Module):
         return [(name, layer) for name, layer in vars(self).items() if name.isdecimal()]
 
     def __iter__(self) -> Iterator[Any]:
+        """Return an iterator over the layers."""
         return (layer for _, layer in self._layers())
 
     def __getitem__(self, position: int | slice) -> Any:
-        """A slice keeps its layers' numbers, and so their parameters' names."""
+        """Return the layer at `position`, or a `Sequential` of the layers in a slice.
+
+        A slice keeps its layers' numbers, and so their parameters' names.
+        """
         if not isinstance(position, slice):
             return self._layers()[position][1]
         vars(part := Sequential()).update(self._layers()[position])
         return part
 
     def forward(self, x: Any) -> Any:
+        """Pass `x` through each layer in turn, and return the last one's result."""
         for layer in self:
             x = layer(x)
         return x

@@ -44,7 +44,7 @@ class Node:
 
 
 class Result:
-    """One output of a node."""
+    """The base class of `nn.Value`. It has no public members of its own."""
 
     def __init__(self, node: Node, specs: Specs, position: int = 0) -> None:
         self._node, self._specs, self._position = node, specs, position

@@ -54,6 +54,12 @@ def _blobs_of(gradient: Gradient) -> list[str]:
 
 
 class Optimizer(abc.ABC):
+    """The base class of `nn.SGD`, `nn.Adagrad` and `nn.AdamW`.
+
+    An optimizer holds only settings. `nn.build` adds its updates to the net, and its state is kept
+    in the workspace, in blobs whose names start with "optimizer/".
+    """
+
     def __init__(self, rate: float | Schedule, weight_decay: float, clip: float | None) -> None:
         if not (callable(rate) or isinstance(rate, numbers.Real)):
             raise Error("An optimizer takes its rate first. `nn.build` gives it the parameters.")
@@ -96,15 +102,17 @@ class Optimizer(abc.ABC):
 
 
 class SGD(Optimizer):
-    """Gradient descent.
+    """Stochastic gradient descent, with optional momentum. Pass it to `build`.
 
     Args:
-        rate: A positive number; or a schedule, which is a function of the steps taken so far.
-        momentum: How much of its velocity a step keeps. The rows of a sparse table that a step has
-            not read stand still.
-        weight_decay: This share of a weight is added to its gradient. Vectors, such as biases and
-            the norms' scales, are not decayed, and nor are sparse tables.
-        clip: The gradients are scaled down together, so that their norm is at most this.
+        rate: The learning rate: a positive number, or a schedule such as `cosine`, which is a
+            function of the number of steps taken so far.
+        momentum: The fraction of the velocity that each step keeps: at least 0, and below 1. Rows
+            of a sparse embedding that a step has not read do not move.
+        nesterov: Use Nesterov momentum. It has no effect without `momentum`.
+        weight_decay: This multiple of a weight is added to its gradient. Vectors, such as biases
+            and the scales of norms, are not decayed, and nor are sparse embeddings.
+        clip: Scale all of this optimizer's gradients together, so that their norm is at most this.
     """
 
     def __init__(
@@ -145,7 +153,14 @@ class SGD(Optimizer):
 
 
 class Adagrad(Optimizer):
-    """Divides each gradient by the root of the sum of its squares so far. See also `SGD`."""
+    """The Adagrad optimizer, which divides each gradient by the root of its summed squares.
+
+    Args:
+        rate: The learning rate: a positive number, or a schedule such as `cosine`.
+        epsilon: Added to the divisor, for numerical stability.
+        weight_decay: As for `SGD`. Vectors and sparse embeddings are not decayed.
+        clip: Scale all of this optimizer's gradients together, so that their norm is at most this.
+    """
 
     def __init__(
         self,
@@ -166,10 +181,17 @@ class Adagrad(Optimizer):
 
 
 class AdamW(Optimizer):
-    """Adam, with a weight decay that shrinks each matrix by `rate * weight_decay` in each step.
+    """The Adam optimizer with decoupled weight decay. For plain Adam, pass `weight_decay=0`.
 
-    Of a sparse table, only the rows that a step has read move, as under PyTorch's SparseAdam. See
-    `SGD` for the other arguments.
+    In a sparse embedding, only the rows that a step has read move, as with PyTorch's `SparseAdam`.
+
+    Args:
+        rate: The learning rate: a positive number, or a schedule such as `cosine`.
+        betas: The decay rates of the running averages of the gradient and of its square.
+        epsilon: Added to the divisor, for numerical stability.
+        weight_decay: Each step shrinks a weight by the fraction `rate * weight_decay`. Vectors,
+            such as biases and the scales of norms, are not decayed, and nor are sparse embeddings.
+        clip: Scale all of this optimizer's gradients together, so that their norm is at most this.
     """
 
     def __init__(

@@ -75,9 +75,16 @@ _WEIGHTS = [(kind, side) for kind in ("weight", "bias") for side in ("ih", "hh")
 
 
 class LSTM(_Recurrent):
-    """A long short-term memory of `layers` layers, as PyTorch's with `batch_first=True`.
+    """A long short-term memory network, like PyTorch's `LSTM` with `batch_first=True`.
 
-    `dropout` applies between the layers.
+    Its parameters have PyTorch's names, such as `weight_ih_l0`.
+
+    Args:
+        inputs: The number of input features.
+        hidden: The number of features in the hidden state.
+        layers: The number of stacked layers.
+        bidirectional: Also run backward in time, and concatenate the two directions' outputs.
+        dropout: The dropout rate between layers, in training.
     """
 
     _op_type, _gates = "LSTM", [0, 3, 1, 2]
@@ -85,17 +92,28 @@ class LSTM(_Recurrent):
     def forward(
         self, x: Value, state: tuple[Value, Value] | None = None, lengths: Value | None = None
     ) -> tuple[Value, tuple[Value, Value]]:
-        """Give each step's output for `(batch, steps, inputs)`, and the last `(hidden, cell)`.
+        """Run over a batch of sequences.
 
-        Each part of a state is `(layers * directions, batch, hidden)`, and starts as zeros. Past a
-        sequence's length, its outputs are zeros and its state stays.
+        Args:
+            x: A value of shape `(batch, steps, inputs)`.
+            state: The initial `(hidden, cell)`, each of shape
+                `(layers * directions, batch, hidden)`. By default, zeros.
+            lengths: Each sequence's length. Past it, the outputs are zeros and the state stays as
+                it is.
+
+        Returns:
+            Every step's output, of shape `(batch, steps, directions * hidden)`, and the final
+            `(hidden, cell)`.
         """
         y, hidden, cell = self._run(x, list(state or ()), lengths)
         return y, (hidden, cell)
 
 
 class GRU(_Recurrent):
-    """A gated recurrent unit. It is like `LSTM`, but its state is one value."""
+    """A gated recurrent unit network, like PyTorch's `GRU` with `batch_first=True`.
+
+    `inputs`, `hidden`, `layers`, `bidirectional` and `dropout` are as for `LSTM`.
+    """
 
     _op_type, _gates = "GRU", [1, 0, 2]
     _arguments: ClassVar[dict[str, bool]] = {"linear_before_reset": True}
@@ -103,6 +121,18 @@ class GRU(_Recurrent):
     def forward(
         self, x: Value, state: Value | None = None, lengths: Value | None = None
     ) -> tuple[Value, Value]:
-        """Give each step's output for `(batch, steps, inputs)`, and the last state."""
+        """Run over a batch of sequences.
+
+        Args:
+            x: A value of shape `(batch, steps, inputs)`.
+            state: The initial state, of shape `(layers * directions, batch, hidden)`. By default,
+                zeros.
+            lengths: Each sequence's length. Past it, the outputs are zeros and the state stays as
+                it is.
+
+        Returns:
+            Every step's output, of shape `(batch, steps, directions * hidden)`, and the final
+            state.
+        """
         y, hidden = self._run(x, [] if state is None else [state], lengths)
         return y, hidden

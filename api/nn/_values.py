@@ -130,10 +130,16 @@ Length: TypeAlias = int | Size
 
 
 class Value(Result, _Symbol):
-    """A tensor that a net will compute. It has NumPy's operators, indexing and usual methods.
+    """A symbolic tensor that a net will compute, with NumPy's operators, indexing and methods.
 
-    Many of NumPy's functions take values too, such as `np.exp`, `np.where` and `np.concatenate`.
-    Only blobnet makes values, from `Input`s and `Parameter`s.
+    Many NumPy functions accept values too, such as `np.exp`, `np.where` and `np.concatenate`.
+    Values are not constructed directly: they result from operations on `Input`s and `Parameter`s. A
+    value has no elements until the net runs, so Python cannot branch on it. It is immutable, and
+    `x += y` makes a new one.
+
+    Attributes:
+        shape: The size of each axis. A dynamic size prints as its name, and can be used in
+            arithmetic, shapes and slices.
     """
 
     __hash__ = object.__hash__
@@ -148,44 +154,53 @@ class Value(Result, _Symbol):
 
     @property
     def dtype(self) -> DType:
+        """The element type, as a NumPy dtype."""
         return self._specs[0].dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._specs[0].ndim
 
     @property
     def size(self) -> Length:
+        """The number of elements, which is dynamic if the size of any axis is."""
         return math.prod(self.shape)
 
     @property
     def T(self) -> Value:
+        """The value with its axes reversed."""
         return self.transpose()
 
     @property
     def mT(self) -> Value:
+        """The value with its last two axes swapped."""
         return self.swapaxes(-1, -2)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({describe(self._specs)})"
 
     def __getattr__(self, name: str) -> NoReturn:
+        """Never returns: raises `AttributeError` for `name`, with a hint at what to use instead."""
         instead = f"np.{name}" if vars(np).get(name) in _implementations else _INSTEAD.get(name)
         hint = f" Use {instead}." if instead else did_you_mean(name, dir(Value))
         raise AttributeError(f"A value has no attribute {name!r}.{hint}")
 
     def __getitem__(self, index: Any) -> Value:
+        """Return the part at `index`: integers, slices, `...`, `None`, integer arrays or masks."""
         return self._by(operator.getitem, index)
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise Error("A value cannot be changed. Make a new one, with np.where or np.concatenate.")
 
     def __len__(self) -> int:
+        """Return the size of the first axis, which must not be dynamic."""
         if not self.ndim:
             raise TypeError(f"{self!r} has no axes, and so no length.")
         return operator.index(self.shape[0])
 
     def __iter__(self) -> Iterator[Value]:
+        """Return an iterator over the first axis, whose size must not be dynamic."""
         return iter(call_many("Split", len(self), self, axis=0, add_axis=True))
 
     def _by(self, function: object, *arguments: Any) -> Value:
@@ -193,69 +208,90 @@ class Value(Result, _Symbol):
         return result
 
     def astype(self, dtype: DTypeLike) -> Value:
-        """Convert the elements. Python's `float` stands for float32."""
+        """Return the value converted to `dtype`. Python's `float` means float32."""
         if (target := element_type(dtype)) == self.dtype:
             return self
         return call("Cast", self, to=target.name, from_type=self.dtype.name)
 
     def reshape(self, *shape: Length | Sequence[Length]) -> Value:
+        """Return the value with the new `shape`, in which one size may be -1."""
         return self._by(np.reshape, _unpacked(shape))
 
     def transpose(self, *axes: int | Sequence[int]) -> Value:
+        """Return the value with its axes in the order `axes`, as in NumPy; by default reversed.
+
+        On a matrix, `transpose(0, 1)` raises `Error`: unlike in PyTorch, it would change nothing.
+        """
         if self.ndim == 2 and axes in ((0, 1), (-2, -1)):
             raise refusal("transpose", "as in NumPy, that order changes nothing. Use `T`", self)
         return self._by(np.transpose, _unpacked(axes) or None)
 
     def swapaxes(self, first: int, second: int) -> Value:
+        """Return the value with the axes `first` and `second` swapped."""
         return self._by(np.swapaxes, first, second)
 
     def squeeze(self, axis: Axes = None) -> Value:
+        """Return the value without `axis`, of size 1; by default without all axes of size 1."""
         return self._by(np.squeeze, axis)
 
     def flatten(self, start: int = 0, end: int = -1) -> Value:
-        """Merge the axes from `start` through `end`, as in PyTorch; by default all, as in NumPy."""
+        """Return the value with the axes from `start` through `end` merged; by default all."""
         return call("MergeAxes", self, first=start, last=end)
 
     def ravel(self) -> Value:
+        """Return the elements as a vector."""
         return self.flatten()
 
     def clip(self, min: Any = None, max: Any = None) -> Value:
+        """Return the elements limited to the range from `min` to `max`. Either may be None."""
         return self._by(np.clip, min, max)
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        """Return the sum along `axis`. `keepdims` is as in NumPy."""
         return self._by(np.sum, axis, keepdims)
 
     def prod(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        """Return the product along `axis`. `keepdims` is as in NumPy."""
         return self._by(np.prod, axis, keepdims)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        """Return the mean along `axis`. `keepdims` is as in NumPy."""
         return self._by(np.mean, axis, keepdims)
 
     def var(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Value:
+        """Return the variance along `axis`. `keepdims` and `ddof` are as in NumPy."""
         return self._by(np.var, axis, keepdims, ddof)
 
     def std(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Value:
+        """Return the standard deviation along `axis`. `keepdims` and `ddof` are as in NumPy."""
         return self._by(np.std, axis, keepdims, ddof)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        """Return the maximum along `axis`. `keepdims` is as in NumPy."""
         return self._by(np.max, axis, keepdims)
 
     def min(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        """Return the minimum along `axis`. `keepdims` is as in NumPy."""
         return self._by(np.min, axis, keepdims)
 
     def any(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        """Return whether any element is true along `axis`. `keepdims` is as in NumPy."""
         return self._by(np.any, axis, keepdims)
 
     def all(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        """Return whether all elements are true along `axis`. `keepdims` is as in NumPy."""
         return self._by(np.all, axis, keepdims)
 
     def argmax(self, axis: int | None = None, keepdims: bool = False) -> Value:
+        """Return the index of the maximum along `axis`. `keepdims` is as in NumPy."""
         return self._by(np.argmax, axis, keepdims)
 
     def argmin(self, axis: int | None = None, keepdims: bool = False) -> Value:
+        """Return the index of the minimum along `axis`. `keepdims` is as in NumPy."""
         return self._by(np.argmin, axis, keepdims)
 
     def cumsum(self, axis: int | None = None) -> Value:
+        """Return the cumulative sum along `axis`; by default that of the flattened value."""
         return self._by(np.cumsum, axis)
 
 
@@ -336,13 +372,16 @@ def apply(op_type: str, /, *inputs: Any, outputs: int | None = None, **arguments
     """Apply any registered operator, such as one of your own, to values.
 
     Args:
-        op_type: Its name, as in `blobnet ops`. It needs an `infer` rule.
+        op_type: The operator's name, as `blobnet ops` lists it. It needs an `infer` rule.
         inputs: Values, arrays or numbers.
-        outputs: How many results to give, as a list. By default only the first is given.
-        arguments: The operator's own.
+        outputs: How many of the operator's outputs to return.
+        arguments: The operator's arguments.
+
+    Returns:
+        The first output as a `Value`; or a list of values, if `outputs` is given.
 
     Raises:
-        Error: There is no such operator, or the inputs or the arguments do not fit it.
+        Error: There is no such operator, or it rejects the inputs or the arguments.
     """
     if op_type not in operators:
         raise Error(f"There is no operator {op_type!r}.{did_you_mean(op_type, operators)}")

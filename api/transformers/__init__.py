@@ -1,4 +1,7 @@
-"""The `Trainer` of Hugging Face's transformers, with checkpoints that can be trusted."""
+"""A drop-in replacement for Hugging Face's `Trainer`, with atomic and verified checkpoints.
+
+Importing it raises an error if the installed release of transformers is not a tested one.
+"""
 
 from blobnet.transformers import _releases
 

@@ -19,13 +19,28 @@ from blobnet.transformers._weights import Places
 
 
 class Trainer(_ExactLoop):
-    """transformers' `Trainer`, whose checkpoints are never torn and never silently wrong.
+    """A `transformers.Trainer` that saves checkpoints atomically, and verifies them on resuming.
 
-    It takes the same arguments, and its `checkpoint-N` folders load with `from_pretrained`. To give
-    another trainer these checkpoints, derive from both: `class Mine(Trainer, Seq2SeqTrainer)`.
+    It takes the same arguments, and its `checkpoint-N` folders load with `from_pretrained`.
+    `train(resume_from_checkpoint=...)` skips a damaged checkpoint with a warning, and resumes from
+    the newest intact one before it. To use these checkpoints in another trainer, derive from both:
+    `class Mine(Trainer, Seq2SeqTrainer)`.
+
+    Attributes:
+        control: The `TrainerControl` that callbacks receive, as in transformers.
 
     Raises:
-        Error: The arguments ask for something that it cannot honour, such as DeepSpeed.
+        Error: The arguments ask for something that is not supported, such as DeepSpeed.
+
+    Example:
+        ```py
+        from transformers.trainer_utils import get_last_checkpoint
+
+        from blobnet.transformers import Trainer
+
+        trainer = Trainer(model, args, train_dataset=dataset)
+        trainer.train(resume_from_checkpoint=get_last_checkpoint(args.output_dir))
+        ```
     """
 
     # During a save, the hidden folder that stands for `output_dir`.

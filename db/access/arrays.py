@@ -24,19 +24,32 @@ _BYTES_AT_ONCE = 1 << 24
 
 
 def open(path: Location, *, db_type: str | None = None) -> "StoredArrays":
-    """Open a checkpoint's arrays without reading them.
+    """Open a checkpoint to read its arrays lazily, whole or in slices.
 
     Args:
-        path: Anything that `load` takes.
-        db_type: The driver, which is otherwise told from what is at `path`.
+        path: Anything that `load` accepts.
+        db_type: The storage format, as for `save`. By default it is detected.
 
     Returns:
-        A read-only mapping from names, with nested keys joined by "/", to lazy arrays. Each has
-        `shape` and `dtype`. `numpy.asarray` reads one, and indexing it with integers and slices
-        reads and checks only the chunks that are needed. Close the mapping, or use it in `with`.
+        A `StoredArrays`: a read-only mapping from names, with nested keys joined by "/", to lazy
+        arrays. Each has `shape` and `dtype`. `numpy.asarray` reads one whole, and indexing it with
+        integers and slices reads and verifies only the chunks that are needed. Close the mapping,
+        or use it in a `with` block.
 
     Raises:
+        FileNotFoundError: There is no checkpoint at `path`.
         CorruptDBError: A header is damaged. Damage to values is raised when they are read.
+        Error: The format cannot be read.
+
+    Example:
+        ```python
+        import blobnet, numpy as np
+
+        blobnet.save("table.minidb", {"model": {"table": np.ones((1000, 8))}})
+        with blobnet.open("table.minidb") as stored:
+            table = stored["model/table"]
+            print(table.shape, table.dtype, table[:2])
+        ```
     """
     with contextlib.ExitStack() as held:
         opener = functools.partial(open_any, locations.checked(path), db_type=db_type)
@@ -46,7 +59,12 @@ def open(path: Location, *, db_type: str | None = None) -> "StoredArrays":
 
 
 class StoredArrays(Mapping[str, "StoredArray"]):
-    """What `open` gives. On a disk, it keeps its contents even if a save replaces them."""
+    """The read-only mapping from names to lazy arrays that `blobnet.open` returns.
+
+    On a disk, it keeps its contents even if a save replaces the checkpoint. In an object store it
+    outlasts one such save. Entries that are not arrays are left out: read those with
+    `blobnet.load`.
+    """
 
     def __init__(self, found: Inventory) -> None:
         items = entries.blobs_of(found)
@@ -57,6 +75,7 @@ class StoredArrays(Mapping[str, "StoredArray"]):
         self._held: contextlib.ExitStack | None = None
 
     def __getitem__(self, name: str) -> "StoredArray":
+        """Return the `StoredArray` called `name` without reading it, or raise `KeyError`."""
         if name not in self._items:
             advice = did_you_mean(str(name), self._items)
             if name in entries.entries_of(self._inventory):
@@ -68,22 +87,25 @@ class StoredArrays(Mapping[str, "StoredArray"]):
         return name in self._items
 
     def __iter__(self) -> Iterator[str]:
+        """Return an iterator over the arrays' names."""
         return iter(self._items)
 
     def __len__(self) -> int:
+        """Return the number of arrays."""
         return len(self._items)
 
     def __repr__(self) -> str:
         return f"<{len(self)} arrays in {self._inventory.location}>"
 
     def __enter__(self) -> Self:
+        """Return this mapping, which is closed when the `with` block ends."""
         return self
 
     def __exit__(self, *failure: object) -> None:
         self.close()
 
     def close(self) -> None:
-        """Let go of the files. Arrays that have been read stay as they are."""
+        """Close the files. Arrays that have already been read stay valid."""
         held, self._held = self._held, None
         if held is not None:
             held.close()
@@ -108,9 +130,14 @@ class StoredArrays(Mapping[str, "StoredArray"]):
 
 
 class StoredArray:
-    """An array that is read each time that it is indexed, or given to `numpy.asarray`.
+    """An array in an open checkpoint, read each time it is indexed or passed to `numpy.asarray`.
 
-    `dtype` is None for an entry of a foreign file that cannot be read, such as a sparse tensor.
+    Attributes:
+        shape: The size of each axis.
+        ndim: The number of axes.
+        size: The number of elements.
+        dtype: The NumPy dtype. It is None for an entry of another library's file that cannot be
+            read, such as a sparse tensor.
     """
 
     def __init__(self, owner: StoredArrays, name: str) -> None:
@@ -126,11 +153,13 @@ class StoredArray:
         return f"<{self._name!r}: {self._item}>"
 
     def __len__(self) -> int:
+        """Return the size of the first axis, or raise `TypeError` if there are no axes."""
         if not self.shape:
             raise TypeError("An array without axes has no length.")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
+        """Return an iterator over the first axis, which reads many rows at a time."""
         # In blocks, since row by row would read each chunk once for every row in it.
         rows = max(1, len(self) * _BYTES_AT_ONCE // max(1, self._item.size or self.size))
         return (row for start in range(0, len(self), rows) for row in self[start : start + rows])
@@ -141,6 +170,19 @@ class StoredArray:
         return np.asarray(self._owner._read(self._name, regions.whole(self.shape)), dtype)
 
     def __getitem__(self, index: Any) -> Any:
+        """Read part of the array, verifying only the chunks that hold it.
+
+        Args:
+            index: Integers, slices, `None` and `...`, as in NumPy's basic indexing.
+
+        Returns:
+            A NumPy array or scalar.
+
+        Raises:
+            IndexError: The index is out of bounds, or of another kind, such as a list or a mask.
+            CorruptDBError: A chunk is damaged.
+            Error: The checkpoint has been closed, or was replaced and its old data is gone.
+        """
         # NumPy's own errors, for an index that is out of bounds or has too many parts.
         parts = [_basic(part) for part in (index if type(index) is tuple else (index,))]
         np.broadcast_to(False, self.shape)[tuple(parts)]

@@ -26,27 +26,45 @@ def load(
     group: Communicator | None = None,
     rename: Rename | None = None,
 ) -> Any:
-    """Load a state. Every byte that is returned has been checked, and damage changes nothing.
+    """Load a checkpoint, and verify every byte that is returned.
+
+    Formats that have no checksums, such as safetensors, are checked for their structure only.
 
     Args:
-        path: A db, a run's folder (its newest step), a Hugging Face folder, or a file of
-            safetensors, NumPy, PyTorch or Paddle. The format is detected.
-        names: Read only these entries. A nested one is named by its keys, joined by "/" or in a
-            tuple. A name may also be a submodule's prefix, or a glob.
-        into: A workspace that takes the blobs, or a state to fill in place, which is returned.
-        strict: If false, load what fits `into` and `names`, and warn of the rest.
-        db_type: The driver, which is otherwise told from what is at `path`.
-        group: Ranks that all make this call, and then fail together. Without it, no rank waits
-            for another.
-        rename: Maps prefixes of stored names to new ones, or is a function from a joined name to
-            its new one. None in place of a new name leaves the entry out.
+        path: A checkpoint, a run's folder (meaning its newest step), a Hugging Face folder, or a
+            safetensors, NumPy, PyTorch or Paddle file. The format is detected.
+        names: Read only these entries. Name a nested one by its keys, joined by "/" or in a tuple.
+            A name may also be a submodule's prefix, or a glob such as `"model/*.bias"`.
+        into: A state to fill in place, or a workspace to take the blobs. It is left unchanged if
+            the checkpoint is damaged or does not match. Immutable values, such as numbers and JAX
+            arrays, are replaced in their containers.
+        strict: If false, load what matches `into` and `names`, and warn about the rest.
+        db_type: The storage format, as for `save`. By default it is detected.
+        group: Ranks that all make this call, and then fail together. Without it, no rank waits for
+            another.
+        rename: A mapping from prefixes of stored names to new ones, or a function from a "/"-joined
+            name to its new one. None in place of a new name leaves the entry out.
 
     Returns:
-        The saved state, with its nesting; or `into`, filled.
+        The saved state, with its original nesting. With `into`, that object, filled; or its
+        replacement, if it is immutable.
 
     Raises:
-        CorruptDBError: The db is damaged.
-        Error: It does not fit `into`, or is of a format that cannot be read.
+        FileNotFoundError: There is no checkpoint at `path`.
+        CorruptDBError: The checkpoint is damaged.
+        Error: It does not match `into` or `names`, or its format cannot be read.
+
+    Example:
+        ```python
+        import blobnet, numpy as np
+
+        blobnet.save("weights.minidb", {"model": {"w": np.ones(3), "b": np.ones(1)}})
+        part = blobnet.load("weights.minidb", names=["model/w"])  # reads only that entry
+
+        state = {"model": {"w": np.zeros(3), "b": np.zeros(1)}}
+        blobnet.load("weights.minidb", into=state)  # fills the arrays in place
+        assert state["model"]["w"].tolist() == [1, 1, 1]
+        ```
     """
 
     def prepare() -> Ready:
@@ -62,7 +80,14 @@ def load(
 
 
 class Verified(NamedTuple):
-    """What `verify` found in a db that is whole, as far as can be told."""
+    """The named tuple that `blobnet.verify` returns if it finds no damage.
+
+    Attributes:
+        location: The checkpoint that was checked.
+        blobs: The number of stored entries.
+        has_checksums: False for a format without checksums, such as Caffe2's or safetensors. Then
+            only the structure was checked, and changed values would go unnoticed.
+    """
 
     location: str
     blobs: int
@@ -78,10 +103,19 @@ _NO_CHECKSUMS = "its structure is whole, but it has no checksums, so changed val
 
 
 def verify(path: Location, *, db_type: str | None = None) -> Verified:
-    """Read and check all that `load` would, holding only a few chunks at a time.
+    """Check a whole checkpoint for damage, holding only a few chunks in memory at a time.
+
+    Args:
+        path: Anything that `load` accepts.
+        db_type: The storage format, as for `save`. By default it is detected.
+
+    Returns:
+        A `Verified` tuple of `location`, `blobs` and `has_checksums`, which prints as a summary.
 
     Raises:
-        CorruptDBError: It is damaged.
+        FileNotFoundError: There is no checkpoint at `path`.
+        CorruptDBError: The checkpoint is damaged.
+        Error: Its format cannot be read.
     """
 
     def check(inventory: Inventory, held: contextlib.ExitStack) -> Verified:

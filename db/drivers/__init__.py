@@ -39,7 +39,18 @@ known_drivers.update(_BUILT_IN)
 
 
 def register_driver(name: str, driver: Driver | type[Driver]) -> None:
-    """Make `db_type=name` use this driver. `blobnet.db.contract` holds the tests it should pass."""
+    """Register a storage driver, so that `db_type=name` selects it.
+
+    An installed package can instead declare an entry point in the group `blobnet.drivers`.
+
+    Args:
+        name: The value of `db_type`. An earlier driver of yours with this name is replaced.
+        driver: A `Driver`, or a subclass that can be created without arguments. It should pass the
+            tests of `blobnet.db.contract.DriverContract`.
+
+    Raises:
+        Error: `driver` is not a `Driver`, or `name` belongs to a built-in one.
+    """
     instance = driver() if isinstance(driver, type) else driver
     if not isinstance(instance, Driver):
         raise Error(f"Cannot register {name!r}: {driver!r} is not a blobnet.db.Driver.")

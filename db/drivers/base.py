@@ -15,6 +15,15 @@ Put: TypeAlias = tuple[bytes, Sequence[Buffer]]
 
 
 class Record(NamedTuple):
+    """One record of a database, as `Reader.scan` yields it.
+
+    Attributes:
+        key: The record's key.
+        size: The length of the whole value, in bytes.
+        head: The value's first bytes: as many as the driver has at hand, from none to all.
+        place: Whatever the driver needs to find the rest, such as an offset.
+    """
+
     key: bytes
     # The length of the whole value.
     size: int
@@ -26,9 +35,11 @@ class Record(NamedTuple):
 
 class _Closing(abc.ABC):
     @abc.abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the files, connections and other resources that this object holds."""
 
     def __enter__(self) -> Self:
+        """Return this object, which is closed when the `with` block ends."""
         return self
 
     def __exit__(self, *failure: object) -> None:
@@ -36,7 +47,16 @@ class _Closing(abc.ABC):
 
 
 class Reader(_Closing):
-    """An open db. It keeps its records when the location is replaced, and works after `fork`."""
+    """The base class for a database that is open for reading.
+
+    A reader must keep its records when the location is replaced, and must work after `fork`.
+
+    Attributes:
+        capacity: An upper bound on the bytes in all values together, which the subclass must set.
+            The sizes that a checkpoint declares are checked against it.
+        is_remote: Whether reads wait on a network, so that more than one per core should be in
+            flight.
+    """
 
     # No more bytes than this can be in all the values together. Claims are checked against it.
     capacity: int
@@ -45,24 +65,32 @@ class Reader(_Closing):
 
     @abc.abstractmethod
     def scan(self, position: bytes | None = None) -> Iterator[Record]:
-        """Give the records in the db's own order, from the first or from a `position`.
+        """Yield the `Record`s in the database's own order.
 
         Several scans may be open at once. Records stay valid until the reader is closed.
+
+        Args:
+            position: Where to start, as the method `position` returned it. By default, at the first
+                record.
         """
 
     def position(self, record: Record) -> bytes:
-        """Say where a record is, in a way that holds for any later reader of the same db."""
+        """Return a position at which any later reader of this database can `scan` from `record`.
+
+        The default is the record's key.
+        """
         return record.key
 
     def read_into(self, record: Record, offset: int, buffer: memoryview) -> None:
-        """Fill `buffer` from the value, starting at `offset`. Called from several threads.
+        """Fill `buffer` with bytes of the value of `record`, starting at `offset`.
 
-        Only a driver whose `head` may be less than the whole value needs to replace this.
+        It is called from several threads at once. Override it only if a record's `head` may be
+        shorter than its value.
         """
         raise NotImplementedError
 
     def value(self, record: Record) -> Buffer:
-        """Give a record's whole value."""
+        """Return the whole value of `record`."""
         if len(record.head) == record.size:
             return record.head
         value = bytearray(record.size)
@@ -71,11 +99,19 @@ class Reader(_Closing):
 
 
 class Writer(_Closing):
-    """Adds records to a db. Closing it discards a new db that was not committed."""
+    """The base class for a database that is open for writing.
+
+    Closing a writer discards a new database that was not committed.
+    """
 
     @abc.abstractmethod
     def write(self, records: Sequence[Put]) -> None:
-        """Add records, from any thread. The buffers are the caller's again on return."""
+        """Add records. This may be called from any thread.
+
+        Args:
+            records: Pairs of a key and a sequence of byte buffers, which make up the value when
+                joined. The caller may reuse the buffers once this returns.
+        """
 
     @abc.abstractmethod
     def commit(self) -> None:
@@ -83,7 +119,15 @@ class Writer(_Closing):
 
 
 class Driver(abc.ABC):
-    """One kind of db. Locations are strings: paths for some drivers, URLs for others."""
+    """The base class for a storage backend, which creates, opens and manages databases.
+
+    Locations are strings: paths for some drivers, URLs for others. Methods may raise `OSError`,
+    which blobnet turns into its own errors. They should raise `CorruptDBError` for damage.
+
+    Attributes:
+        sorts_keys: Whether the database orders records by key, rather than as they were written. If
+            so, they are written in sorted order.
+    """
 
     # Whether the db orders records by key, rather than as written. They are then written sorted.
     sorts_keys = False
@@ -92,34 +136,55 @@ class Driver(abc.ABC):
 
     @abc.abstractmethod
     def create(self, location: str, size_hint: int = 0) -> Writer:
-        """Start a db of at least `size_hint` bytes. Its commit replaces any old one, atomically."""
+        """Return a `Writer` for a new database, whose commit atomically replaces any old one.
+
+        Args:
+            location: Where the database is to be.
+            size_hint: A lower bound on its size, in bytes.
+        """
 
     @abc.abstractmethod
     def append(self, location: str) -> Writer:
-        """Add to the db at `location`, making it first if there is none. This is not atomic."""
+        """Return a `Writer` that adds to the database at `location`, which is created if missing.
+
+        Appending is not atomic.
+        """
 
     @abc.abstractmethod
     def open(self, location: str) -> Reader:
-        """Open a db without writing to it. Raises `FileNotFoundError` if there is none."""
+        """Return a `Reader` for the database at `location`, without writing to it.
+
+        Raises:
+            FileNotFoundError: There is no database there.
+        """
 
     @abc.abstractmethod
     def recognizes(self, location: str) -> bool:
-        """Tell, cheaply, whether a db of this kind is there, whole or damaged."""
+        """Return, cheaply, whether `location` holds a database of this kind, intact or damaged."""
 
     @abc.abstractmethod
     def list(self, folder: str) -> list[str]:
-        """Give the names in a folder; none if it is missing."""
+        """Return the names in `folder`, or an empty list if it does not exist."""
 
     @abc.abstractmethod
     def delete(self, location: str) -> None:
-        """Remove a db, so that it is never seen in part."""
+        """Remove the database at `location`, in such a way that it is never seen half deleted."""
 
     @abc.abstractmethod
     def rename(self, location: str, unused: str) -> None:
-        """Move a db, durably, within its folder."""
+        """Durably move the database at `location` to `unused`, a free location in its folder."""
 
     def claim(self, folder: str, name: str) -> contextlib.AbstractContextManager[object]:
-        """Make `folder`, and hold `name` in it. Raises `BlockingIOError` if another holds it."""
+        """Create `folder`, and lock `name` in it against other writers.
+
+        The default implementation does neither.
+
+        Returns:
+            A context manager that releases the lock on exit.
+
+        Raises:
+            BlockingIOError: Another writer holds the lock.
+        """
         return contextlib.nullcontext()
 
 

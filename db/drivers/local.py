@@ -33,23 +33,37 @@ def replacing_links() -> Iterator[None]:
 
 
 class LocalDriver(Driver):
-    """A subclass opens writers and readers at a path. Syncing and renaming are done here."""
+    """The base class for a driver whose database is a local file or folder.
+
+    It does the syncing and renaming that make a commit atomic and durable. A subclass implements
+    `open_writer` and `open_reader`, and either `recognizes_file` or `owns`.
+    """
 
     @abc.abstractmethod
     def open_writer(self, path: str, size_hint: int) -> Writer:
-        """Add to the db at `path`, or make it. `commit` need only hand the bytes to the system."""
+        """Return a `Writer` that adds to the database at `path`, creating it if it is missing.
+
+        `size_hint` is a lower bound on the size in bytes. The writer's `commit` only has to hand
+        the bytes to the operating system, since this class syncs them.
+        """
 
     @abc.abstractmethod
-    def open_reader(self, path: str) -> Reader: ...
+    def open_reader(self, path: str) -> Reader:
+        """Return a `Reader` for the database at `path`, or raise `FileNotFoundError`."""
 
     def recognizes_file(self, path: str) -> bool:
+        """Return whether the file `path` is in this format. Override it if a database is a file."""
         return False
 
     def owns(self, names: Collection[str]) -> Collection[str]:
-        """For a db that is a folder: give those of a folder's names that belong to one."""
+        """Return those of a folder's entries, `names`, that belong to a database of this kind.
+
+        Override it if a database is a folder. By default none do.
+        """
         return ()
 
     def recognizes(self, location: str) -> bool:
+        """Return whether `recognizes_file` or `owns` accepts the file or folder at `location`."""
         for _ in range(_ATTEMPTS):
             path = atomic.current(location)
             before = _identity(path)
@@ -63,12 +77,24 @@ class LocalDriver(Driver):
         return False
 
     def create(self, location: str, size_hint: int = 0) -> Writer:
+        """Return a `Writer` to a temporary path, which its commit syncs and moves to `location`.
+
+        `size_hint` is passed on to `open_writer`.
+
+        Raises:
+            Error: `location` is a special file, or a folder with files that belong to no database.
+        """
         with contextlib.ExitStack() as cleanup:
             replacement = cleanup.enter_context(Replacement(location))
             writer = cleanup.enter_context(self.open_writer(replacement.path, size_hint))
             return _Durable(writer, replacement.publish, cleanup.pop_all().close)
 
     def append(self, location: str) -> Writer:
+        """Return a `Writer` that adds in place to the database at `location`, made if missing.
+
+        Raises:
+            Error: `location` holds something other than a database of this kind.
+        """
         if not os.path.exists(atomic.current(location)):
             with self.create(location) as empty:
                 empty.commit()
@@ -79,6 +105,7 @@ class LocalDriver(Driver):
         return _Durable(writer, lambda: filesystem.sync_tree(path), writer.close)
 
     def open(self, location: str) -> Reader:
+        """Return a `Reader` for `location`, retrying if a save replaces the database meanwhile."""
         for _ in range(_ATTEMPTS):
             path = atomic.current(location)
             before = _identity(path)
@@ -90,13 +117,18 @@ class LocalDriver(Driver):
         raise Error(f"Cannot open {location}: it is replaced faster than it can be opened.")
 
     def list(self, folder: str) -> list[str]:
+        """Return the names in `folder`, or an empty list if it does not exist."""
         try:
             return atomic.listing(folder or ".")
         except FileNotFoundError:
             return []
 
     def delete(self, location: str) -> None:
-        """What a user has put in a db's folder is kept, in a folder beside it."""
+        """Remove the database at `location` atomically.
+
+        Files that a user has put in a database's folder are moved to a folder beside it, whose name
+        ends in `.kept`.
+        """
         strangers = [] if os.path.islink(location) else _strangers_in(location)
         if strangers and len(strangers) < len(os.listdir(location)):
             os.makedirs(kept := f"{location.rstrip('/')}.kept", exist_ok=True)
@@ -107,10 +139,18 @@ class LocalDriver(Driver):
         atomic.delete(location)
 
     def rename(self, location: str, unused: str) -> None:
+        """Move the database at `location` to the free path `unused`, and sync the folder."""
         filesystem.current.rename(atomic.current(location), unused)
         filesystem.current.sync(os.path.dirname(unused) or ".")
 
     def claim(self, folder: str, name: str) -> locks.Lock:
+        """Create `folder`, lock `name` in it, and return the lock as a context manager.
+
+        The lock is seen only on this host.
+
+        Raises:
+            BlockingIOError: Another writer holds the lock.
+        """
         filesystem.make_folders(folder or ".")
         return locks.claim(folder or ".", name)
 

@@ -27,7 +27,16 @@ from blobnet.db.storage.requests import Request
 
 @dataclasses.dataclass(frozen=True)
 class Restored:
-    """The step that `restore` found. `best_score` is the best that the run had seen by then."""
+    """The checkpoint that `Checkpointer.restore` loaded.
+
+    Attributes:
+        step: Its step number.
+        epoch: The epoch that was saved with it, or None.
+        score: The score that was saved with it, or None.
+        best_score: The best score that the run had seen by then, or None.
+        state: The restored state. If the state passed to `restore` is immutable, such as a tuple,
+            continue with this one.
+    """
 
     step: int
     epoch: int | None
@@ -59,26 +68,53 @@ class _Subject(NamedTuple):
 
 
 class Checkpointer:
-    """Looks after one run's checkpoints. Leaving its `with` block waits for the last save.
+    """Saves, prunes and restores the checkpoints of one training run.
+
+    Call `restore` once at the start, and `save` after every step. Leaving the `with` block waits
+    for the last save. From its first save until it is closed, it locks the run against other
+    writers on the same host.
 
     Args:
-        location: A folder, or a pattern whose last part holds the step, as in "at_%05d.minidb".
-        every: Save the steps that are multiples of this. 1, unless `every_seconds` is given.
-        every_seconds: Also save once this long has passed since the last save.
-        keep: Delete all but this many newest steps, those that the next two keep, and the last
-            one before NaNs appeared. Without it, nothing is ever deleted.
+        location: A folder, or a pattern whose last part holds the step, as in "at_%05d.minidb". It
+            may be a URL in an object store.
+        every: Save the steps that are multiples of this. The default is 1, unless `every_seconds`
+            is given.
+        every_seconds: Also save once this many seconds have passed since the last save.
+        keep: Keep this many newest steps and delete the rest, except for those that `keep_best` and
+            `keep_every` keep, and the last one before NaNs appeared. Without it, nothing is ever
+            deleted.
         keep_best: Keep this many steps with the best scores. A new best is always saved.
         keep_every: Keep the steps that are multiples of this.
-        higher_is_better: How scores rank. By default as earlier in the run, or else true.
+        higher_is_better: Whether a higher score is better. By default as earlier in the run, or
+            else true.
         background: Let `save` return once the state is copied, rather than once it is durable.
-        preemptible: Answer SIGTERM with one more save, and then set `should_stop`.
-        db_type: The driver. By default the one that the run uses, or else minidb.
-            With "shards", every rank makes the same calls of `save` and `restore`. A state with
-            distributed tensors implies that.
-        compress: Compress the arrays, losslessly.
+        preemptible: After SIGTERM, make the next `save` write its step and set `should_stop`.
+        db_type: The storage format, as for `blobnet.save`. By default the one that the run already
+            uses, or else "minidb". With "shards", every rank must make the same calls to `save` and
+            `restore`. A state with distributed tensors implies "shards".
+        compress: Compress the arrays losslessly.
         reuse_unchanged: Store only the rows that have changed since the last step, and share the
-            rest with it. The steps are shards, each of which is whole by itself.
-        group: The ranks that share the run, if they are not all those of the job. Implies shards.
+            rest with it. Implies "shards". Each step can still be loaded by itself.
+        group: The ranks that share the run, if not all those of the job. Implies "shards".
+
+    Attributes:
+        should_stop: True once the save that answers a SIGTERM is done. Leave the loop then.
+
+    Raises:
+        Error: An argument is out of range, or conflicts with another.
+
+    Example:
+        ```python
+        import blobnet, numpy as np
+
+        state = {"w": np.zeros(3)}
+        with blobnet.Checkpointer("runs/demo", every=10, keep=2) as run:
+            found = run.restore(state)  # None on a fresh start
+            for step in range(found.step + 1 if found else 1, 31):
+                state["w"] += 1
+                run.save(step, state)
+            assert run.steps() == [20, 30]
+        ```
     """
 
     def __init__(
@@ -132,6 +168,7 @@ class Checkpointer:
         self.should_stop = False
 
     def __enter__(self) -> Self:
+        """Return this Checkpointer, which is closed when the `with` block ends."""
         return self
 
     def __exit__(self, *failure: object) -> None:
@@ -149,7 +186,7 @@ class Checkpointer:
         return run_as_html(self._run.series)
 
     def close(self) -> None:
-        """Wait for the last save, then give up the run and the memory kept for copies."""
+        """Wait for the last save as `wait` does, then release the run's lock and the buffers."""
         try:
             self._run.close()
         finally:
@@ -167,9 +204,24 @@ class Checkpointer:
         score: float | None = None,
         force: bool = False,
     ) -> bool:
-        """Save `state` if this step is due, and tell whether it was. Raises an earlier failure.
+        """Save `state` as checkpoint `step`, if that step is due.
 
-        The first call, due or not, raises if any of `state` cannot be saved.
+        One save runs at a time. After an earlier step has been restored, the later ones are renamed
+        with the suffix `.abandoned`.
+
+        Args:
+            step: The step number, 0 or more.
+            state: Anything that `blobnet.save` accepts. It may be changed once this returns.
+            epoch: An epoch number to store with the step.
+            score: A metric to store with the step, by which `keep_best` ranks it.
+            force: Save even if the step is not due.
+
+        Returns:
+            Whether the step was due. A background save may still be running: see `wait`.
+
+        Raises:
+            Error: This save or an earlier background one failed, or another writer holds the run.
+                The first call, due or not, raises if any part of `state` cannot be saved.
         """
 
         def ask() -> Call:
@@ -188,16 +240,16 @@ class Checkpointer:
         return was_due
 
     def wait(self) -> None:
-        """Return once the last save is durable, or raise its failure."""
+        """Block until the last save is durable. If it failed, raise its exception."""
         self._run.wait()
 
     def steps(self) -> list[int]:
-        """Give the saved steps in order, after waiting for this Checkpointer's own save."""
+        """Return the saved step numbers in ascending order, after waiting for a save under way."""
         return sorted({step.number for step in self._run.steps()})
 
     @property
     def best(self) -> int | None:
-        """The saved step with the best score, if any has one."""
+        """The number of the saved step with the best score, or None if no step has a score."""
         return self._run.best()
 
     def restore(
@@ -209,11 +261,23 @@ class Checkpointer:
         names: Iterable[Any] | None = None,
         rename: Rename | None = None,
     ) -> Restored | None:
-        """Load the newest step that is whole, or the given one. Gives None on a fresh start.
+        """Load the newest intact checkpoint, skipping damaged ones with a warning.
 
-        `state`, if given, is filled in place. It, `strict`, `names` and `rename` are as `into` and
-        the others are for `blobnet.load`. Damaged steps are passed over with a warning. If no step
-        loads, this raises.
+        Args:
+            state: A state to fill in place, like `into` of `blobnet.load`.
+            step: Load exactly this step, with no fallback to an earlier one.
+            strict: If false, load what matches `state` and `names`, and warn about the rest.
+            names: Load only these entries, as for `blobnet.load`.
+            rename: New names for stored entries, as for `blobnet.load`.
+
+        Returns:
+            A `Restored` with `step`, `epoch`, `score`, `best_score` and `state`; or None if the run
+            has no checkpoints yet.
+
+        Raises:
+            FileNotFoundError: The run has no step `step`.
+            CorruptDBError: The requested step is damaged, or all steps are.
+            Error: The checkpoint does not match `state`.
         """
         run = self._run
         chosen = list(names) if isinstance(names, Iterator) else names

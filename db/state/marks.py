@@ -11,11 +11,23 @@ from blobnet.base.errors import Error
 
 
 class Slice:
-    """An array that is this rank's part of a larger one. Any number of ranks can restore it.
+    """Marks an array in a state as this rank's part of a larger array.
+
+    A sharded checkpoint stores the whole, so any number of ranks can restore it. Together, the
+    ranks' slices must cover the whole exactly once, apart from identical copies.
 
     Args:
-        start: Where it starts in the whole: a row, or an index for each axis.
+        array: This rank's part.
+        start: Where the part starts in the whole: a row, or an index for each axis.
         of: The shape of the whole, or its number of rows.
+
+    Attributes:
+        array: This rank's part.
+        start: Its offset, as a tuple with an index for each axis.
+        of: The shape of the whole, as a tuple.
+
+    Raises:
+        Error: `array` is not an array, or does not fit in the whole at `start`.
     """
 
     def __init__(self, array: Any, start: int | Sequence[int], of: int | Sequence[int]) -> None:
@@ -36,9 +48,13 @@ class Slice:
 
 
 class PerRank:
-    """A value that is this rank's own, such as a random stream or a reader's position.
+    """Marks a value in a state as different on each rank, such as a random generator.
 
-    It may be anything that a state can hold. Only the same number of ranks gets it back.
+    A sharded checkpoint stores every rank's value, and restores them on the same number of ranks.
+    On another number, each rank keeps its current value, with a warning.
+
+    Args:
+        value: Anything that a state can hold. It is kept as the attribute `value`.
     """
 
     def __init__(self, value: Any) -> None:

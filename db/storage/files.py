@@ -26,15 +26,34 @@ def save(
     compress: bool = False,
     group: Communicator | None = None,
 ) -> None:
-    """Save a state, atomically and durably: on any failure, the old db at `path` stays whole.
+    """Save a state as a checkpoint, atomically and durably.
+
+    On any failure, the previous checkpoint at `path` stays intact. Nothing is pickled, and an array
+    that appears several times is stored once.
 
     Args:
-        state: A workspace, or nested dicts, lists and tuples of arrays, numbers, strings, bytes,
-            None, random generators, and objects that have `state_dict` and `load_state_dict`.
-        db_type: "minidb", "lmdb" or "leveldb"; or "shards", which a job's ranks write together.
-            That is the default for a state with distributed tensors.
-        compress: Compress the arrays, losslessly. Caffe2 cannot read the result.
-        group: The ranks that write the shards, if they are not all those of the job.
+        path: A path in an existing folder, or a URL in an object store.
+        state: A workspace, or nested dicts, lists and tuples. These may hold NumPy, PyTorch and JAX
+            arrays, numbers, strings, bytes, None, random generators, common values such as paths,
+            enums and dataclasses, and objects that have `state_dict` and `load_state_dict`.
+        db_type: The storage format: "minidb" (one file), "lmdb", "leveldb", or "shards", which the
+            ranks of a distributed job write together. A state with distributed tensors defaults to
+            "shards".
+        compress: Compress the arrays losslessly. This needs the `compression` extra, and Caffe2
+            cannot read the result.
+        group: The ranks that write the shards, such as a PyTorch `ProcessGroup` or an mpi4py
+            communicator. By default, all ranks of the job.
+
+    Raises:
+        Error: Part of `state` cannot be saved, or `path` cannot be written.
+
+    Example:
+        ```python
+        import blobnet, numpy as np
+
+        blobnet.save("model.minidb", {"model": {"w": np.ones((2, 3))}, "step": 7})
+        assert blobnet.load("model.minidb")["step"] == 7
+        ```
     """
     if db_type is _UNLESS_DISTRIBUTED:
         db_type = drivers.SHARDS if storage.needs_all_ranks(state) else "minidb"

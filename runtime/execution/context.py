@@ -12,13 +12,15 @@ from blobnet.runtime.proto.net_pb2 import OperatorDef
 
 
 class Context:
-    """One bound operator's surroundings.
+    """What an operator's function receives if it has the keyword-only parameter `ctx`.
 
     Attributes:
-        workspace: Where the operator runs.
+        workspace: The workspace in which the operator runs.
         inputs: The names of its input blobs.
         outputs: The names of its output blobs.
-        state: Whatever the function keeps between runs. Checkpoints do not hold it.
+        state: A dict for whatever the function keeps between runs. Checkpoints do not store it.
+        random: The NumPy generator to draw from, which checkpoints do store. It is the operator's
+            own if that has a `random_seed`, and otherwise the workspace's.
     """
 
     def __init__(self, op: OperatorDef, workspace: BlobMap, seed: int | None, key: str | None):

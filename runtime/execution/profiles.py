@@ -16,7 +16,16 @@ from blobnet.runtime.execution.executor import BoundNet, rounds_of
 
 @dataclasses.dataclass
 class OperatorProfile:
-    """One operator's totals. `bytes` counts the tensors that it read and wrote."""
+    """One operator's totals in a `Profile`.
+
+    Attributes:
+        position: Its index in the net.
+        type: Its type, such as "FC".
+        outputs: The names of its output blobs.
+        calls: How many times it ran.
+        seconds: The total time of those runs.
+        bytes: The total size of the tensors that it read and wrote.
+    """
 
     position: int
     type: str
@@ -34,7 +43,11 @@ class _Event(NamedTuple):
 
 
 class Profile:
-    """`operators` are in the net's order. Printed, it has them and their types, slowest first."""
+    """The timings that `Workspace.profile` returns. It prints as tables, slowest operator first.
+
+    Attributes:
+        operators: An `OperatorProfile` for each operator, in the net's order.
+    """
 
     def __init__(self, operators: list[OperatorProfile], events: list[_Event]) -> None:
         self.operators = operators
@@ -42,7 +55,7 @@ class Profile:
 
     @property
     def by_type(self) -> dict[str, float]:
-        """The seconds that each type of operator took in all, from the slowest."""
+        """The total seconds for each type of operator, as a dict ordered from the slowest."""
         totals: dict[str, float] = collections.defaultdict(float)
         for op in self.operators:
             totals[op.type] += op.seconds
@@ -69,7 +82,7 @@ class Profile:
         return printed.get()
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
-        """Write every call as JSON, for Perfetto or chrome://tracing."""
+        """Write every operator call to `path` as a JSON trace, for Perfetto or chrome://tracing."""
         events = [
             {
                 "name": event.operator.type,

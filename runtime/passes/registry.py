@@ -77,7 +77,9 @@ def built_in() -> list[Pass]:
 
 
 class PassVersionChecker:
+    """Checks graph optimization passes against the current versions of the operators."""
+
     @staticmethod
     def IsCompatible(name: str) -> bool:
-        """Whether there is such a pass, and today's operators are those that it was written for."""
+        """Return whether the pass `name` exists and supports the operators' current versions."""
         return name in passes and passes[name].objection() is None

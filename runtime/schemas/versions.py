@@ -14,6 +14,17 @@ from blobnet.runtime.schemas.arguments import make_argument, stored_value
 
 
 class OpUpdateType(enum.IntEnum):
+    """The kind of an update to an operator.
+
+    Attributes:
+        kInvalid: Not used. It is here because Paddle has it.
+        kModifyAttr: An argument's default changed.
+        kNewAttr: An argument was added.
+        kNewInput: An input was added.
+        kNewOutput: An output was added.
+        kBugfixWithBehaviorChanged: A fix changed the results.
+    """
+
     kInvalid = 0
     kModifyAttr = 1
     kNewAttr = 2
@@ -23,17 +34,18 @@ class OpUpdateType(enum.IntEnum):
 
 
 class OpUpdateInfo:
-    """What one update says."""
+    """The base class for the details of an update, as `Update.info` returns them."""
 
     def __init__(self, remark: str) -> None:
         self._remark = remark
 
     def remark(self) -> str:
+        """Return the description of the update."""
         return self._remark
 
 
 class OpBugfixInfo(OpUpdateInfo):
-    """A fix that changed results."""
+    """The details of a fix that changed an operator's results."""
 
 
 class _NamedInfo(OpUpdateInfo):
@@ -42,58 +54,85 @@ class _NamedInfo(OpUpdateInfo):
         self._name = name
 
     def name(self) -> str:
+        """Return the name of the argument, input or output."""
         return self._name
 
 
 class OpInputOutputInfo(_NamedInfo):
-    """A new input or output."""
+    """The details of a new input or output."""
 
 
 class OpAttrInfo(_NamedInfo):
-    """A new or changed argument."""
+    """The details of a new argument, or of one whose default changed."""
 
     def __init__(self, name: str, remark: str, default_value: Any) -> None:
         super().__init__(name, remark)
         self._default_value = default_value
 
     def default_value(self) -> Any:
+        """Return the value that operators saved before the change get if they lack the argument."""
         return self._default_value
 
 
 @dataclasses.dataclass(frozen=True)
 class Update:
+    """One item of a change to an operator, made by `versions.new_argument` and its siblings."""
+
     _type: OpUpdateType
     _info: OpUpdateInfo
 
     def type(self) -> OpUpdateType:
+        """Return the kind of update, as an `OpUpdateType`."""
         return self._type
 
     def info(self) -> OpUpdateInfo:
+        """Return the details, as the subclass of `OpUpdateInfo` for this kind of update."""
         return self._info
 
 
 def new_argument(name: str, remark: str, default: Any) -> Update:
-    """An argument was added. Older operators get `default`, which must keep their behaviour."""
+    """Return an update for `Operator.changed` that records a new argument.
+
+    Args:
+        name: The argument's name.
+        remark: A description of it.
+        default: The value that older operators get, which must preserve their behaviour.
+    """
     return Update(OpUpdateType.kNewAttr, OpAttrInfo(name, remark, default))
 
 
 def changed_default(name: str, remark: str, old_default: Any) -> Update:
-    """An argument's default changed. Older operators that left it out get `old_default`."""
+    """Return an update for `Operator.changed` that records a new default for an argument.
+
+    Args:
+        name: The argument's name.
+        remark: A description of the change.
+        old_default: The previous default, which older operators get if they left the argument out.
+    """
     return Update(OpUpdateType.kModifyAttr, OpAttrInfo(name, remark, old_default))
 
 
 def new_input(name: str, remark: str) -> Update:
-    """An input was added. Unless it is optional, the change needs an `upgrade`."""
+    """Return an update that records the new input `name`, described by `remark`.
+
+    Older operators keep the inputs that they have, so the new one must be optional.
+    """
     return Update(OpUpdateType.kNewInput, OpInputOutputInfo(name, remark))
 
 
 def new_output(name: str, remark: str) -> Update:
-    """An output was added. Unless it is optional, the change needs an `upgrade`."""
+    """Return an update that records the new output `name`, described by `remark`.
+
+    Older operators keep the outputs that they have, so the new one must be optional.
+    """
     return Update(OpUpdateType.kNewOutput, OpInputOutputInfo(name, remark))
 
 
 def bugfix(remark: str) -> Update:
-    """Results changed. Older operators are refused unless the change has an `upgrade`."""
+    """Return an update that records a fix that changed results, described by `remark`.
+
+    Older operators are refused, unless `Operator.changed` is also given an `upgrade`.
+    """
     return Update(OpUpdateType.kBugfixWithBehaviorChanged, OpBugfixInfo(remark))
 
 
@@ -104,24 +143,29 @@ Upgrade: TypeAlias = Callable[[dict[str, Any]], dict[str, Any] | None]
 
 @dataclasses.dataclass(frozen=True)
 class OpVersionDesc:
+    """The updates that make up one change to an operator."""
+
     _updates: tuple[Update, ...]
 
     def infos(self) -> list[Update]:
+        """Return the updates, as a list of `Update`s."""
         return list(self._updates)
 
 
 @dataclasses.dataclass(frozen=True)
 class OpCheckpoint:
-    """The step from one version to the next."""
+    """One change to an operator, from one version to the next. It is unrelated to saved state."""
 
     _note: str
     _updates: tuple[Update, ...]
     _upgrade: Upgrade | None
 
     def note(self) -> str:
+        """Return the summary of the change."""
         return self._note
 
     def version_desc(self) -> OpVersionDesc:
+        """Return the change's updates, as an `OpVersionDesc`."""
         return OpVersionDesc(self._updates)
 
     def _apply(self, arguments: dict[str, Any]) -> dict[str, Any] | None:
@@ -134,15 +178,17 @@ class OpCheckpoint:
 
 
 class OpVersion:
-    """One operator's history. Its version is the number of its checkpoints."""
+    """One operator's history of changes."""
 
     def __init__(self) -> None:
         self._checkpoints: list[OpCheckpoint] = []
 
     def version_id(self) -> int:
+        """Return the current version, which is the number of recorded changes."""
         return len(self._checkpoints)
 
     def checkpoints(self) -> list[OpCheckpoint]:
+        """Return the changes as a list of `OpCheckpoint`s, oldest first."""
         return list(self._checkpoints)
 
 
