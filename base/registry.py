@@ -38,3 +38,13 @@ class Registry(Mapping[str, Registered], Generic[Registered]):
 
     def __len__(self) -> int:
         return len(self._complete())
+
+
+def import_all(package: str, last: str = "") -> None:
+    """Import every module under a package, so that a new file's declarations need no listing."""
+    import pkgutil
+
+    found = pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}.")
+    names = [module.name for module in found]
+    for name in sorted(names, key=lambda name: name == f"{package}.{last}"):
+        importlib.import_module(name)

@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks import states
 from benchmarks.checkpoint import Format, loaders, ours, race_saves, raw, with_safetensors
 from benchmarks.racing import Contestant, Race, Row
-from benchmarks.remote import remote
+from benchmarks.remote import can_race_old_systems, remote
 from benchmarks.states import Arrays
 
 _CHUNK = 1_000_000
@@ -112,7 +112,10 @@ def bare_leveldb(state: Arrays, verify: bool = False) -> Format:
 
 
 @contextlib.contextmanager
-def _caffe2_loading(state: Arrays, folder: Path) -> Iterator[Contestant]:
+def _caffe2_loading(state: Arrays, folder: Path) -> Iterator[dict[str, Contestant]]:
+    if not can_race_old_systems("loading with Caffe2"):
+        yield {}
+        return
     np.savez(folder / "state.npz", **state)
     files = folder / "state.npz", folder / "Caffe2"
     with remote("caffe2", "load_with_caffe2.py", *files, folder=folder, repeats=1) as (
@@ -121,7 +124,7 @@ def _caffe2_loading(state: Arrays, folder: Path) -> Iterator[Contestant]:
     ):
         assert is_same
         states.remove(files[0])
-        yield peer
+        yield {"Caffe2": peer}
 
 
 def large_tensors(folder: Path) -> Iterator[Row]:
@@ -134,9 +137,9 @@ def large_tensors(folder: Path) -> Iterator[Row]:
     pickled = {"torch.load": with_torch(state)}
     pickled["torch.load"][0](folder / "torch.load")
     with _caffe2_loading(state, folder) as caffe2:
-        loads = Race(loaders(main | pickled, folder, state) | {"Caffe2": caffe2}, rounds=9)
+        loads = Race(loaders(main | pickled, folder, state) | caffe2, rounds=9)
     yield loads.row("Load GPT-2", "ours", "safetensors", 0.45)
-    yield loads.row("Load GPT-2", "ours", min("torch.load", "Caffe2", key=loads.median), 0.6)
+    yield loads.row("Load GPT-2", "ours", min(pickled | caffe2, key=loads.median), 0.6)
     yield loads.row("Load GPT-2", "ours", "raw")
 
     cold = loaders(main, folder, state)
@@ -168,8 +171,8 @@ def ids(folder: Path) -> Iterator[Row]:
     formats = {"ours": ours(state), "safetensors": with_safetensors(state)}
     yield race_saves(formats, folder, rounds=9).row(f"Save {what}", "ours", "safetensors", 0.7)
     with _caffe2_loading(state, folder) as caffe2:
-        race = Race({"ours": loaders(formats, folder, state)["ours"], "Caffe2": caffe2}, rounds=9)
-    yield race.row(f"Load {what}", "ours", "Caffe2", 0.25)
+        race = Race({"ours": loaders(formats, folder, state)["ours"], **caffe2}, rounds=9)
+    yield from (race.row(f"Load {what}", "ours", peer, 0.25) for peer in caffe2)
 
 
 def other_drivers(folder: Path) -> Iterator[Row]:

@@ -9,7 +9,7 @@ import numpy as np
 
 import blobnet
 from benchmarks.racing import Race, Row
-from benchmarks.remote import SHARED, remote
+from benchmarks.remote import SHARED, can_race_old_systems, remote
 
 ZOO = SHARED / "samples" / "zoo"
 
@@ -54,6 +54,8 @@ def _race(work: str, peer: str, files: list[Path], size: int, target: float, fol
 
 
 def predictions(folder: Path) -> Iterator[Row]:
+    if not can_race_old_systems("the models of Caffe2 and Paddle"):
+        return
     for name, size in [("SqueezeNet", 227), ("ShuffleNet", 224)]:
         files = zoo_model(name.lower(), folder)
         yield _race(f"{name}, one picture", "Caffe2", files, size, 0.7, folder)

@@ -21,6 +21,13 @@ PROGRAMS = Path(__file__).parent / "programs"
 _PAUSE = 0.25
 
 
+def can_race_old_systems(work: str) -> bool:
+    """Tell whether Caffe2, Paddle and their models are to be had, and say so if they are not."""
+    if not (is_there := (SHARED / "oracle.sh").exists()):
+        print(f"Skipped: {work}, since there is no {SHARED}.", file=sys.stderr)
+    return is_there
+
+
 @functools.cache
 def python_of(system: str) -> str:
     if system not in ("caffe2", "paddle"):

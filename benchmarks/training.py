@@ -15,7 +15,7 @@ import numpy as np
 
 import blobnet
 from benchmarks.racing import Contestant, Race, Row, against_limit
-from benchmarks.remote import PROGRAMS, remote
+from benchmarks.remote import PROGRAMS, can_race_old_systems, remote
 
 _CAFFE2 = {"Caffe2": ("caffe2", "train_with_caffe2.py", "caffe2")}
 _COMPILERS = {
@@ -46,6 +46,8 @@ def products(folder: Path) -> Iterator[Row]:
 
 def steps(folder: Path) -> Iterator[Row]:
     for work, problem, peers, repeats, target in _STEPS:
+        if peers is _CAFFE2 and not can_race_old_systems(f"{work}, against Caffe2"):
+            continue
         start = functools.partial(remote, folder=folder, repeats=repeats)
         with contextlib.ExitStack() as running:
             ours, losses = running.enter_context(

@@ -12,7 +12,7 @@ RUN = "import pathlib, sys, support.pages; support.pages.run(pathlib.Path(sys.ar
 
 
 @pytest.mark.parametrize(
-    "page", filter(pages.blocks_of, PAGES), ids=lambda page: str(page.relative_to(ROOT))
+    "page", [*filter(pages.blocks_of, PAGES)], ids=lambda page: str(page.relative_to(ROOT))
 )
 def test_the_examples_run_without_a_warning(page):
     code = "".join(code for *_, code in pages.blocks_of(page))

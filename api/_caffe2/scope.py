@@ -1,8 +1,6 @@
 """Name scopes and device scopes, which are local to a thread (`caffe2.python.scope`).
 
-`NameScope` and `DeviceScope` are the same as in `core`. `CurrentNameScope()` returns the current
-prefix, such as "outer/inner/", or "" outside any scope. `CurrentDeviceScope()` returns the current
-`DeviceOption`, or None.
+`NameScope` and `DeviceScope` are the same as in `core`.
 """
 
 import contextlib
@@ -20,8 +18,16 @@ __all__ = [
 ]
 
 NameScope = scopes.name_scope
-CurrentNameScope = scopes.current_prefix
-CurrentDeviceScope = scopes.current_device
+
+
+def CurrentNameScope() -> str:
+    """Return the current prefix, such as "outer/inner/", or "" outside any name scope."""
+    return scopes.current_prefix()
+
+
+def CurrentDeviceScope() -> DeviceOption | None:
+    """Return the current `DeviceOption`, or None outside any device scope."""
+    return scopes.current_device()
 
 
 def DeviceScope(

@@ -2,7 +2,7 @@
 
 import array
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from blobnet.base import threads
@@ -57,6 +57,8 @@ class KernelLaunch:
         self.most_parts = max(1, min(count or 1, work // _WORTH_A_PART))
         # Once it is laid out for compiled code to make: its arguments, and its row in a table.
         self.words, self.row = _NO_WORDS, b""
+        # For each array among the arguments, where among the words its address stands.
+        self.addresses_at: Sequence[int] = ()
 
     def __call__(self) -> None:
         parts = min(self.most_parts, self.work // _WORTH_WAKING_A_THREAD)

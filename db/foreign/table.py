@@ -16,8 +16,10 @@ class Format(NamedTuple):
     signs: tuple[Sign, ...] = ()
     # What its files are called. This counts last, since a name is all that a damaged file has.
     names: str | None = None
-    # The name of the module that reads it, if one does.
+    # The name of the module in `blobnet._formats` that reads it, if one does.
     reader: str | None = None
+    # Whether that module also writes it, for `convert`. Its name is then the files' suffix.
+    is_written: bool = False
 
     def matches(self, specimen: Specimen) -> bool:
         return any(sign(specimen) for sign in self.signs)
@@ -301,14 +303,16 @@ FORMATS = (
         (File(_ZIP + rb".{26}[^\0]{0,999}?\.npy|PK\x05\x06"), File(_ZIP, r".*\.npz")),
         r".*\.npz",
         "npz",
+        is_written=True,
     ),
-    Format("NumPy's npy", _LOAD, (File(rb"\x93NUMPY"),), r".*\.npy", "npy"),
+    Format("NumPy's npy", _LOAD, (File(rb"\x93NUMPY"),), r".*\.npy", "npy", is_written=True),
     Format(
         "a safetensors file",
         _LOAD,
         (File(rb'.{4}\0{4}\{\s*["}]'),),
         r".*\.safetensors",
         "safetensors",
+        is_written=True,
     ),
     MEGENGINE,
     HUGGING_FACE._replace(

@@ -17,7 +17,7 @@ from blobnet.db.state.paths import Path
 from blobnet.db.state.saved import Annotated, Saved, pending, together
 
 _MAPPINGS = {kind.__name__: kind for kind in paths.MAPPINGS}
-ARRAYS = ("blob", "torch", "jax")
+ARRAYS = ("blob", *adapters.FRAMEWORKS)
 _CONSTANTS = ("int", "complex", "hex")
 _LEAVES = (*ARRAYS, "bytes", "text")
 # What a detail says, where it is a string and not the traits themselves.

@@ -10,7 +10,7 @@ from blobnet.db import storage
 from blobnet.db.ranks.groups import Group
 from blobnet.db.records.db_reader import no_records
 from blobnet.db.records.inventory import Inventory
-from blobnet.db.state import paths, saved, subtrees, trees
+from blobnet.db.state import adapters, paths, saved, subtrees, trees
 from blobnet.db.state.blob_store import is_store
 from blobnet.db.state.plan import report
 from blobnet.db.state.rank_filter import RankFilter
@@ -111,7 +111,7 @@ def _load(inventory: Inventory, wanted: Any) -> Any:
 
 
 def _is_a_frameworks(tree: Any) -> bool:
-    imported = {"torch", "jax"} & sys.modules.keys()
+    imported = adapters.FRAMEWORKS & sys.modules.keys()
     return bool(imported) and any(leaf[0] in imported for leaf in trees.leaves(tree[0]))
 
 

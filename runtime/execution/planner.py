@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import inspect
@@ -47,13 +48,16 @@ class Shared:
     def __init__(self) -> None:
         self.scratch = Scratch()
         self.precedents: dict[object, _Precedent] = {}
+        # By kind, how many operators are of it.
+        self.counts = collections.Counter[int | None]()
         self._kinds: dict[object, int] = {}
 
     def kind_of(self, op: OperatorDef, *details: object) -> int:
         """Give one number to all operators that differ only in the names of their blobs."""
         arguments = tuple(argument.SerializeToString() for argument in op.arg)
         kind = op.type, op.op_version, arguments, *details
-        return self._kinds.setdefault(kind, len(self._kinds))
+        self.counts[number := self._kinds.setdefault(kind, len(self._kinds))] += 1
+        return number
 
     def remember(self, key: object, precedent: _Precedent) -> None:
         if len(self.precedents) >= _PRECEDENTS_KEPT:
@@ -106,6 +110,8 @@ class Planner:
         if self._kind is not None:
             forms = [(x.shape, x.dtype) if type(x) is np.ndarray else None for x in inputs]
             precedent = self._shared.precedents.get(key := (self._kind, *forms, *sizes))
+        # A template costs as much as planning, so it waits until something can use it.
+        may_recur = precedent is not None or self._shared.counts[self._kind] > 1
         if precedent is None:
             inputs, specs = infer(inputs)
             told = (specs[n] for n in self._schema.size_outputs if n < len(specs))
@@ -127,7 +133,7 @@ class Planner:
             self.launches = [functools.partial(self._function, *inputs, out=out)]
             return
         self.launches, scratch = self._shared.scratch.lent_to(self._function(*inputs, out=out))
-        if is_native and not precedent.is_tried:
+        if is_native and may_recur and not precedent.is_tried:
             precedent.is_tried = True
             self._set_precedent(precedent, inputs, scratch)
 

@@ -23,8 +23,6 @@ _WORD, _STATUS, _POINTER = ir.IntType(64), ir.IntType(32), ir.IntType(8).as_poin
 # adapter(function, words, start, stop) gives the function's status, which is 0 unless it raised.
 _ADAPTER = ir.FunctionType(_STATUS, [_WORD] * 4)
 _RESULT_WORDS = 8
-# Where among the words of an array its address stands.
-ADDRESS_AT = 4
 
 # Where NumPy's C interface has an array's address. `array.ctypes.data` takes six times as long.
 _DATA_AT = object.__basicsize__
@@ -47,16 +45,11 @@ def address_of(x: Tensor) -> int:
     return _word_at(id(x) + _DATA_AT).value
 
 
-def count_words(value: object) -> int:
-    if isinstance(value, tuple):
-        return sum(map(count_words, value))
-    return ADDRESS_AT + 1 + 2 * value.ndim if isinstance(value, np.ndarray) else 1
-
-
 def _lay_out(launch: KernelLaunch) -> bool:
-    words, args, ranged = list[int](), launch.args, launch.count is not None
+    words, addresses_at = list[int](), list[int]()
+    args, ranged = launch.args, launch.count is not None
     try:
-        _add_words(args, words)
+        _add_words(args, words, addresses_at)
         key = launch.kernel, compiler.types_of(args)
     except (TypeError, ValueError):
         return False
@@ -66,22 +59,23 @@ def _lay_out(launch: KernelLaunch) -> bool:
             return False
         kinds = (_POINTER if isinstance(x, ir.PointerType) else x for x in function.parameters)
         _entries[key] = _adapter(tuple(kinds), ranged), function.address
-    launch.words = array.array("q", words)
+    launch.words, launch.addresses_at = array.array("q", words), addresses_at
     at = launch.words.buffer_info()[0]
     launch.row = ROW.pack(*_entries[key], at, launch.count or 0, launch.most_parts)
     return True
 
 
-def _add_words(values: tuple[Any, ...], words: list[int]) -> None:
+def _add_words(values: tuple[Any, ...], words: list[int], addresses_at: list[int]) -> None:
     for value in values:
         if type(value) is np.ndarray:
-            address = address_of(value)
             # With no owner, the kernel also counts no references, over which threads would contend.
-            words += 0, 0, value.size, value.itemsize, address, *value.shape, *value.strides
+            words += 0, 0, value.size, value.itemsize
+            addresses_at.append(len(words))
+            words += address_of(value), *value.shape, *value.strides
         elif isinstance(value, int):
             words.append(value)
         elif isinstance(value, tuple):
-            _add_words(value, words)
+            _add_words(value, words, addresses_at)
         elif isinstance(value, float):
             words.append(struct.unpack("=q", struct.pack("=d", value))[0])
         elif isinstance(value, np.float32):

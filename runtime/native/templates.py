@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blobnet.base.jit import KernelLaunch
-from blobnet.runtime.native.calls import ADDRESS_AT, address_of, count_words, is_native
+from blobnet.runtime.native.calls import address_of, is_native
 from blobnet.runtime.native.crew import ROW
 from blobnet.runtime.types import Launch, Shape, Tensor
 
 # Templates keep alive the tables that launches have besides their operator's tensors.
 _MOST_BYTES_KEPT = 1 << 13
+_SCALARS = frozenset({bool, int, float})
 
 
 class _View(NamedTuple):
@@ -40,18 +41,17 @@ class _Template:
         self.words, self.row = launch.words, ROW.unpack(launch.row)
         # Each address among the words: where it stands, in which tensor it lies, and how far in.
         self.addresses: list[tuple[int, int, int]] = []
-        self.args = self._detached(launch.args, spans, 0)
+        self.args = self._detached(launch.args, spans, iter(launch.addresses_at))
 
-    def _detached(self, args: tuple[Any, ...], spans: Sequence[range], at: int) -> tuple[Any, ...]:
-        detached: list[Any] = []
-        for value in args:
-            if isinstance(value, tuple):
-                detached.append(self._detached(value, spans, at))
-            elif isinstance(value, np.ndarray):
-                detached.append(self._placed(value, spans, at + ADDRESS_AT))
-            else:
-                detached.append(value)
-            at += count_words(value)
+    def _detached(
+        self, args: tuple[Any, ...], spans: Sequence[range], places: Iterator[int]
+    ) -> tuple[Any, ...]:
+        detached = list(args)
+        for position, value in enumerate(args):
+            if type(value) is np.ndarray:
+                detached[position] = self._placed(value, spans, next(places))
+            elif isinstance(value, tuple) and not _SCALARS.issuperset(map(type, value)):
+                detached[position] = self._detached(value, spans, places)
         return tuple(detached)
 
     def _placed(self, x: Tensor, spans: Sequence[range], at: int) -> Tensor | _View:

@@ -139,8 +139,6 @@ class Listing:
         return name + constant(value)
 
     def _callable(self, function, skip=0):
-        if inspect.isbuiltin(function):
-            return "()"
         if function.__name__ != "__getattr__":
             self._note_results(inspect.unwrap(function))
         return signature_of(function, skip)
@@ -215,7 +213,7 @@ def function_of(value):
 
 def parameters_of(path, value):
     """Give what a caller passes, or None if it is not for users to call."""
-    if inspect.ismodule(value) or isinstance(value, property) or inspect.isbuiltin(value):
+    if inspect.ismodule(value) or isinstance(value, property):
         return None
     if inspect.isclass(value):
         makers = [x for x in (value.__init__, value.__new__) if is_ours(x)]

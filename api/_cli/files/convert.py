@@ -16,6 +16,7 @@ from blobnet.db import drivers, locations, storage
 from blobnet.db.access import by_format, entries
 from blobnet.db.drivers import filesystem
 from blobnet.db.drivers.local import Replacement
+from blobnet.db.foreign import table
 from blobnet.db.ranks.groups import ALONE
 from blobnet.db.records.deferred import Deferred
 from blobnet.db.records.inventory import Inventory, Item
@@ -23,7 +24,7 @@ from blobnet.db.state import subtrees, trees
 from blobnet.db.state.flat_state import Flat
 from blobnet.db.storage.files import options_for
 
-_FILES = ("safetensors", "npz", "npy")
+_FILES = [format.reader for format in table.FORMATS if format.reader and format.is_written]
 _ABOUT_SHARDS = ("ranks", "random_by_rank", "part", "added", "part_size")
 
 

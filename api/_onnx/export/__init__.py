@@ -3,14 +3,10 @@
 Every module of `families/` is imported, and declares its rules with `exports`.
 """
 
-import importlib
-import pkgutil
-
-from blobnet._onnx.export import families
 from blobnet._onnx.export.models import Exported, export
 from blobnet._onnx.export.writer import write
+from blobnet.base.registry import import_all
 
-for _family in pkgutil.iter_modules(families.__path__, f"{families.__name__}."):
-    importlib.import_module(_family.name)
+import_all(f"{__name__}.families")
 
 __all__ = ["Exported", "export", "write"]

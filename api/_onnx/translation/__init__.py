@@ -3,13 +3,9 @@
 Every module of `families/` is imported, and declares its rules with `translates`.
 """
 
-import importlib
-import pkgutil
-
-from blobnet._onnx.translation import families
 from blobnet._onnx.translation.models import translate
+from blobnet.base.registry import import_all
 
-for _family in pkgutil.iter_modules(families.__path__, f"{families.__name__}."):
-    importlib.import_module(_family.name)
+import_all(f"{__name__}.families")
 
 __all__ = ["translate"]

@@ -1,21 +1,12 @@
-"""Turns Paddle's programs into nets of our ordinary operators."""
+"""Turns Paddle's programs into nets of our ordinary operators.
 
-# Importing a family declares its translations.
-from blobnet._paddle.translation import (  # noqa: F401
-    activations,
-    arithmetic,
-    detection,
-    normalization,
-    products,
-    recurrent,
-    reductions,
-    resize,
-    sequences,
-    shapes,
-    values,
-    vision,
-)
+Every module of `families/` is imported, and declares its rules with `translates`.
+"""
+
 from blobnet._paddle.translation.program import translate
 from blobnet._paddle.translation.rules import histories
+from blobnet.base.registry import import_all
+
+import_all(f"{__name__}.families")
 
 __all__ = ["histories", "translate"]

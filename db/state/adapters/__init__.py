@@ -1,34 +1,45 @@
 """One adapter for each framework. A framework counts only if the caller has imported it."""
 
 import contextlib
+import functools
 import importlib
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from blobnet.db.state import kinds, paths
-from blobnet.db.state.adapters import builtin
-from blobnet.db.state.adapters.base import Holder, Leaf, Names
+from blobnet.db.state.adapters.base import Adapter, Audit, Holder, Leaf, Names
 from blobnet.db.state.marks import PerRank
 from blobnet.db.state.saved import Saved
 
-_ADAPTERS = {"torch": "pytorch", "jax": "jax"}
+# By a framework's top-level module, that of its adapter. The first that knows a value takes it, so
+# an object's own `state_dict`, which `builtin` looks for, outranks its being one of JAX's pytrees.
+_MODULES = {"torch": "pytorch", "numpy": "builtin", "jax": "jax"}
+# Those whose arrays are marked as theirs when they are stored.
+FRAMEWORKS = frozenset(_MODULES) - {"numpy"}
 
 
-def _adapter(framework: str) -> Any:
-    if framework not in _ADAPTERS or sys.modules.get(framework) is None:
-        return None
-    name = f"{__name__}.{_ADAPTERS[framework]}"
-    return sys.modules.get(name) or importlib.import_module(name)
+@functools.cache
+def _loaded(framework: str) -> Adapter:
+    adapter: Adapter = importlib.import_module(f"{__name__}.{_MODULES[framework]}").ADAPTER
+    return adapter
+
+
+def _in_use() -> list[Adapter]:
+    return [_loaded(framework) for framework in _MODULES if sys.modules.get(framework)]
+
+
+def _adapter(framework: str) -> Adapter:
+    """NumPy stands in for a framework that is not imported."""
+    return _loaded(framework if framework in _MODULES and sys.modules.get(framework) else "numpy")
 
 
 def adapt(value: object) -> Leaf | Holder | None:
-    """Give the adapter of an array or an object. An object's own `state_dict` outranks a pytree."""
-    found: Leaf | Holder | None = None
-    for adapter in (_adapter("torch"), builtin, _adapter("jax")):
-        if adapter is not None and (found := adapter.adapt(value)) is not None:
-            break
-    return found
+    """Wrap an array or an object that some adapter knows."""
+    for adapter in _in_use():
+        if (found := adapter.adapt(value)) is not None:
+            return found
+    return None
 
 
 def build(saved: Saved, live: Callable[[], Sequence[Any]] = tuple) -> Any:
@@ -36,8 +47,7 @@ def build(saved: Saved, live: Callable[[], Sequence[Any]] = tuple) -> Any:
 
     `live` gives the template's arrays. What was a DTensor becomes one again beside any of those.
     """
-    adapter = _adapter(saved.kind)
-    return builtin.build(saved) if adapter is None else adapter.build(saved, live)
+    return _adapter(saved.kind).build(saved, live)
 
 
 def arrays_in(state: Any) -> list[Any]:
@@ -46,8 +56,7 @@ def arrays_in(state: Any) -> list[Any]:
 
 def revive(traits: Mapping[str, Any], state: Any) -> Any:
     """Make an object from its state; or give the state, if its framework is not imported."""
-    adapter = _adapter(traits["type"].partition(".")[0])
-    return state if adapter is None else adapter.revive(traits, state)
+    return _adapter(traits["type"].partition(".")[0]).revive(traits, state)
 
 
 def entries(value: Any, of_holder: Callable[[Holder], Mapping[Any, Any]]) -> Mapping[Any, Any]:
@@ -96,10 +105,9 @@ def watch(value: Any, depth: int = 0, seen: set[int] | None = None) -> None:
         holder.watch()
 
 
-def new_audit() -> Callable[[Any, Mapping[str, Any]], Iterable[str]]:
-    """Give what takes a run's states, each with its blobs, and tells what they leave out."""
-    adapter = _adapter("torch")
-    return (lambda state, blobs: ()) if adapter is None else adapter.Audit().omissions
+def new_audit() -> Audit:
+    audits = [adapter.new_audit() for adapter in _in_use() if adapter.new_audit]
+    return lambda state, blobs: (omission for audit in audits for omission in audit(state, blobs))
 
 
 def names_in(state: Any) -> Names:

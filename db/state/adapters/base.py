@@ -7,8 +7,8 @@ changed. So an adapter either checks first and writes last, or changes things an
 import abc
 import contextlib
 import enum
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from blobnet.base.dtypes import Tensor
 from blobnet.db.state.paths import Path
@@ -88,7 +88,7 @@ class Fit(Protocol):
 class Leaf(abc.ABC):
     """An array whose elements are one blob."""
 
-    # Of its node in the tree.
+    # Of its node in the tree: "blob" for NumPy, and otherwise its framework's top-level module.
     kind: str
 
     def __init__(self, value: Any) -> None:
@@ -187,3 +187,24 @@ class Holder(abc.ABC):
 
         Unless `in_place`, it is part of the state that another object gave and will be given.
         """
+
+
+# Takes a run's state with its blobs, and tells what that leaves out.
+Audit: TypeAlias = Callable[[Any, Mapping[str, Any]], Iterable[str]]
+
+
+class Adapter(NamedTuple):
+    """All that blobnet knows of a framework. Its module has one, called `ADAPTER`.
+
+    Attributes:
+        adapt: Wraps one of the framework's arrays or objects, and gives None for any other value.
+        build: Makes one of its arrays where there is no template to fill. The second argument
+            gives the arrays that the template has elsewhere.
+        revive: Makes one of its objects from `Holder.traits` and a state, without a template.
+        new_audit: Starts the checks of one run.
+    """
+
+    adapt: Callable[[Any], Leaf | Holder | None]
+    build: Callable[[Saved, Callable[[], Sequence[Any]]], Any]
+    revive: Callable[[Mapping[str, Any], Any], Any] = lambda traits, state: state
+    new_audit: Callable[[], Audit] | None = None

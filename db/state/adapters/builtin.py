@@ -11,7 +11,7 @@ import numpy as np
 from blobnet.base.dtypes import Tensor
 from blobnet.base.errors import warn
 from blobnet.db.state import kinds, paths
-from blobnet.db.state.adapters.base import Fit, Holder, Leaf, Names, Stage, Traits
+from blobnet.db.state.adapters.base import Adapter, Fit, Holder, Leaf, Names, Stage, Traits
 from blobnet.db.state.paths import Path
 from blobnet.db.state.saved import Saved, type_name
 
@@ -40,7 +40,7 @@ def _is(value: object, module: str, name: str) -> bool:
     return is_global or isinstance(value, getattr(imported, name))
 
 
-def build(saved: Saved) -> Tensor:
+def build(saved: Saved, live: object = None) -> Tensor:
     array = saved.read()
     if saved.kind != "text":
         return array
@@ -197,3 +197,6 @@ def _element_types(state: Any, path: Path) -> Iterator[tuple[Path, str]]:
     for inner, value in _leaves(state, path):
         if getattr(value, "ndim", 0) and "float" in str(dtype := getattr(value, "dtype", "")):
             yield inner, str(dtype).removeprefix("torch.")
+
+
+ADAPTER = Adapter(adapt, build)

@@ -7,11 +7,9 @@ from typing import Any
 import jax
 
 from blobnet.db.state import paths
-from blobnet.db.state.adapters.base import Holder, Leaf
+from blobnet.db.state.adapters.base import Adapter, Holder, Leaf
 from blobnet.db.state.adapters.jax.arrays import Array, Reference, build
 from blobnet.db.state.adapters.jax.pytrees import Graph, Node, Variable
-
-__all__ = ["adapt", "build"]
 
 
 def adapt(value: Any) -> Leaf | Holder | None:
@@ -27,3 +25,6 @@ def adapt(value: Any) -> Leaf | Holder | None:
         is_flaxs = nnx and isinstance(value, getattr(nnx, "Pytree", nnx.Object))
         return Graph(value, nnx) if is_flaxs else None
     return (Variable if nnx and isinstance(value, nnx.Variable) else Node)(value)
+
+
+ADAPTER = Adapter(adapt, build)

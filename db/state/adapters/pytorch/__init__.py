@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from blobnet.db.state.adapters.base import Holder, Leaf
+from blobnet.db.state.adapters.base import Adapter, Holder, Leaf
 from blobnet.db.state.adapters.pytorch import (
     accelerate,
     composites,
@@ -21,8 +21,6 @@ from blobnet.db.state.adapters.pytorch.generators import Generator
 from blobnet.db.state.adapters.pytorch.modules import Module
 from blobnet.db.state.adapters.pytorch.optimizers import Optimizer
 from blobnet.db.state.saved import Saved
-
-__all__ = ["Audit", "adapt", "build", "revive"]
 
 
 def adapt(value: Any) -> Leaf | Holder | None:
@@ -45,3 +43,6 @@ def adapt(value: Any) -> Leaf | Holder | None:
 def build(saved: Saved, live: Callable[[], Sequence[Any]]) -> Any:
     built = dtensors.build_beside(saved, live()) if dtensors.CUT_AXES in saved.traits else None
     return tensors.build(saved) if built is None else built
+
+
+ADAPTER = Adapter(adapt, build, revive, new_audit=lambda: Audit().omissions)

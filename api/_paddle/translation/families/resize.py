@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from blobnet._paddle.translation.builder import Builder
+from blobnet._paddle.translation.families.vision import Layout, pair
 from blobnet._paddle.translation.rules import translates
-from blobnet._paddle.translation.vision import Layout, pair
 from blobnet.base.errors import Error
 
 _SLOTS = "X OutSize? SizeTensor* Scale?"

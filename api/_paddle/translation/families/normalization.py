@@ -1,8 +1,8 @@
 """Normalisation over batches, layers, groups and neighbouring channels."""
 
 from blobnet._paddle.translation.builder import Builder
+from blobnet._paddle.translation.families.vision import Layout
 from blobnet._paddle.translation.rules import translates
-from blobnet._paddle.translation.vision import Layout
 
 
 @translates("batch_norm", slots="X Scale Bias Mean Variance", output="Y", keeps_sequences=True)

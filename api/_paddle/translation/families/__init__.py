@@ -1,0 +1,1 @@
+"""The rules for Paddle's operators, a module for each family."""
