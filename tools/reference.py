@@ -35,8 +35,8 @@ HEADINGS = {"parameters": "Arguments"}
 def operator_page() -> Iterator[str]:
     yield "# Operators"
     yield (
-        "Each of these is a method of [`Net`](../api/blobnet.md#blobnetnet), and `blobnet ops NAME` "
-        "prints the same\nfacts. An input in brackets is optional, and one followed by dots repeats."
+        "Each of these is a method of [`Net`](../api/blobnet.md#blobnetnet).\n"
+        "An input in brackets is optional, and one followed by dots repeats."
     )
     for name, schema in sorted(operators.items()):
         facts = {**facts_of(schema), "Version": schema.version.version_id()}

@@ -2,7 +2,9 @@
 
 import contextlib
 import errno
+import functools
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
@@ -69,6 +71,13 @@ def names() -> list[str]:
 
 
 def _installed() -> "importlib.metadata.EntryPoints":
+    """The search reads every package's metadata, so it is repeated only after an installation."""
+    folders = [folder or "." for folder in sys.path]
+    return _entry_points(tuple((x, os.path.isdir(x) and os.stat(x).st_mtime_ns) for x in folders))
+
+
+@functools.lru_cache(maxsize=1)
+def _entry_points(folders: object) -> "importlib.metadata.EntryPoints":
     import importlib.metadata
 
     return importlib.metadata.entry_points(group=_ENTRY_POINTS)

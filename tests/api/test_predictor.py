@@ -287,7 +287,7 @@ def test_inner_values_share_memory_and_can_still_be_fetched():
     net.Negative("x", "a").Tanh([], "b").Sigmoid([], "c").Add("b", "d").Negative([], "y")
     predictor, x = Predictor.load(net), np.float32([1, 2])
     assert_close(predictor.predict(x), Predictor.load(net, optimize=False).predict(x))
-    assert len(set(predictor._shown[0].rooms.values())) == 3
+    assert len(set(predictor._shown[0].arenas.values())) == 3
     assert predictor.fetch("a").tolist() == [-1, -2]
 
 

@@ -96,6 +96,12 @@ def test_one_packed_row_has_the_bits_that_it_has_in_a_batch(depth, units, finish
         np.testing.assert_array_equal(row[:, :tiled], batch[:1, :tiled])
 
 
+def test_products_of_bytes_do_not_saturate():
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(200, 256, (3, 50), "u1"), rng.choice(np.int8([-128, 127]), (50, 20))
+    np.testing.assert_array_equal(run("MatMulInteger", {"a": a, "b": b}), a.astype(int) @ b)
+
+
 @pytest.mark.parametrize("trans_a", [False, True])
 @pytest.mark.parametrize("trans_b", [False, True])
 @pytest.mark.parametrize(("rows", "columns", "depth"), SIZES)

@@ -158,7 +158,8 @@ def use_fsdp(trainer):
 
 def warm_up():
     """Import what each job otherwise would. Training here would leave threads, and settings."""
-    for part in ("ranks.pytorch", "shards.reading", "shards.writing", "state.adapters.pytorch"):
+    shards = "shards.shard_reader", "shards.shard_writer"
+    for part in ("ranks.pytorch", *shards, "state.adapters.pytorch"):
         importlib.import_module(f"blobnet.db.{part}")
     importlib.import_module("blobnet._formats.hugging_face")
     importlib.import_module("transformers.training_args_seq2seq")

@@ -3,7 +3,8 @@ import numpy as np
 from support.examples import below, example, normal
 
 LAYER = {"x": normal(4, 5), "w": normal(3, 5), "b": normal(3)}
-BYTES = {"a": below(256, 2, 3, 5, dtype="u1"), "b": below(256, 5, 4, dtype="i1")}
+# Small weights, since ONNX Runtime saturates pairs of products at 16 bits on AVX2 without VNNI.
+BYTES = {"a": below(256, 2, 3, 5, dtype="u1"), "b": below(64, 5, 4, dtype="i1")}
 
 
 def product(op_type, a, b, **arguments):
