@@ -5,11 +5,11 @@ validation:
   omitted_files: warn
   anchors: warn
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.footer, navigation.tabs]
+  name: readthedocs
+  highlightjs: false
+  navigation_depth: 3
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight: {noclasses: true}
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 nav:
