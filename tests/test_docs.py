@@ -14,6 +14,7 @@ RUN = "import pathlib, sys, support.pages; support.pages.run(pathlib.Path(sys.ar
 @pytest.mark.parametrize(
     "page", [*filter(pages.blocks_of, PAGES)], ids=lambda page: str(page.relative_to(ROOT))
 )
+@pytest.mark.slow
 def test_the_examples_run_without_a_warning(page):
     code = "".join(code for *_, code in pages.blocks_of(page))
     for framework in re.findall("torch|jax|optax|flax|accelerate|lightning|transformers", code):

@@ -13,6 +13,8 @@ import pytest
 import blobnet
 from support.ranks import free_port
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
 

@@ -13,6 +13,8 @@ from support import models
 from support.parallel import MAKERS, by_hand, fed_nets, parallel, parameters, write_rows
 from support.ranks import on_ranks
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import signal
 from support import models

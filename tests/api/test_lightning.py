@@ -29,13 +29,16 @@ from lightning.pytorch.plugins.io import AsyncCheckpointIO  # noqa: E402
 from blobnet.lightning import CheckpointIO  # noqa: E402
 from support import lit  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::lightning.fabric.utilities.warnings.PossibleUserWarning",
-    "ignore::lightning_fabric.utilities.warnings.PossibleUserWarning",
-    "ignore:Checkpoint directory .* is not empty",
-    "ignore:.*set_vital",
-    "ignore:.*LeafSpec",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings(
+        "ignore::lightning.fabric.utilities.warnings.PossibleUserWarning",
+        "ignore::lightning_fabric.utilities.warnings.PossibleUserWarning",
+        "ignore:Checkpoint directory .* is not empty",
+        "ignore:.*set_vital",
+        "ignore:.*LeafSpec",
+    ),
+]
 
 
 @pytest.fixture(autouse=True)

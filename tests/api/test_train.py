@@ -26,6 +26,7 @@ TRAINER = """
 """
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_with_the_same_bits(db_type):
     write_pictures("rows", db_type)
     unbroken, chance = train(model(db="rows", db_type=db_type), 600), random.Random(0)

@@ -13,6 +13,8 @@ import blobnet
 from blobnet.db.drivers import locks
 from support import trainers
 
+pytestmark = pytest.mark.slow
+
 if not all(map(importlib.util.find_spec, ["transformers", "accelerate", "peft"])):
     pytest.skip("needs the frameworks", allow_module_level=True)
 

@@ -16,7 +16,7 @@ pytest.importorskip("torchdata")
 
 from support import accelerated  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*set_vital")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*set_vital")]
 either_kind = pytest.mark.parametrize("stateful", [False, True], ids=["default", "stateful"])
 # In mid-epoch, at once again, at an epoch's last batch, between two epochs, and in a later one.
 CUTS = [2, 0, 1, 4, 1, 1, 3]

@@ -30,6 +30,7 @@ def version_in(location):
 
 
 @pytest.mark.parametrize("db_type", TYPES)
+@pytest.mark.slow
 def test_a_kill_leaves_the_last_save_whole_and_the_next_save_tidies_up(db_type):
     chance = random.Random(0)
     for _ in range(6):

@@ -45,6 +45,7 @@ ALIKE = {f"w{n}": np.full(1 + n // 5 % 2, n, np.float32) for n in range(12)}
 
 
 @pytest.mark.parametrize("blobs", [BLOBS, ALIKE])
+@pytest.mark.slow
 def test_every_flipped_bit_of_a_minidb_is_noticed(blobs):
     write_db("db", "minidb", blobs, options=ChunkOptions(chunk_size=4))
     assert not is_refused(blobs)
@@ -77,6 +78,7 @@ def test_a_wrong_record_among_many_small_ones_is_noticed(fault):
     assert is_refused(blobs)
 
 
+@pytest.mark.slow
 def test_no_flip_or_cut_loads_silently(db_type):
     blobs = BLOBS | {"large": np.arange(3000.0)}
     write_db("db", db_type, blobs, options=ChunkOptions(chunk_size=2000))

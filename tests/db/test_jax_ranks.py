@@ -10,6 +10,8 @@ import pytest
 import blobnet
 from support.ranks import on_jax
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("optax")
 
 START = """

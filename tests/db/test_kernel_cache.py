@@ -17,6 +17,8 @@ import blobnet
 from blobnet.base.jit import cache, kernel
 from support.processes import python, started
 
+pytestmark = pytest.mark.slow
+
 SOURCES = {
     "sizes": """
         import numpy as np

@@ -19,6 +19,8 @@ from support.ranks import on_ranks
 from support.storage import assert_same
 from support.stores import Answer, delete, get, keys, parts, put
 
+pytestmark = pytest.mark.slow
+
 STATE = {"w": np.arange(50_000.0), "about": {"name": "x", "ids": np.arange(9)}}
 
 

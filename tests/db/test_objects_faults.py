@@ -17,6 +17,8 @@ from support.ranks import on_ranks
 from support.storage import assert_same
 from support.stores import Answer, get, keys
 
+pytestmark = pytest.mark.slow
+
 OLD, NEW = {"w": np.zeros(1000)}, {"w": np.arange(1_100_000.0)}
 SECRET = "hush-hush"
 

@@ -14,6 +14,8 @@ from blobnet.db.drivers.objects import store
 from support.storage import DATA, assert_same
 from support.stores import delete, keys, put
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["minidb", "shards"])
 def db_type(request):

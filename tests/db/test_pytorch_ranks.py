@@ -4,6 +4,8 @@ import pytest
 
 from support import forks
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("torch")
 cases = pytest.importorskip("support.torch_cases")
 

@@ -8,6 +8,8 @@ import pytest
 import blobnet
 from support import forks
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("torch")
 schemes = pytest.importorskip("support.schemes")
 

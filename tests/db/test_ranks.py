@@ -11,6 +11,8 @@ import blobnet
 from support.ranks import on_ranks
 from support.storage import assert_same, damage
 
+pytestmark = pytest.mark.slow
+
 STATE = """
 TABLE = np.arange(3_000_000, dtype=np.float32).reshape(30_000, 100)
 SHARED = {f"w{n}": np.full(300_000, n, np.float32) for n in range(8)}

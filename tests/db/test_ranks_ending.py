@@ -7,6 +7,8 @@ import blobnet
 from support.processes import python
 from support.ranks import on_ranks
 
+pytestmark = pytest.mark.slow
+
 ENDINGS = ["sys.exit(0)", "MPI.Finalize(); sys.exit(0)"]
 
 

@@ -16,6 +16,8 @@ from support.hosts import two_hosts
 from support.ranks import free_port, on_jax, on_torch
 from support.storage import assert_same
 
+pytestmark = pytest.mark.slow
+
 ENGINES = pytest.mark.parametrize("on_job", [on_torch, on_jax])
 
 # A framework takes seconds to start, so one job goes through all of these.

@@ -8,6 +8,8 @@ import pytest
 
 import blobnet
 
+pytestmark = pytest.mark.slow
+
 STOP, END = 3, 6
 
 

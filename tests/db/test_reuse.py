@@ -23,6 +23,8 @@ from support.ranks import on_ranks
 from support.storage import assert_same
 from support.tables import added_by, files_in, reusing, save_steps, space_of, table_at
 
+pytestmark = pytest.mark.slow
+
 LARGE = {f"w{n}": np.full(400_000, n, np.float32) for n in range(3)}
 
 

@@ -23,6 +23,8 @@ from blobnet.db.shards import part_plan, reuse
 from support.storage import assert_same
 from support.tables import reusing
 
+pytestmark = pytest.mark.slow
+
 NAMES = st.sampled_from(["a", "b", "c"])
 SHAPES = st.sampled_from([(6000,), (6000, 1), (1500, 4), (2000, 3), (10, 60, 10), (2, 3000), (9,)])
 

@@ -6,11 +6,14 @@ import tempfile
 import warnings
 
 import numpy as np
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from blobnet import Checkpointer
+
+pytestmark = pytest.mark.slow
 
 
 class Training(RuleBasedStateMachine):

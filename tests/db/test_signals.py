@@ -17,6 +17,8 @@ from blobnet.db.drivers import filesystem
 from support import processes
 from support.processes import python
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("db_type", ["minidb", "lmdb", "leveldb", "shards"])
 def test_real_interrupts_leave_each_step_whole_or_absent(db_type):

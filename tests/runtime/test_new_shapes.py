@@ -101,6 +101,7 @@ def test_a_failure_on_a_new_shape_leaves_later_outputs_as_they_were(ids, width, 
     np.testing.assert_allclose(ws["last"], np.tanh(ws["first"][2:4] + ws["b"]), 1e-5)
 
 
+@pytest.mark.slow
 def test_a_predictor_stops_growing_however_many_shapes_it_meets(monkeypatch):
     monkeypatch.setattr(planner, "_PRECEDENTS_KEPT", 64)
     net, weights = layers(1)

@@ -15,6 +15,8 @@ from pathlib import Path
 _BLOCK = re.compile(
     r'^( *)```(python|sh)(?: title="(.+?)")?\n(.*?)^\1```', re.DOTALL | re.MULTILINE
 )
+_ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "HYDRA_IFACE": "lo", "HYDRA_LAUNCHER": "fork"}
+_ON_LOOPBACK |= {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
 
 
 def blocks_of(page):
@@ -28,6 +30,7 @@ def blocks_of(page):
 
 def run(page):
     sys.argv[1:], path = [], f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    os.environ |= {"PATH": path, **_ON_LOOPBACK}
     for language, title, code in blocks_of(page):
         if title:
             Path(title).write_text(code.lstrip("\n"))
@@ -35,4 +38,4 @@ def run(page):
             exec(compile(code, page, "exec"), vars(sys.modules["__main__"]))
         else:
             sys.stdout.flush()
-            subprocess.run(["bash", "-euc", code], check=True, env=os.environ | {"PATH": path})
+            subprocess.run(["bash", "-euc", code], check=True)

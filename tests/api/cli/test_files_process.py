@@ -15,6 +15,8 @@ from support.cli import blobnet_command, run
 from support.processes import python
 from support.storage import damage
 
+pytestmark = pytest.mark.slow
+
 BLOBNET = [sys.executable, "-m", "blobnet"]
 NAME = "\x1b[2J[bold]a\nb\udcff"
 

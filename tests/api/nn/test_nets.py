@@ -105,6 +105,7 @@ def test_pictures_of_any_size_attend_to_themselves():
 
 
 @pytest.mark.parametrize("optimizer", ["SGD(0.1, momentum=0.9)", "AdamW(0.01, clip=0.1)"])
+@pytest.mark.slow
 def test_two_ranks_train_as_one_with_twice_the_batch(optimizer):
     script = f"""
         from blobnet import nn

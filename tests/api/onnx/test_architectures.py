@@ -6,6 +6,8 @@ import pytest
 import blobnet
 from support.onnx_models import runtime_answers
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 pytest.importorskip("onnxscript")
 architectures = pytest.importorskip("support.architectures")
