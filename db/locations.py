@@ -31,7 +31,7 @@ def checked(path: Location) -> str:
     try:
         location = os.fsdecode(path)
     except TypeError:
-        raise Error(f"A location must be a path, not a {type(path).__name__}.") from None
+        raise Error(f"A location must be a path, not {type(path).__name__}.") from None
     if not location or "\0" in location:
         raise Error(f"{location!r:.200} is not a path. Give the location of a file.")
     if scheme(location) and _HOLDS_SECRET.match(location):

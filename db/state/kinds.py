@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+# For values other than arrays, which have adapters.
 # By the prefix of their kinds' names. A framework's table counts only if the caller imported it.
 _FRAMEWORKS = {"numpy": "numpy", "torch": "pytorch", "jax": "jax", "omegaconf": "omegaconf"}
 _BASIC = (type(None), bool, int, float, complex, str, bytes, dict, list, tuple)

@@ -16,6 +16,9 @@ def exp(x: Reals, *, out: Tensor) -> Launches:
     yield functools.partial(np.exp, x, out)
 
 
+exp.infer(like_input)
+
+
 @exp.gradient
 def _(net: Net, dy: BlobReference, *, out: BlobReference) -> BlobReference:
     return net.Mul([dy, out])
@@ -25,6 +28,9 @@ def _(net: Net, dy: BlobReference, *, out: BlobReference) -> BlobReference:
 def log(x: Reals, *, out: Tensor) -> Launches:
     """Give the natural logarithm of `x`."""
     yield functools.partial(np.log, x, out)
+
+
+log.infer(like_input)
 
 
 @log.gradient
@@ -38,6 +44,9 @@ def expm1(x: Reals, *, out: Tensor) -> Launches:
     yield functools.partial(np.expm1, x, out)
 
 
+expm1.infer(like_input)
+
+
 @expm1.gradient
 def _(net: Net, dy: BlobReference, *, x: BlobReference) -> BlobReference:
     return net.Mul([dy, net.Exp(x)])
@@ -47,6 +56,9 @@ def _(net: Net, dy: BlobReference, *, x: BlobReference) -> BlobReference:
 def log1p(x: Reals, *, out: Tensor) -> Launches:
     """Give `log(1 + x)`, precisely even where `x` is tiny."""
     yield functools.partial(np.log1p, x, out)
+
+
+log1p.infer(like_input)
 
 
 @log1p.gradient
@@ -60,6 +72,9 @@ def sqr(x: Reals, *, out: Tensor) -> Launches:
     yield functools.partial(np.square, x, out)
 
 
+sqr.infer(like_input)
+
+
 @sqr.gradient
 def _(net: Net, dy: BlobReference, *, x: BlobReference) -> BlobReference:
     return net.Scale(net.Mul([dy, x]), scale=2.0)
@@ -69,6 +84,9 @@ def _(net: Net, dy: BlobReference, *, x: BlobReference) -> BlobReference:
 def sqrt(x: Reals, *, out: Tensor) -> Launches:
     """Give the square root of `x`."""
     yield functools.partial(np.sqrt, x, out)
+
+
+sqrt.infer(like_input)
 
 
 @sqrt.gradient
@@ -82,6 +100,9 @@ def negative(x: Numeric, *, out: Tensor) -> Launches:
     yield functools.partial(np.negative, x, out)
 
 
+negative.infer(like_input)
+
+
 @negative.gradient
 def _(net: Net, dy: BlobReference) -> BlobReference:
     return net.Negative(dy)
@@ -91,6 +112,9 @@ def _(net: Net, dy: BlobReference) -> BlobReference:
 def absolute(x: Numeric, *, out: Tensor) -> Launches:
     """Give the absolute value of `x`. Its gradient at zero is zero."""
     yield functools.partial(np.absolute, x, out)
+
+
+absolute.infer(like_input)
 
 
 @absolute.gradient
@@ -106,8 +130,6 @@ def absolute_gradient(x: Reals, dy: Reals, *, out: Tensor) -> Launches:
     yield from multiply_into(out, dy, out)
 
 
-for _op in (exp, log, expm1, log1p, sqr, sqrt, negative, absolute):
-    _op.infer(like_input)
 absolute_gradient.infer(same_shapes)
 
 

@@ -86,7 +86,7 @@ class Fit(Protocol):
 
 
 class Leaf(abc.ABC):
-    """An array whose elements are one blob."""
+    """An array whose elements are one blob. The array's class must have `shape`."""
 
     # Of its node in the tree: "blob" for NumPy, and otherwise its framework's top-level module.
     kind: str
@@ -122,6 +122,7 @@ class Leaf(abc.ABC):
         return id(self.value)
 
     def is_writable(self) -> bool:
+        """Whether `write` can fill it in place. If not, its container gets a `replacement`."""
         return False
 
     def wanted(self, saved: Saved) -> Saved:
@@ -129,6 +130,7 @@ class Leaf(abc.ABC):
         return saved
 
     def write(self, saved: Saved) -> None:
+        """Fill it from a stored array that has been checked, and is known to fit."""
         raise NotImplementedError
 
     def place(self) -> Hashable:
