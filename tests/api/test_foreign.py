@@ -91,6 +91,7 @@ def write(files):
     }.items(),
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_a_file_is_named_by_its_content_whatever_it_is_called(name, words, data):
     write({name: data})
     assert_named_everywhere(name, words)
@@ -270,6 +271,7 @@ def test_a_run_stops_at_a_step_that_was_not_fetched_but_passes_over_an_overwritt
 
 @pytest.mark.parametrize("name", ["model.pt", "model.pb", "x.ckpt"])
 @pytest.mark.parametrize("key", ["w", '{"a', "k" * 7, "k" * 117])
+@pytest.mark.slow
 def test_a_damaged_db_is_damaged_whatever_it_is_called_and_holds(name, key):
     blobnet.save(name, {key: np.frombuffer(b"ustar\0" * 50 + LFS, np.uint8)})
     whole = Path(name).read_bytes()

@@ -8,6 +8,8 @@ import pytest
 import blobnet
 from support.paddle_cases import CASES
 
+pytestmark = pytest.mark.slow
+
 with np.load(Path(__file__).parents[1] / "data/paddle/operators.npz") as _file:
     ANSWERS = dict(_file)
 

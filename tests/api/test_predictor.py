@@ -271,6 +271,7 @@ def test_what_is_no_model_of_ours_says_so(content, words):
 
 
 @pytest.mark.parametrize("file", ["__model__", "conv_1.w_0"])
+@pytest.mark.slow
 def test_damaged_paddle_files_are_refused_or_load(file):
     shutil.copytree(PADDLE / "legacy_dir", "model")
     assert refusals_under_damage(Path("model", file), lambda: Predictor.load("model")) > 30
@@ -278,6 +279,7 @@ def test_damaged_paddle_files_are_refused_or_load(file):
 
 @pytest.mark.usefixtures("exported")
 @pytest.mark.parametrize("file", ["init_net.pb", "predict_net.pb"])
+@pytest.mark.slow
 def test_damaged_caffe2_files_are_refused_or_load(file):
     assert refusals_under_damage(Path(file), lambda: Predictor.load(".")) > 30
 

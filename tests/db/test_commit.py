@@ -14,6 +14,8 @@ from blobnet.db.drivers import filesystem
 from support.power import power_cuts
 from support.processes import python, started
 
+pytestmark = pytest.mark.slow
+
 TYPES = ["minidb", "lmdb", "leveldb", "shards"]
 
 SAVE_FOR_EVER = """
@@ -30,7 +32,6 @@ def version_in(location):
 
 
 @pytest.mark.parametrize("db_type", TYPES)
-@pytest.mark.slow
 def test_a_kill_leaves_the_last_save_whole_and_the_next_save_tidies_up(db_type):
     chance = random.Random(0)
     for _ in range(6):

@@ -4,6 +4,8 @@ import pytest
 
 from support.ranks import on_jax
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("flax")
 
 SCRIPT = """

@@ -54,7 +54,7 @@ def test_one_module_alone_knows_more_of_numba_than_its_types():
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 yield from (prefix + alias.name for alias in node.names)
 
-    packages = blobnet, blobnet.db, blobnet.ops, blobnet.runtime
+    packages = blobnet, blobnet.base, blobnet.db, blobnet.ops, blobnet.runtime
     sources = {path for package in packages for path in Path(package.__file__).parent.rglob("*.py")}
     knowing = {
         path

@@ -132,6 +132,7 @@ PURE = [example for example in all_examples() if operators[example.type].is_pure
 
 @pytest.mark.parametrize("example", PURE, ids=lambda example: example.type)
 @pytest.mark.parametrize("constant_from", [0, 1])
+@pytest.mark.slow
 def test_passes_change_no_operators_result(example, constant_from):
     net, workspace = example.build()
     blobs = dict(workspace)

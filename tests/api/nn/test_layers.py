@@ -7,6 +7,8 @@ import blobnet
 from blobnet import nn
 from support.values_run import computed, started
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 theirs, functional = torch.nn, torch.nn.functional
 

@@ -13,6 +13,8 @@ from support.onnx_models import (
     runtime_answers,
 )
 
+pytestmark = pytest.mark.slow
+
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 FUNCTIONS = {"RNN": 1, "GRU": 2, "LSTM": 3}
 # With the alpha and the beta that each takes.

@@ -7,6 +7,8 @@ import pytest
 import blobnet
 from support.onnx_models import model_of, model_of_node
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
 RNG = np.random.default_rng(0)
