@@ -97,7 +97,8 @@ def test_a_folder_stands_for_its_model_whatever_else_it_holds():
 
 @pytest.mark.parametrize("name", ["tuned.minidb", "tuned.lmdb", "tuned.safetensors", "run"])
 def test_a_checkpoint_replaces_the_weights_that_it_holds(name):
-    blobnet.Checkpointer("run").save(1, {WEIGHT: 2 * W, f"{WEIGHT}_momentum": W})
+    with blobnet.Checkpointer("run") as checkpointer:
+        checkpointer.save(1, {WEIGHT: 2 * W, f"{WEIGHT}_momentum": W})
     if name != "run":
         run("convert", "run", name)
     blobnet.pack("tuned.lite", save(), name)
