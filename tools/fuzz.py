@@ -26,20 +26,13 @@ COMPILED = ["blobnet.db.records.kernels", "blobnet.db.shards.comparisons"]
 with atheris.instrument_imports(include=["blobnet"], exclude=COMPILED):
     import blobnet
     from blobnet.db import drivers
-    from blobnet.db.access import (
-        loading,  # noqa: F401
-    )
+    from blobnet.db.access import arrays, loader  # noqa: F401
     from blobnet.db.format import seal, wire
     from blobnet.db.records import headers, single
     from blobnet.db.records.db_reader import Load
     from blobnet.db.records.db_writer import write_db
     from blobnet.db.records.scanner import Scan
-    from blobnet.db.shards import (
-        part_plan,
-        patches,
-        shard_reader,
-        writing,  # noqa: F401
-    )
+    from blobnet.db.shards import part_plan, patches, shard_reader, shard_writer  # noqa: F401
 
 STATE = {
     "model": collections.OrderedDict(w=np.ones((2, 3), np.float32), n=np.arange(-3, 3)),
