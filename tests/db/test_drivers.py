@@ -59,6 +59,17 @@ def test_a_driver_is_found_by_its_entry_point():
     assert python(script).stdout == "{'x': 1} tagged\n"
 
 
+def test_a_driver_that_is_installed_meanwhile_is_found(monkeypatch):
+    Path("site").mkdir()
+    os.utime("site", (0, 0))
+    monkeypatch.syspath_prepend("site")
+    assert "late" not in blobnet.db.drivers.names()
+    Path("site/late-1.dist-info").mkdir()
+    Path("site/late-1.dist-info/METADATA").write_text("Name: late\nVersion: 1\n")
+    Path("site/late-1.dist-info/entry_points.txt").write_text("[blobnet.drivers]\nlate = late:Late")
+    assert "late" in blobnet.db.drivers.names()
+
+
 def test_register_driver_takes_only_drivers_and_new_names():
     with pytest.raises(blobnet.Error, match=r"not a blobnet\.db\.Driver"):
         blobnet.db.register_driver("mine", object())
