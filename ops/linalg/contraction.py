@@ -28,7 +28,7 @@ _THIN = 3
 # A matrix of no more elements than this stays in the first cache, however it lies.
 _SMALL = 1 << 13
 # Few enough rows to read side by side, for the processor to fetch them ahead.
-_STREAMS = 32
+_ROWS_IN_PLACE = 32
 _NO_BIAS = np.zeros((), np.float32)
 _FLOAT = _NO_BIAS.itemsize
 
@@ -128,7 +128,7 @@ class Product:
         is_compact = pitch <= panel or self._depth * pitch <= _SMALL
         in_place = self._has_whole_vectors() and (is_compact or strips <= 2)
         # Where the sums are cut decides how they round, so the threads have no say in it.
-        depth = _evenly(self._depth, _STREAMS if in_place and not is_compact else MAX_DEPTH)
+        depth = _evenly(self._depth, _ROWS_IN_PLACE if in_place and not is_compact else MAX_DEPTH)
         panels = min(blocks.MAX_COLUMNS, blocks.BLOCK // depth) // panel
         if gapless(self._left.columns) == self._depth:
             # With nothing to copy for each block, narrow ones divide better among threads.
